@@ -1,0 +1,113 @@
+"""The hive game: what one turn does."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+
+from hive_jax import observation
+from hive_jax.maps import CELLS, Board, Cell, make_board, random_board
+from hive_jax.rules import RANDOM_MAPS, Rules
+from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries
+from hive_jax.swarm import hundredths, perceive, swarm_acts
+from mousehive_pi.grammar import Grammar
+from policy_jax.batching import materialise, select
+from policy_jax.game import Outcome
+
+
+@dataclass(frozen=True)
+class HiveGame:
+    rules: Rules = RANDOM_MAPS
+
+    name: ClassVar[str] = "hive"
+    endings: ClassVar[tuple[str, ...]] = ("victory", "defeat", "timeout")
+    grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
+
+    @property
+    def max_turns(self) -> int:
+        return self.rules.max_turns
+
+    def init(self, key: Key[Array, ""], swarm_weights: Float[ArrayLike, "3"] | None = None) -> HiveState:
+        """A new game. `swarm_weights` replaces the rules' own, and may be traced."""
+        layout = self.rules.layout
+        if self.rules.map is None:
+            board = random_board(key, (layout.hero, *layout.monsters))
+        else:
+            board = make_board(layout.floor, Cell.of(layout.gem), Cell.of(layout.exit))
+        return self.start(board, swarm_weights)
+
+    def start(self, board: Board, swarm_weights: Float[ArrayLike, "3"] | None = None) -> HiveState:
+        """The deterministic core of `init`."""
+        rules, false = self.rules, jnp.bool(False)
+        hero = Cell.of(rules.layout.hero)
+        monsters = tuple(
+            Monster(Cell.of(place), jnp.int16(rules.monster_health)) for place in rules.layout.monsters
+        )
+        return HiveState(
+            board=board,
+            fight=Fight(hero, jnp.int16(rules.hp), jnp.int16(rules.ammo), false, monsters),
+            visits=_one_visit(hero),
+            target=hero,
+            has_target=false,
+            swarm_weights=hundredths(rules.swarm_weights if swarm_weights is None else swarm_weights),
+            turn=jnp.int32(0),
+            won=false,
+            invalid=false,
+            reward=jnp.float32(0),
+            terminated=false,
+            truncated=false,
+        )
+
+    @jax.jit(static_argnums=0)
+    def step(self, state: HiveState, action: Int[ArrayLike, "1"], key: Key[Array, ""]) -> HiveState:
+        """Plays one turn. An illegal action changes nothing, uses the turn and sets `invalid`."""
+        return self.play(state, action, self.draw(key))
+
+    check_action = staticmethod(grammar.check_choice)
+
+    def draw(self, key: Key[Array, ""]) -> Int[Array, " monsters"]:
+        word = jax.random.bits(key).astype(jnp.int32)
+        return (word >> 2 * jnp.arange(len(self.rules.layout.monsters))) & 3
+
+    def play(
+        self, state: HiveState, action: Int[ArrayLike, "1"], draws: Int[Array, " monsters"]
+    ) -> HiveState:
+        """The deterministic core of `step`."""
+        rules = self.rules
+        tried, legal = hero_tries(rules, state.board, state.fight, jnp.reshape(jnp.asarray(action), ()))
+        fight = materialise(select(legal, tried, state.fight))
+        acted = state._replace(fight=fight, visits=state.visits + _one_visit(fight.hero), turn=state.turn + 1)
+        won = fight.escaped(state.board)
+
+        hunted = perceive(rules, acted)
+        hunted = hunted._replace(fight=swarm_acts(rules, hunted, draws))
+        lost = ~won & (hunted.fight.hp <= 0)
+
+        after = select(won, acted, hunted)._replace(
+            won=won,
+            invalid=~legal,
+            reward=won.astype(jnp.float32) - lost,
+            terminated=won | lost | (acted.turn >= rules.max_turns),
+        )
+        return select(state.terminated, state._replace(reward=jnp.float32(0)), after)
+
+    def legal_actions(self, state: HiveState) -> Bool[Array, "6"]:
+        return hero_tries(self.rules, state.board, state.fight, jnp.arange(len(ACTIONS)))[1]
+
+    def observe(self, state: HiveState) -> Float[Array, "10 10 8"]:
+        return observation.observe(state, self.rules)
+
+    def outcome(self, state: HiveState) -> Outcome:
+        lost = state.fight.hp <= 0
+        return Outcome(
+            state.won,
+            state.won.astype(jnp.int32) - lost,
+            state.turn,
+            jnp.select([state.won, lost], [0, 1], 2),
+        )
+
+
+def _one_visit(cell: Cell) -> Int[Array, "100"]:
+    return (jnp.arange(CELLS, dtype=jnp.uint8) == cell.flat.astype(jnp.uint8)).astype(jnp.uint8)

@@ -1,0 +1,32 @@
+"""What the hero sees, as a 10x10 picture with eight channels."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from hive_jax.maps import CELLS, SIZE, Cell
+from hive_jax.rules import Rules
+from hive_jax.state import HiveState, in_view
+from policy_jax import bitboard
+
+HERO, MONSTERS, GEM, EXIT, WALLS, HP, AMMO, FOG = range(8)
+
+
+def observe(state: HiveState, rules: Rules) -> Float[Array, "10 10 8"]:
+    fight, board = in_view(rules, state.fight), state.board
+    grid = Cell.of(divmod(np.arange(CELLS), SIZE))
+
+    def at(cell: Cell) -> Array:
+        return grid.flat == cell.flat
+
+    channels = (
+        state.visits / rules.max_turns + at(fight.hero),
+        sum(at(monster.cell) * monster.health for monster in fight.monsters) / rules.monster_health,
+        at(board.gem) & ~fight.has_gem,
+        at(board.exit),
+        ~bitboard.unpack(board.floor, CELLS),
+        fight.hp / rules.hp,
+        fight.ammo / max(rules.ammo, 1),
+        grid.distance(fight.hero) > rules.vision,
+    )
+    return jnp.stack(jnp.broadcast_arrays(*channels), -1, dtype=jnp.float32).reshape(SIZE, SIZE, -1)

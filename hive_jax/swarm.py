@@ -1,0 +1,56 @@
+"""The hive mind: what the monsters know together, and how each picks its step."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from hive_jax.rules import Rules
+from hive_jax.state import STAY, Fight, HiveState, monster_tries
+from policy_jax.batching import materialise, select
+
+PERSONAL_SPACE = 5  # monsters nearer than this push each other away
+
+
+def hundredths(weights: Float[ArrayLike, "... 3"] | tuple[float, ...]) -> Int[Array, "... 3"]:
+    """Weights as the game uses them. Typed numbers are rounded in float64, and halves go to even."""
+    scaled = (
+        weights * 100 if isinstance(weights, jax.Array) else np.round(np.asarray(weights, np.float64) * 100)
+    )
+    return jnp.round(scaled).astype(jnp.int32)
+
+
+def is_spotted(rules: Rules, fight: Fight) -> Bool[Array, ""]:
+    return fight.nearest_monster() <= rules.monster_vision
+
+
+def perceive(rules: Rules, state: HiveState) -> HiveState:
+    """One monster's sighting is everyone's target, until a monster gets there and finds nobody."""
+    spotted = is_spotted(rules, state.fight)
+    return state._replace(
+        target=select(spotted, state.fight.hero, state.target),
+        has_target=spotted | (state.has_target & ~state.fight.has_monster_on(state.target)),
+    )
+
+
+def utility(state: HiveState, fight: Fight, index: int) -> Int[Array, "..."]:
+    """What monster `index` thinks of standing where it does in `fight`."""
+    cell = fight.monsters[index].cell
+    to_target = cell.distance(state.target)
+    pursuit = jnp.where(state.has_target, -to_target, 0)
+    others = (monster for other, monster in enumerate(fight.monsters) if other != index)
+    separation = -sum(jnp.maximum(0, PERSONAL_SPACE - monster.distance(cell)) ** 2 for monster in others)
+    aggression = state.has_target & (to_target <= 1)
+    weights = state.swarm_weights
+    return weights[0] * pursuit + weights[1] * separation + weights[2] * aggression
+
+
+def swarm_acts(rules: Rules, state: HiveState, draws: Int[Array, " monsters"]) -> Fight:
+    """Each monster in turn takes its best step; a draw says which direction wins a tie."""
+    fight = state.fight
+    for index in range(len(fight.monsters)):
+        directions = jnp.append((draws[index] + jnp.arange(4)) & 3, STAY)
+        tried, legal = monster_tries(rules, state.board, fight, index, directions)
+        best = directions[jnp.where(legal, utility(state, tried, index), np.iinfo(np.int32).min).argmax()]
+        fight = monster_tries(rules, state.board, fight, index, materialise(best))[0]
+    return fight

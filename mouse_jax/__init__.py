@@ -1,0 +1,28 @@
+"""A mouse steered through a maze by short token programs."""
+
+from mouse_jax.baselines import random_player, running_max
+from mouse_jax.game import MouseGame
+from mouse_jax.maze import LEVEL_3, Maze
+from mouse_jax.planning import PlannerWeights, planner
+from mouse_jax.programs import END, LOOP, check_program, program_from_text, program_to_text
+from mouse_jax.rules import ORIGINAL, STANDARD, Rules
+from mouse_jax.state import MouseState
+
+__all__ = [
+    "END",
+    "LEVEL_3",
+    "LOOP",
+    "ORIGINAL",
+    "STANDARD",
+    "Maze",
+    "MouseGame",
+    "MouseState",
+    "PlannerWeights",
+    "Rules",
+    "check_program",
+    "planner",
+    "program_from_text",
+    "program_to_text",
+    "random_player",
+    "running_max",
+]

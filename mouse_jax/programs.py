@@ -1,0 +1,127 @@
+"""The token language: its grammar, its text form, and what a program tells the mouse to do."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt32
+
+from mouse_jax.rules import STANDARD, Rules
+from mousehive_pi.errors import UserError
+from mousehive_pi.grammar import FORBIDDEN, Grammar
+
+DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
+FIRST_NUM, LOOP, END = 100, 110, 112
+VOCABULARY, MAX_TOKENS, MAX_MOVES, LAST_LOOP_INDEX = 113, 12, 33, 7
+DECODER_NUMS = range(104, 110)
+READY, AFTER_LOOP, AFTER_NUM, ENDED = range(4)
+
+
+def _grammar(nums: range, must_end: bool) -> Grammar:
+    transitions = np.full((4, VOCABULARY), FORBIDDEN, np.int8)
+    transitions[[READY, AFTER_NUM], :4] = READY
+    transitions[READY, LOOP] = AFTER_LOOP
+    transitions[AFTER_LOOP, nums] = AFTER_NUM
+    transitions[[READY, ENDED], END] = ENDED
+    allowed_at = np.ones((MAX_TOKENS, VOCABULARY), bool)
+    allowed_at[LAST_LOOP_INDEX + 1 :, LOOP] = False
+    if must_end:
+        allowed_at[-1, :END] = False
+    return Grammar(transitions, allowed_at, END)
+
+
+GAME_GRAMMAR = _grammar(range(FIRST_NUM, LOOP), must_end=False)
+DECODER_GRAMMAR = _grammar(DECODER_NUMS, must_end=True)
+
+
+def check_program(tokens: Iterable[int]) -> Int[np.ndarray, "12"]:
+    """Pads a program with END, or raises an error that names the token at fault."""
+    given = np.asarray(list(tokens))
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise UserError(f"a program is a flat list of whole numbers, not {given.dtype}{list(given.shape)}")
+    program = given.tolist()
+    program = program[: program.index(END)] if END in program else program
+    if len(program) > MAX_TOKENS:
+        raise UserError(f"a program has at most {MAX_TOKENS} tokens, but this one has {len(program)}")
+    program += [END] * (MAX_TOKENS - len(program))
+    if (index := GAME_GRAMMAR.first_error(program)) is not None:
+        name = {LOOP: "LOOP", END: "END", **dict(enumerate(DIRECTIONS))}.get(program[index], program[index])
+        raise UserError(
+            f"{name} cannot be the token at index {index}: a program is made of directions and "
+            f"LOOP count direction, with no LOOP after index {LAST_LOOP_INDEX}"
+        )
+    return np.array(program, np.int32)
+
+
+def _words(rules: Rules) -> dict[int, str]:
+    nums = {FIRST_NUM + index: str(count) for index, count in enumerate(rules.repeats)}
+    return {**dict(enumerate(DIRECTIONS)), **nums, LOOP: "LOOP", END: "END"}
+
+
+def program_from_text(text: str, rules: Rules = STANDARD) -> Int[np.ndarray, "12"]:
+    """Reads text such as `UP LOOP 5 LEFT END`. A number is a count, so its token depends on the rules."""
+    tokens = {word: token for token, word in _words(rules).items()}
+    words = text.upper().replace(",", " ").split()
+    for index, word in enumerate(words):
+        if word not in tokens:
+            raise UserError(f"'{word}' at index {index} is not one of {' '.join(tokens)}")
+    return check_program(tokens[word] for word in words)
+
+
+def program_to_text(tokens: Int[ArrayLike, " tokens"], rules: Rules = STANDARD) -> str:
+    words = _words(rules)
+    program = check_program(np.asarray(tokens)).tolist()
+    return " ".join([*(words[token] for token in program if token != END), "END"])
+
+
+class Plan(NamedTuple):
+    """A program with its loops expanded. An invalid program makes no moves.
+
+    Attributes:
+        directions: two bits for each DIR token, first token lowest.
+        turning_points: bit `i` is set if move `i` is the last of its DIR token.
+    """
+
+    valid: Bool[Array, ""]
+    length: UInt8[Array, ""]
+    loops: UInt8[Array, ""]
+    moves: UInt8[Array, ""]
+    directions: UInt32[Array, ""]
+    turning_points: UInt32[Array, ""]
+
+    def direction(self, move: Int[Array, ""]) -> UInt8[Array, ""]:
+        earlier_moves = (jnp.uint32(1) << move.astype(jnp.uint32)) - 1
+        token = jax.lax.population_count(self.turning_points & earlier_moves)
+        return ((self.directions >> 2 * token) & 3).astype(jnp.uint8)
+
+
+def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
+    broken = ENDED + 1  # one more state, which no token leaves
+    successors = np.where(GAME_GRAMMAR.masks, GAME_GRAMMAR.transitions, broken)
+    successors = np.pad(successors, ((0, 0), (0, 1), (0, 1)), constant_values=broken).astype(np.uint8)
+    successors[:, ENDED] = ENDED
+    repeats = np.ones(VOCABULARY + 1, np.uint8)
+    repeats[FIRST_NUM:LOOP] = rules.repeats
+
+    def read(carry: tuple[Plan, Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, None]:
+        (plan, state, count), (token, successor) = carry, inputs
+        state = successor[state, token]
+        is_direction = state == READY
+        moves = plan.moves + jnp.where(is_direction, count, 0)
+        slot = 2 * (plan.length - 2 * plan.loops).astype(jnp.uint32)
+        plan = plan._replace(
+            length=plan.length + (state < ENDED),
+            loops=plan.loops + (state == AFTER_NUM),
+            moves=moves,
+            directions=plan.directions | jnp.where(is_direction, token.astype(jnp.uint32) << slot, 0),
+            turning_points=plan.turning_points | (jnp.uint32(1) << (moves.astype(jnp.uint32) - 1)),
+        )
+        return (plan, state, jnp.asarray(repeats)[token]), None
+
+    tokens = jnp.where((program >= 0) & (program < VOCABULARY), program, VOCABULARY).astype(jnp.uint8)
+    zero, word = jnp.uint8(0), jnp.uint32(0)
+    start = Plan(jnp.bool(True), zero, zero, zero, word, word), jnp.uint8(READY), jnp.uint8(1)
+    (plan, state, _), _ = jax.lax.scan(read, start, (tokens, successors))
+    return plan._replace(valid=state != broken, moves=jnp.where(state != broken, plan.moves, 0))

@@ -1,0 +1,3 @@
+from mousehive.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""`mousehive rollout`."""
+
+import sys
+from typing import Any
+
+from mousehive.options import RolloutOptions
+from mousehive.policies import game_and_policy
+from mousehive.terminal import progress_bar
+from mousehive_pi.files import refuse_existing
+from policy_jax import devices, rollout
+from policy_jax.results import check_results_path
+
+REPORT = """\
+{games:,} {game} games played by {policy}, which reads {reads} (seed {seed})
+  win rate    {win_rate:.1%}  (95% interval {win_rate_interval[0]:.1%} to {win_rate_interval[1]:.1%})
+  mean score  {mean_score:,.2f}  (95% interval {mean_score_interval[0]:,.2f} to {mean_score_interval[1]:,.2f})
+  endings     {ending_list}
+  speed       {games_per_second:,.0f} games/s, {turns_per_second:,.0f} turns/s, {seconds:.2f} s in all
+  compiling   {compile_seconds:.1f} s
+  device      {device}"""
+
+
+def run(options: RolloutOptions) -> dict[str, Any]:
+    if options.out:
+        check_results_path(options.out)
+        refuse_existing(options.out, options.overwrite)
+    game, policy = game_and_policy(options)
+    if advice := devices.unused_gpu_advice():
+        print(advice, file=sys.stderr)
+    with progress_bar("Playing", options.batch) as advance:
+        results = rollout(game, policy, options.batch, options.seed, progress=advance)
+    summary = results.summary()
+    endings = ", ".join(f"{name} {count:,}" for name, count in summary["endings"].items())
+    reads = "the full state" if results.sees == "state" else "only the observation"
+    print(REPORT.format(**summary, ending_list=endings, reads=reads))
+    if options.out:
+        results.save(options.out, options.overwrite)
+        print(f"Saved {options.out}")
+    return summary

@@ -1,0 +1,97 @@
+"""The flags of each command. Nothing here imports JAX or torch, so help and usage errors come at once."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from mousehive_pi.commands import Options
+
+
+def _numbers(value: Any) -> list[str]:
+    """`5,5 6,6`, `(5, 5), (6, 6)` and nested lists all give the same flat list."""
+    return re.findall(r"[^\s,;:()\[\]']+", str(value))
+
+
+def _pairs(value: Any) -> list[tuple[str, str]]:
+    numbers = _numbers(value)
+    if len(numbers) % 2:
+        raise ValueError("numbers must come in pairs, such as 5,5 6,6")
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+Name = Annotated[str, BeforeValidator(lambda name: str(name).lower())]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
+Places = Annotated[tuple[tuple[int, int], ...], BeforeValidator(_pairs)]
+Ranges = Annotated[tuple[tuple[float, float], ...], BeforeValidator(_pairs)]
+
+
+class GameOptions(Options):
+    """Every field but `game` and `rules` changes the rule of the same name."""
+
+    game: Name | None = None
+    """mouse (the default), hive or battle."""
+    rules: Name | None = None
+    """Mouse: standard (the default) or original. Hive: random (the default) or fixed, for its maps."""
+    maze: Path | None = None
+    """Mouse: a maze file."""
+    lives: int | None = None
+    """Mouse: lives at the start."""
+    max_steps: int | None = None
+    """Mouse: the step limit."""
+    max_runs: int | None = None
+    """Mouse: the run limit."""
+    map: Path | None = None
+    """Hive: a map file."""
+    hp: int | None = None
+    """Hive: the hero's HP."""
+    ammo: int | None = None
+    """Hive: the hero's ammo."""
+    range: int | None = None
+    """Hive: how far the hero can fire."""
+    damage: int | None = None
+    """Hive: what a monster's strike costs."""
+    monsters: Places | None = None
+    """Hive: 1 to 6 starting places, such as 5,5 6,6 7,2."""
+    swarm_weights: Numbers | None = None
+    """Hive: pursuit, separation and aggression."""
+
+
+class PlayerOptions(GameOptions):
+    policy: str | None = None
+    """A built-in name, a saved file or folder, or module:function. [planner; minimax for the hive]"""
+    depth: int | None = None
+    """minimax: plies to search, 1 to 5. [3]"""
+
+
+class RolloutOptions(PlayerOptions):
+    """Play many whole games, and report how they went."""
+
+    batch: int = Field(8192, ge=1, le=100_000_000)
+    """How many games."""
+    out: Path | None = None
+    """Save a row a game, as .csv, .json or .npz."""
+    overwrite: bool = False
+    """Replace an existing file."""
+
+
+class PlayOptions(PlayerOptions):
+    """Show one game of a rollout: in the terminal, in a window, or as a GIF."""
+
+    index: int = Field(0, ge=0, lt=100_000_000)
+    """Which game of the seed's rollout."""
+    window: bool = False
+    """Animate it in a matplotlib window."""
+    gif: Path | None = None
+    """Save it as a GIF."""
+    fps: float | None = Field(None, ge=0.1, le=50)
+    """Frames a second. Without this the terminal prints every turn at once."""
+    overwrite: bool = False
+    """Replace an existing file."""
+
+
+COMMANDS: dict[str, type[Options]] = {
+    "rollout": RolloutOptions,
+    "play": PlayOptions,
+}

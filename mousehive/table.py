@@ -1,0 +1,77 @@
+"""The one table of games. A new game is one folder and one row here."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import hive_jax
+import hive_jax.drawing
+import mouse_jax
+import mouse_jax.drawing
+from mousehive_pi.errors import UserError
+from policy_jax import Game, Policy
+from policy_jax.viewing import View
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One game. The first rule set and the first policy are its defaults.
+
+    Attributes:
+        policies: each is called with the game, and with any settings that it names.
+        rule_files: how to read the rules that users give as files.
+    """
+
+    game: Callable[[Any], Game]
+    rule_sets: dict[str, Any]
+    policies: dict[str, Callable[..., Policy]]
+    view: Callable[[Any], View]
+    rule_files: dict[str, Callable[[Path], Any]] = field(default_factory=dict)
+
+
+GAMES = {
+    "mouse": Entry(
+        game=mouse_jax.MouseGame,
+        rule_sets={"standard": mouse_jax.STANDARD, "original": mouse_jax.ORIGINAL},
+        policies={
+            "planner": mouse_jax.planner,
+            "running-max": mouse_jax.running_max,
+            "random": mouse_jax.random_player,
+        },
+        view=mouse_jax.drawing.MouseView,
+        rule_files={"maze": mouse_jax.Maze.load},
+    ),
+    "hive": Entry(
+        game=hive_jax.HiveGame,
+        rule_sets={"random": hive_jax.RANDOM_MAPS, "fixed": hive_jax.FIXED_MAP},
+        policies={"minimax": hive_jax.minimax, "random": hive_jax.random_player},
+        view=hive_jax.drawing.HiveView,
+        rule_files={"map": hive_jax.Map.load},
+    ),
+}
+
+
+def choose(what: str, table: Mapping[str, T], name: str | None) -> T:
+    """The named row, or the first."""
+    if name is not None and name not in table:
+        raise UserError(f"unknown {what} '{name}': choose from {', '.join(table)}")
+    return table[name or next(iter(table))]
+
+
+def change_rules(game: Game, **changes: Any) -> Game:
+    entry = GAMES[game.name]
+    for name, value in changes.items():
+        if name not in {rule.name for rule in fields(game.rules)}:
+            raise UserError(f"the {game.name} game has no rule '{name}'")
+        if name in entry.rule_files and isinstance(value, str | Path):
+            changes[name] = entry.rule_files[name](Path(value))
+    return entry.game(replace(game.rules, **changes))
+
+
+def make_game(name: str | None = None, rules: str | None = None, **changes: Any) -> Game:
+    """A game by name, under a named rule set, with any rules changed: `make_game("hive", hp=150)`."""
+    entry = choose("game", GAMES, name)
+    return change_rules(entry.game(choose("rule set", entry.rule_sets, rules)), **changes)

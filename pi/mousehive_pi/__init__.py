@@ -1,0 +1,1 @@
+"""The Raspberry Pi runtime and service, and what the trainer shares with them. No JAX, no torch."""

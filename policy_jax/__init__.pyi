@@ -1,0 +1,10 @@
+from .devices import use_all_cores as use_all_cores
+from .game import Game as Game
+from .game import Outcome as Outcome
+from .game import Policy as Policy
+from .randomness import Purpose as Purpose
+from .results import Results as Results
+from .rollouts import replay as replay
+from .rollouts import rollout as rollout
+from .wrappers import AutoReset as AutoReset
+from .wrappers import TimeLimit as TimeLimit

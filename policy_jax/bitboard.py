@@ -1,0 +1,86 @@
+"""Sets of up to 128 cells as four words, so that a batch of look-ups is vector arithmetic."""
+
+from functools import reduce
+from operator import or_
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt32
+
+Bitboard: TypeAlias = tuple[UInt32[Array, "..."], ...]
+WORDS, WORD_BITS = 4, 32
+
+
+def pack(cells: Bool[ArrayLike, " cells"]) -> Bitboard:
+    flat = jnp.ravel(cells)
+    bits = jnp.pad(flat, (0, WORDS * WORD_BITS - flat.size)).reshape(WORDS, WORD_BITS)
+    return tuple((bits.astype(jnp.uint32) << np.arange(WORD_BITS, dtype=np.uint32)).sum(-1, dtype=jnp.uint32))
+
+
+def unpack(board: Bitboard, cells: int) -> Bool[Array, "... cells"]:
+    words = jnp.stack(board, -1)
+    bits = (words[..., None] >> np.arange(WORD_BITS, dtype=np.uint32)) & 1
+    return bits.reshape(*words.shape[:-1], -1)[..., :cells].astype(bool)
+
+
+def only(cell: Int[Array, "..."]) -> Bitboard:
+    """The set of one cell; empty for a cell outside 0-127."""
+    index = jnp.asarray(cell).astype(jnp.uint32)
+    # XLA defines a shift by 32 or more as 0, which leaves the bit in just one word.
+    return tuple(jnp.uint32(1) << (index - word * WORD_BITS) for word in range(WORDS))
+
+
+def contains(board: Bitboard, cell: Int[Array, "..."]) -> Bool[Array, "..."]:
+    return ~is_empty(both(board, only(cell)))
+
+
+def without(board: Bitboard, cell: Int[Array, "..."]) -> Bitboard:
+    return tuple(word & ~bit for word, bit in zip(board, only(cell), strict=True))
+
+
+def both(first: Bitboard, second: Bitboard) -> Bitboard:
+    return tuple(a & b for a, b in zip(first, second, strict=True))
+
+
+def is_empty(board: Bitboard) -> Bool[Array, "..."]:
+    return reduce(or_, board) == 0
+
+
+def count(board: Bitboard) -> Int[Array, "..."]:
+    return reduce(jnp.add, map(jax.lax.population_count, board)).astype(jnp.int32)
+
+
+def _shifted(board: Bitboard, by: int) -> Bitboard:
+    """Adds `by`, which is less than a word either way, to every cell."""
+    zero = (jnp.zeros_like(board[0]),)
+    if by > 0:
+        return tuple(
+            word << by | lower >> WORD_BITS - by for word, lower in zip(board, zero + board, strict=False)
+        )
+    return tuple(
+        word >> -by | upper << WORD_BITS + by for word, upper in zip(board, board[1:] + zero, strict=True)
+    )
+
+
+def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt8[Array, " size*size"]:
+    """Fewest steps from `start` over the floor of a square grid; 0 where it cannot be reached."""
+    columns = np.arange(size * size) % size
+    has_right, has_left = pack(columns < size - 1), pack(columns > 0)
+
+    def spread(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        steps, frontier, unseen, digits = carry
+        edge = tuple(frontier)
+        sideways = _shifted(both(edge, has_right), 1), _shifted(both(edge, has_left), -1)
+        frontier = unseen & reduce(
+            or_, map(jnp.stack, (*sideways, _shifted(edge, size), _shifted(edge, -size)))
+        )
+        # Distances are kept as seven sets, one for each binary digit, and unpacked only at the end.
+        digits |= frontier * ((steps + 1) >> np.arange(7, dtype=np.uint32)[:, None] & 1)
+        return steps + 1, frontier, unseen & ~frontier, digits
+
+    first = jnp.stack(only(start))
+    carry = jnp.uint32(0), first, jnp.stack(floor) & ~first, jnp.zeros((7, WORDS), jnp.uint32)
+    digits = jax.lax.while_loop(lambda carry: carry[1].any(), spread, carry)[-1]
+    return reduce(or_, (unpack(tuple(digits[i]), size * size).astype(jnp.uint8) << i for i in range(7)))

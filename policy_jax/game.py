@@ -1,0 +1,102 @@
+"""The contract between a game and everything that plays, trains on or evolves it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Key, PyTree
+
+from mousehive_pi.grammar import Grammar
+
+State: TypeAlias = Any
+"""One game as a NamedTuple of arrays, with at least `reward`, `terminated`, `truncated` and `invalid`."""
+
+Act: TypeAlias = Callable[[PyTree, State, Key[Array, " games"]], Int[Array, "games tokens"]]
+"""`(params, states, keys) -> actions`, over a batch of games."""
+
+
+class Outcome(NamedTuple):
+    """How a finished game went. Every field is a scalar.
+
+    Attributes:
+        won: bool.
+        score: int32, the game's total reward.
+        turns: int32, the number of actions played.
+        ending: int32, an index into `Game.endings`.
+    """
+
+    won: Bool[Array, ""]
+    score: Int[Array, ""]
+    turns: Int[Array, ""]
+    ending: Int[Array, ""]
+
+
+class Game(Protocol):
+    """Pure functions over one game; callers `jit` and `vmap` them. Games are hashable.
+
+    Attributes:
+        name: the game's name on the command line and in files.
+        endings: the ways in which a game can end.
+        grammar: the actions that a decoder may emit.
+        rules: a frozen dataclass of everything that can be configured.
+        max_turns: no game takes more actions than this.
+    """
+
+    name: ClassVar[str]
+    endings: ClassVar[tuple[str, ...]]
+    grammar: ClassVar[Grammar]
+
+    @property
+    def rules(self) -> Any: ...
+
+    @property
+    def max_turns(self) -> int: ...
+
+    def init(self, key: Key[Array, ""]) -> State:
+        """A new game."""
+
+    def step(self, state: State, action: Int[Array, " tokens"], key: Key[Array, ""]) -> State:
+        """Plays one action. A finished game stays as it is, with reward 0."""
+
+    def check_action(self, action: Any) -> Int[np.ndarray, " tokens"]:
+        """On the host: the action as `step` takes it, or an error that names the token at fault."""
+
+    def observe(self, state: State) -> Float[Array, "..."]:
+        """What a learning player may see."""
+
+    def outcome(self, state: State) -> Outcome:
+        """How the game went, once it has terminated."""
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """A player of one game. Calling it calls `act`.
+
+    Attributes:
+        act: `(params, states, keys) -> int32[games, tokens]`.
+        params: the pytree that `act` receives; traced, so that changing it compiles nothing.
+        name: what reports call it.
+        sees: whether `act` reads the full state or only what the observation shows.
+        cpu_lanes: how many games one CPU core should play at once to stay within its cache.
+        propose: for searches, `(params, states, keys, k) -> int32[games, k, tokens]`, best first.
+        explain: `(params, states) -> {name: [games]}`, figures about a decision, shown beside it.
+    """
+
+    act: Act
+    params: PyTree = None
+    name: str = "custom"
+    sees: Literal["state", "observation"] = "state"
+    cpu_lanes: int = 256
+    propose: Callable[..., Int[Array, "games k tokens"]] | None = None
+    explain: Callable[[PyTree, State], dict[str, Array]] | None = None
+
+    @classmethod
+    def from_search(cls, propose: Callable[..., Array], params: PyTree, name: str, cpu_lanes: int) -> Self:
+        """The policy that plays a search's best proposal."""
+        return cls(lambda *inputs: propose(*inputs, 1)[:, 0], params, name, "state", cpu_lanes, propose)
+
+    def __call__(
+        self, params: PyTree, states: State, keys: Key[Array, " games"]
+    ) -> Int[Array, "games tokens"]:
+        return self.act(params, states, keys)

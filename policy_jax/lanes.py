@@ -1,0 +1,99 @@
+"""The loop that plays many games in a fixed number of lanes, refilling each as its game ends."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, Key, PyTree
+
+from mousehive_pi.errors import UserError
+from policy_jax import randomness
+from policy_jax.batching import select, take
+from policy_jax.game import Act, Game, Outcome, State
+
+
+class Seat(NamedTuple):
+    """Games in play, or waiting for a lane: their states, their keys and the turns played so far."""
+
+    state: State
+    key: Key[Array, " games"]
+    turn: Int[Array, " games"]
+
+
+def new_games(game: Game, root: Key[Array, ""], indices: Int[Array, " games"]) -> Seat:
+    keys = jax.vmap(randomness.game_key, (None, 0))(root, indices)
+    states = jax.vmap(game.init)(jax.vmap(randomness.start_key)(keys))
+    return Seat(states, keys, jnp.zeros(indices.shape, jnp.int32))
+
+
+def turn_keys(seats: Seat) -> tuple[Key[Array, " games"], Key[Array, " games"]]:
+    return jax.vmap(randomness.turn_keys)(seats.key, seats.turn)
+
+
+def advance(game: Game, seats: Seat, actions: Int[Array, "games tokens"], keys: Key[Array, " games"]) -> Seat:
+    actions, wanted = jnp.asarray(actions), (len(keys), game.grammar.length)
+    if actions.shape == wanted[:1] and wanted[1] == 1:
+        actions = actions[:, None]
+    if actions.shape != wanted or not jnp.issubdtype(actions.dtype, jnp.integer):
+        raise UserError(
+            f"for {len(keys)} games a policy must return integers of shape {list(wanted)}, "
+            f"not {actions.dtype}{list(actions.shape)}"
+        )
+    return Seat(jax.vmap(game.step)(seats.state, actions, keys), seats.key, seats.turn + 1)
+
+
+def play_turn(game: Game, act: Act, params: PyTree, seats: Seat) -> tuple[Seat, Int[Array, "games tokens"]]:
+    player_keys, world_keys = turn_keys(seats)
+    actions = act(params, seats.state, player_keys)
+    return advance(game, seats, actions, world_keys), actions
+
+
+def play_jobs(
+    game: Game,
+    act: Act,
+    start: Callable[[Int[Array, " lanes"]], Seat],
+    params: Callable[[Int[Array, " lanes"]], PyTree],
+    jobs: Int[Array, ""],
+    capacity: int,
+    lanes: int,
+) -> tuple[Outcome, Int[Array, ""]]:
+    """Plays games 0 to `jobs - 1`, and returns `capacity` outcomes and the number of lane-steps it took.
+
+    `start` and `params` give the opening position and the policy's parameters for a vector of job numbers.
+    """
+
+    def turn(carry: tuple) -> tuple:
+        seats, job, next_job, outcomes, rounds = carry
+        seats, _ = play_turn(game, act, params(jnp.minimum(job, capacity - 1)), seats)
+        ended = (seats.state.terminated | seats.state.truncated) & (job < jobs)
+        slot = jnp.where(ended, job, capacity)
+        outcomes = jax.tree.map(
+            lambda column, value: column.at[slot].set(value.astype(column.dtype), mode="drop"),
+            outcomes,
+            jax.vmap(game.outcome)(seats.state),
+        )
+        job = jnp.where(ended, next_job + jnp.cumsum(ended) - 1, job)
+        seats = select(ended & (job < jobs), start(jnp.minimum(job, capacity - 1)), seats)
+        return seats, job, next_job + ended.sum(), outcomes, rounds + 1
+
+    first = jnp.arange(lanes)
+    outcomes = Outcome(jnp.zeros(capacity, bool), *jnp.zeros((3, capacity), jnp.int32))
+    carry = start(first), first, jnp.int32(lanes), outcomes, jnp.int32(0)
+    *_, outcomes, rounds = jax.lax.while_loop(lambda carry: (carry[1] < jobs).any(), turn, carry)
+    return outcomes, rounds * lanes
+
+
+def play_range(
+    game: Game,
+    act: Act,
+    capacity: int,
+    lanes: int,
+    params: PyTree,
+    root: Key[Array, ""],
+    first: Int[Array, ""],
+    jobs: Int[Array, ""],
+) -> tuple[Outcome, Int[Array, ""]]:
+    """Plays `jobs` consecutive games of the family that `root` names."""
+    waiting = new_games(game, root, first + jnp.arange(capacity))
+    return play_jobs(game, act, lambda job: take(waiting, job), lambda _: params, jobs, capacity, lanes)

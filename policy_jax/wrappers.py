@@ -1,0 +1,67 @@
+"""Wrappers for loops that never stop, or that stop a game from outside."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from policy_jax.batching import select
+from policy_jax.game import Game, State
+
+
+class Transition(NamedTuple):
+    """One step of `AutoReset`.
+
+    Attributes:
+        state: the game to play next: a new one if this step ended the old.
+        last_state: the state after the action, before any reset.
+        last_observation: the observation of `last_state`.
+    """
+
+    state: State
+    reward: Float[Array, ""]
+    terminated: Bool[Array, ""]
+    truncated: Bool[Array, ""]
+    last_state: State
+    last_observation: Float[Array, "..."]
+
+
+@dataclass(frozen=True)
+class AutoReset:
+    """Starts a new game in the step that ends one."""
+
+    game: Game
+
+    def step(self, state: State, action: Int[Array, " tokens"], key: Key[Array, ""]) -> Transition:
+        step_key, reset_key = jax.random.split(key)
+        last = self.game.step(state, action, step_key)
+        state = select(last.terminated | last.truncated, self.game.init(reset_key), last)
+        return Transition(state, last.reward, last.terminated, last.truncated, last, self.game.observe(last))
+
+
+@dataclass(frozen=True)
+class TimeLimit:
+    """A game that is truncated after `max_turns` actions."""
+
+    game: Game
+    max_turns: int
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "game"), name)
+
+    @property
+    def endings(self) -> tuple[str, ...]:
+        return (*self.game.endings, "cut off")
+
+    def step(self, state: State, action: Int[Array, " tokens"], key: Key[Array, ""]) -> State:
+        after = self.game.step(state, action, key)
+        after = after._replace(
+            truncated=~after.terminated & (self.game.outcome(after).turns >= self.max_turns)
+        )
+        return select(state.truncated, state._replace(reward=jnp.zeros_like(state.reward)), after)
+
+    def outcome(self, state: State) -> Any:
+        outcome = self.game.outcome(state)
+        return outcome._replace(ending=jnp.where(state.truncated, len(self.game.endings), outcome.ending))

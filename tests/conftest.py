@@ -1,0 +1,73 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+from mousehive.cli import main
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "jax"))
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 2)
+pytest.register_assert_rewrite("tests.replaying")
+
+
+def shared_file(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"../shared/{name} is absent")
+    return SHARED / name
+
+
+def process(*arguments, devices=2, **popen):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **popen
+    )
+
+
+def finish(running):
+    output, errors = running.communicate(timeout=600)
+    assert running.returncode == 0, errors
+    return output
+
+
+def script(name, *arguments, devices=2):
+    """Runs a command in a new process, and returns its JSON report."""
+    return json.loads(finish(process(ROOT / "scripts" / f"{name}.py", *arguments, "--json", devices=devices)))
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a command in this process, and returns its JSON report."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        main([*map(str, arguments), "--json"])
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.fixture
+def mistake(capsys):
+    """Runs a command that must be refused, and returns its one line."""
+
+    def run(*arguments, main=main):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        lines = capsys.readouterr().err.splitlines()
+        assert stop.value.code == 2
+        assert len(lines) == 1, lines
+        return lines[0]
+
+    return run

@@ -1,0 +1,1 @@
+"""The rules in plain Python, written once and left alone: the tests' oracle and the benchmarks' baseline."""
