@@ -55,8 +55,7 @@ class HiveView:
     def draw(self, axes: "Axes", state: HiveState) -> None:
         floor, fog = self._floor_and_fog(state)
         axes.imshow(
-            np.where(floor[..., None], FLOOR, WALL) * np.where(fog, FOG_LIGHT, 1)[..., None],
-            interpolation="nearest",
+            np.where(floor[..., None], FLOOR, WALL) * np.where(fog, FOG_LIGHT, 1)[..., None], interpolation="nearest"
         )
 
         def piece(cell: Cell, marker: str, size: int, colour: str, label: str = "", alpha: float = 1) -> None:

@@ -42,9 +42,7 @@ class HiveGame:
         """The deterministic core of `init`."""
         rules, false = self.rules, jnp.bool(False)
         hero = Cell.of(rules.layout.hero)
-        monsters = tuple(
-            Monster(Cell.of(place), jnp.int16(rules.monster_health)) for place in rules.layout.monsters
-        )
+        monsters = tuple(Monster(Cell.of(place), jnp.int16(rules.monster_health)) for place in rules.layout.monsters)
         return HiveState(
             board=board,
             fight=Fight(hero, jnp.int16(rules.hp), jnp.int16(rules.ammo), false, monsters),
@@ -71,9 +69,7 @@ class HiveGame:
         word = jax.random.bits(key).astype(jnp.int32)
         return (word >> 2 * jnp.arange(len(self.rules.layout.monsters))) & 3
 
-    def play(
-        self, state: HiveState, action: Int[ArrayLike, "1"], draws: Int[Array, " monsters"]
-    ) -> HiveState:
+    def play(self, state: HiveState, action: Int[ArrayLike, "1"], draws: Int[Array, " monsters"]) -> HiveState:
         """The deterministic core of `step`."""
         rules = self.rules
         tried, legal = hero_tries(rules, state.board, state.fight, jnp.reshape(jnp.asarray(action), ()))
@@ -102,10 +98,7 @@ class HiveGame:
     def outcome(self, state: HiveState) -> Outcome:
         lost = state.fight.hp <= 0
         return Outcome(
-            state.won,
-            state.won.astype(jnp.int32) - lost,
-            state.turn,
-            jnp.select([state.won, lost], [0, 1], 2),
+            state.won, state.won.astype(jnp.int32) - lost, state.turn, jnp.select([state.won, lost], [0, 1], 2)
         )
 
 

@@ -74,9 +74,7 @@ class Map:
         """Reads `#` wall, `.` floor, `H` hero, `G` gem, `E` exit, and monsters 0-5, which act in that order."""
         rows = tuple(grids.read_rows(text, SIZE, "#.HGE012345"))
         places = (grids.find_one(rows, name[0].upper(), name) for name in ("hero", "gem", "exit"))
-        monsters = (
-            grids.find_one(rows, digit, f"monster {digit}") for digit in "012345" if digit in "".join(rows)
-        )
+        monsters = (grids.find_one(rows, digit, f"monster {digit}") for digit in "012345" if digit in "".join(rows))
         return cls(tuple(grids.find(rows, "#")), next(places), next(places), next(places), tuple(monsters))
 
     @classmethod
@@ -132,7 +130,5 @@ def random_board(key: Key[Array, ""], starts: tuple[Place, ...]) -> Board:
     walls = (draws[:, :SIZE] < 3) & (np.arange(SIZE) != draws[:, SIZE:])
     floor = jnp.ones((SIZE, SIZE), bool).at[1:8:2].set(~walls)
     floor |= np.isin(np.arange(CELLS), [row * SIZE + column for row, column in starts]).reshape(SIZE, SIZE)
-    gem_row, gem_column, exit_column = (
-        below(stream(seed, draws.size + i), n) for i, n in enumerate((2, 5, 5))
-    )
+    gem_row, gem_column, exit_column = (below(stream(seed, draws.size + i), n) for i, n in enumerate((2, 5, 5)))
     return make_board(floor, Cell.of((2 * gem_row, 5 + gem_column)), Cell.of((9, 5 + exit_column)))

@@ -23,9 +23,7 @@ def random_player(game: HiveGame) -> Policy:
 def minimax(game: HiveGame, weights: HeroWeights = DEFAULT_WEIGHTS, depth: int = 3) -> Policy:
     check_depth(game.rules, depth)
     if any(weight not in range(MAX_WEIGHT + 1) for weight in np.array(weights).tolist()):
-        raise UserError(
-            f"the hero's weights must be whole numbers from 0 to {MAX_WEIGHT}, not {list(weights)}"
-        )
+        raise UserError(f"the hero's weights must be whole numbers from 0 to {MAX_WEIGHT}, not {list(weights)}")
 
     def act(weights: HeroWeights, states: HiveState, _: Key[Array, " games"]) -> Int[Array, "games 1"]:
         return search(game.rules, states, weights, depth).action[:, None].astype(jnp.int32)

@@ -89,9 +89,7 @@ class _Tree(NamedTuple):
 
     def evaluate(self, fight: Fight) -> Int[Array, "..."]:
         weights, cell = self.weights, fight.hero.flat
-        objective = self.states.board.to_go.at[self.games, fight.has_gem.astype(jnp.int32), cell].get(
-            mode="clip"
-        )
+        objective = self.states.board.to_go.at[self.games, fight.has_gem.astype(jnp.int32), cell].get(mode="clip")
         loop = self.states.visits.at[self.games, cell].get(mode="clip")
         health = sum(monster.health for monster in fight.monsters)
         threat = jnp.maximum(0, THREAT_RADIUS - fight.nearest_monster()) + THREAT_PER_HEALTH * health
@@ -145,8 +143,7 @@ def _alpha_beta_counts(plies: list[_Ply]) -> tuple[Int[Array, " games"], Int[Arr
     for index, ply in enumerate(plies):
         siblings = (-1, expanded.size)
         values, legal, ended = (
-            jnp.broadcast_to(a, ply.values.shape).reshape(siblings)
-            for a in (ply.values, ply.legal, ply.ended)
+            jnp.broadcast_to(a, ply.values.shape).reshape(siblings) for a in (ply.values, ply.legal, ply.ended)
         )
         if index % 2 == 0:
             alpha = jax.lax.cummax(jnp.concatenate([alpha[None], values[:-1]]))
@@ -170,22 +167,14 @@ def _living_first(monsters: tuple[Monster, ...]) -> tuple[Monster, ...]:
 
 
 def search(
-    rules: Rules,
-    states: HiveState,
-    weights: HeroWeights = DEFAULT_WEIGHTS,
-    depth: int = 3,
-    counts: bool = False,
+    rules: Rules, states: HiveState, weights: HeroWeights = DEFAULT_WEIGHTS, depth: int = 3, counts: bool = False
 ) -> Decision:
     """Searches a batch of states. Each weight is a scalar, or one number a game, and may be traced."""
     check_depth(rules, depth)
     games = len(states.turn)
-    fits_int16 = (
-        _largest_evaluation(rules, HeroWeights(*[MAX_WEIGHT] * 4)) + MAX_DEPTH < np.iinfo(np.int16).max
-    )
+    fits_int16 = _largest_evaluation(rules, HeroWeights(*[MAX_WEIGHT] * 4)) + MAX_DEPTH < np.iinfo(np.int16).max
     dtype = jnp.int16 if fits_int16 else jnp.int32
-    weights = HeroWeights(
-        *(jnp.broadcast_to(jnp.clip(w, 0, MAX_WEIGHT), games).astype(dtype) for w in weights)
-    )
+    weights = HeroWeights(*(jnp.broadcast_to(jnp.clip(w, 0, MAX_WEIGHT), games).astype(dtype) for w in weights))
     fight = in_view(rules, states.fight)
     fight = fight._replace(monsters=_living_first(fight.monsters))
     fight = jax.tree.map(lambda leaf: leaf if leaf.dtype == bool else leaf.astype(dtype), fight)

@@ -83,10 +83,7 @@ def hero_tries(
     hero = fight.hero.towards(action)
     fires, interacts = jnp.equal(action, FIRE), jnp.equal(action, INTERACT)
     can_move = (
-        jnp.greater_equal(action, 0)
-        & jnp.less(action, FIRE)
-        & board.is_floor(hero)
-        & ~fight.has_monster_on(hero)
+        jnp.greater_equal(action, 0) & jnp.less(action, FIRE) & board.is_floor(hero) & ~fight.has_monster_on(hero)
     )
     nearest = fight.nearest_monster()
     can_fire = fires & (fight.ammo > 0) & (nearest <= rules.range)
@@ -97,9 +94,7 @@ def hero_tries(
         monsters.append(monster._replace(health=monster.health - (in_flight & is_nearest)))
         in_flight &= ~is_nearest
     has_gem = fight.has_gem | (interacts & (fight.hero.distance(board.gem) == 0))
-    return Fight(
-        hero, fight.hp, fight.ammo - fires, has_gem, tuple(monsters)
-    ), can_move | can_fire | interacts
+    return Fight(hero, fight.hp, fight.ammo - fires, has_gem, tuple(monsters)), can_move | can_fire | interacts
 
 
 def monster_tries(
@@ -120,7 +115,6 @@ def monster_tries(
 def in_view(rules: Rules, fight: Fight) -> Fight:
     """The fight as the hero sees it: a monster in the fog counts as dead."""
     monsters = (
-        m._replace(health=jnp.where(m.distance(fight.hero) <= rules.vision, m.health, 0))
-        for m in fight.monsters
+        m._replace(health=jnp.where(m.distance(fight.hero) <= rules.vision, m.health, 0)) for m in fight.monsters
     )
     return fight._replace(monsters=tuple(monsters))

@@ -14,9 +14,7 @@ PERSONAL_SPACE = 5  # monsters nearer than this push each other away
 
 def hundredths(weights: Float[ArrayLike, "... 3"] | tuple[float, ...]) -> Int[Array, "... 3"]:
     """Weights as the game uses them. Typed numbers are rounded in float64, and halves go to even."""
-    scaled = (
-        weights * 100 if isinstance(weights, jax.Array) else np.round(np.asarray(weights, np.float64) * 100)
-    )
+    scaled = weights * 100 if isinstance(weights, jax.Array) else np.round(np.asarray(weights, np.float64) * 100)
     return jnp.round(scaled).astype(jnp.int32)
 
 

@@ -48,9 +48,7 @@ def random_player(game: MouseGame) -> Policy:
     return Policy(lambda _, __, keys: jax.vmap(random_program)(keys), None, "random", "observation", 2048)
 
 
-def _grow(
-    game: MouseGame, state: MouseState, key: Key[Array, ""]
-) -> tuple[Int[Array, "12"], Float[Array, ""]]:
+def _grow(game: MouseGame, state: MouseState, key: Key[Array, ""]) -> tuple[Int[Array, "12"], Float[Array, ""]]:
     """One candidate and its simulated reward. Every simulation meets cats of its own."""
     is_loop = PIECES[:, 0] == LOOP
     piece_lengths = np.where(is_loop, 3, 1)
@@ -59,9 +57,7 @@ def _grow(
         program, length, reward = carry
         cats_key, tie_key = jax.random.split(jax.random.fold_in(key, length))
         options = jax.vmap(lambda piece: jax.lax.dynamic_update_slice(program, piece, (length,)))(PIECES)
-        rewards = jax.vmap(game.step, (None, 0, 0))(
-            state, options, jax.random.split(cats_key, len(PIECES))
-        ).reward
+        rewards = jax.vmap(game.step, (None, 0, 0))(state, options, jax.random.split(cats_key, len(PIECES))).reward
         gains = jnp.where(is_loop, LOOP_WEIGHT * (rewards - reward), rewards - reward + DIRECTION_BONUS)
         gains += jax.random.uniform(tie_key, gains.shape, maxval=0.25)
         best = jnp.where(is_loop & (length > LAST_LOOP_INDEX), -jnp.inf, gains).argmax()

@@ -36,9 +36,7 @@ class MouseView:
         self.game = game
         self._after_each_move = jax.jit(jax.vmap(self._after_moves, (0, None, None, None)))
 
-    def _after_moves(
-        self, moves: Array, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]
-    ) -> Run:
+    def _after_moves(self, moves: Array, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> Run:
         plan = expand(program, self.game.rules)
         return self.game.make_moves(
             state, plan._replace(moves=jnp.minimum(plan.moves, moves)), self.game.draw(state, key)
@@ -50,12 +48,8 @@ class MouseView:
         except UserError:
             return f"invalid program {action.tolist()}"
 
-    def between(
-        self, state: MouseState, action: Int[np.ndarray, "12"], key: Key[Array, ""]
-    ) -> list[MouseState]:
-        runs = jax.device_get(
-            self._after_each_move(np.arange(MAX_MOVES + 1, dtype=np.uint8), state, action, key)
-        )
+    def between(self, state: MouseState, action: Int[np.ndarray, "12"], key: Key[Array, ""]) -> list[MouseState]:
+        runs = jax.device_get(self._after_each_move(np.arange(MAX_MOVES + 1, dtype=np.uint8), state, action, key))
         shown = (take(runs, move) for move in range(1, runs.moves[-1] + (runs.catches[-1] > 0)))
         return [run.applied_to(state) for run in shown]
 
@@ -71,9 +65,7 @@ class MouseView:
         return {
             "small cheese": np.flatnonzero(bitboard.unpack(state.small_cheese, CELLS)),
             "still cheese": np.flatnonzero(bitboard.unpack(state.still_cheese(self.game.rules.maze), CELLS)),
-            "moving cheese": np.array(
-                [cheese.cell for cheese in state.moving_cheese if cheese.cell != GONE], int
-            ),
+            "moving cheese": np.array([cheese.cell for cheese in state.moving_cheese if cheese.cell != GONE], int),
             "mouse": np.array([state.mouse]),
             "cats": np.array([cat.cell for cat in state.cats]),
         }

@@ -106,9 +106,7 @@ class MouseGame:
     def play(self, state: MouseState, program: Int[Array, "12"], draws: Draws) -> MouseState:
         """The deterministic core of `step`."""
         if jnp.shape(program) != (MAX_TOKENS,):
-            raise UserError(
-                f"a program is {MAX_TOKENS} tokens, padded with END, not shape {jnp.shape(program)}"
-            )
+            raise UserError(f"a program is {MAX_TOKENS} tokens, padded with END, not shape {jnp.shape(program)}")
         plan = expand(program, self.rules)
         run = self.make_moves(state, plan, draws)
         after = self._settle(state, run, plan, draws)
@@ -120,9 +118,7 @@ class MouseGame:
         run = Run(plan.moves, zero, zero, state.mouse, state.cats, state.moving_cheese, state.small_cheese)
         return repeat(plan.moves, MAX_MOVES, lambda i, run: self._move(run, i, plan, draws, steps_left), run)
 
-    def _move(
-        self, run: Run, i: Int[Array, ""], plan: Plan, draws: Draws, steps_left: UInt8[Array, ""]
-    ) -> Run:
+    def _move(self, run: Run, i: Int[Array, ""], plan: Plan, draws: Draws, steps_left: UInt8[Array, ""]) -> Run:
         maze, index = self.rules.maze, i.astype(jnp.uint8)
         running, within_length = index < run.moves, index < plan.length
 
@@ -146,9 +142,7 @@ class MouseGame:
         small_cheese = bitboard.without(run.small_cheese, mouse)
 
         ends = running & ((catches > 0) | bitboard.is_empty(small_cheese) | (steps >= steps_left))
-        return Run(
-            jnp.where(ends, index + 1, run.moves), steps, catches, mouse, cats, moving_cheese, small_cheese
-        )
+        return Run(jnp.where(ends, index + 1, run.moves), steps, catches, mouse, cats, moving_cheese, small_cheese)
 
     def _settle(self, state: MouseState, run: Run, plan: Plan, draws: Draws) -> MouseState:
         """Scores a run, and decides how it ended."""
@@ -167,8 +161,7 @@ class MouseGame:
         points = (
             rules.program_bonus * jnp.where(plan.valid, bonus, 0)
             + rules.small_cheese_points * (state.small_cheese_left - moved.small_cheese_left)
-            + rules.big_cheese_points
-            * (state.big_cheese_left(rules.maze) - moved.big_cheese_left(rules.maze))
+            + rules.big_cheese_points * (state.big_cheese_left(rules.maze) - moved.big_cheese_left(rules.maze))
             - rules.wall_penalty * (run.moves - steps)
             - rules.catch_penalty * catches
             + jnp.where(won, rules.win_points_per_run * state.run + step, 0)

@@ -92,9 +92,7 @@ class _Walks(NamedTuple):
     cheese: Bitboard
 
 
-def sample_cats(
-    maze: Maze, states: MouseState, keys: Key[Array, " games"]
-) -> UInt32[Array, "moves+1 floor games"]:
+def sample_cats(maze: Maze, states: MouseState, keys: Key[Array, " games"]) -> UInt32[Array, "moves+1 floor games"]:
     """For each move and cell, the futures in which a cat stands there."""
     floor, moves = _floor(maze), WALK_MOVES + ESCAPE_MOVES
     futures = jnp.arange(FUTURES, dtype=jnp.uint32)[:, None]
@@ -103,14 +101,10 @@ def sample_cats(
     routes = tuple(draw_route(maze, cat, stream(seeds, 2 * futures + i), moves) for i, cat in enumerate(cats))
 
     def move(cats: tuple[Wanderer, ...], i: Int[Array, ""]) -> tuple[tuple[Wanderer, ...], Array]:
-        slots = jnp.asarray(floor.index)[jnp.stack([cat.cell for cat in cats])] * len(keys) + jnp.arange(
-            len(keys)
-        )
+        slots = jnp.asarray(floor.index)[jnp.stack([cat.cell for cat in cats])] * len(keys) + jnp.arange(len(keys))
         occupied = jnp.zeros(floor.cells.size * len(keys), jnp.uint32)
         occupied = occupied.at[slots].add(1 << futures, mode="promise_in_bounds")
-        return move_cats(maze, cats, routes, i, jnp.bool(True), jnp.bool(True)), occupied.reshape(
-            -1, len(keys)
-        )
+        return move_cats(maze, cats, routes, i, jnp.bool(True), jnp.bool(True)), occupied.reshape(-1, len(keys))
 
     return jax.lax.scan(move, cats, jnp.arange(moves + 1))[1]
 
@@ -124,9 +118,7 @@ def _meetings(floor: _Floor, before: Array, after: Array) -> UInt32[Array, "4 fl
     return after | (before & after[floor.neighbours])
 
 
-def _cornered(
-    floor: _Floor, cats: UInt32[Array, "moves+1 floor games"]
-) -> Float[Array, "walk_moves floor games"]:
+def _cornered(floor: _Floor, cats: UInt32[Array, "moves+1 floor games"]) -> Float[Array, "walk_moves floor games"]:
     """The least risk of meeting a cat in the moves that follow each move, from each cell."""
 
     def earlier(later_risk: Array, cats_then: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -135,9 +127,7 @@ def _cornered(
         risk = reduce(jnp.minimum, risks)
         return risk, risk
 
-    return jax.lax.scan(earlier, jnp.zeros(cats.shape[1:]), (cats[1:-1], cats[2:]), reverse=True)[1][
-        :WALK_MOVES
-    ]
+    return jax.lax.scan(earlier, jnp.zeros(cats.shape[1:]), (cats[1:-1], cats[2:]), reverse=True)[1][:WALK_MOVES]
 
 
 def _catch_cost(rules: Rules, weights: PlannerWeights, states: MouseState) -> Float[Array, " games"]:
@@ -166,9 +156,7 @@ def best_programs(
     is_dead_end = rules.maze.dead_ends[floor.cells]
     worth = 1 + weights.remote_cheese * (mean_distance / 8 - 1) + weights.dead_end_cheese * is_dead_end
     catch_cost = _catch_cost(rules, weights, states)
-    step_cost = weights.step + weights.step_when_short * cheese_left / jnp.maximum(
-        rules.max_steps - states.step, 1
-    )
+    step_cost = weights.step + weights.step_when_short * cheese_left / jnp.maximum(rules.max_steps - states.step, 1)
     # A walk arrives from a neighbour; where that side is a wall, it waits by walking into it.
     move_cost = jnp.where(floor.is_open, step_cost, weights.wait)
     direction = (np.arange(4)[:, None, None] ^ floor.is_open).astype(np.uint32)
@@ -183,15 +171,12 @@ def best_programs(
         best = reduce(jnp.maximum, values)
 
         def chosen(option: Array) -> Array:
-            return reduce(
-                lambda rest, side: jnp.where(values[side] == best, option[side], rest), (2, 1, 0), option[3]
-            )
+            return reduce(lambda rest, side: jnp.where(values[side] == best, option[side], rest), (2, 1, 0), option[3])
 
         cheese = materialise(tuple(map(chosen, options.cheese)))
         cheese_beside = bitboard.count(bitboard.both(cheese, floor.within(1, 1)))
         walks = _Walks(
-            value=best
-            - weights.splitting_cheese * bitboard.contains(cheese, floor.cells) * (cheese_beside - 1),
+            value=best - weights.splitting_cheese * bitboard.contains(cheese, floor.cells) * (cheese_beside - 1),
             safe=chosen(options.safe & ~met),
             directions=chosen(options.directions | direction << 2 * move),
             cheese=bitboard.without(cheese, floor.cells),

@@ -21,8 +21,5 @@ class VectorEnv(GameVectorEnv):
 
 for _name in GAMES:
     gymnasium.register(
-        f"{_name.title()}-v0",
-        f"{__name__}:Env",
-        vector_entry_point=f"{__name__}:VectorEnv",
-        kwargs={"game": _name},
+        f"{_name.title()}-v0", f"{__name__}:Env", vector_entry_point=f"{__name__}:VectorEnv", kwargs={"game": _name}
     )

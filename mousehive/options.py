@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from mousehive_pi.commands import Options
+from policy_jax.evolution.settings import EvolutionSettings
 
 
 def _numbers(value: Any) -> list[str]:
@@ -28,7 +29,7 @@ Ranges = Annotated[tuple[tuple[float, float], ...], BeforeValidator(_pairs)]
 
 
 class GameOptions(Options):
-    """Every field but `game` and `rules` changes the rule of the same name."""
+    """Every field but `game`, `rules` and `swarm` changes the rule of the same name."""
 
     game: Name | None = None
     """mouse (the default), hive or battle."""
@@ -56,6 +57,8 @@ class GameOptions(Options):
     """Hive: 1 to 6 starting places, such as 5,5 6,6 7,2."""
     swarm_weights: Numbers | None = None
     """Hive: pursuit, separation and aggression."""
+    swarm: Path | None = None
+    """Hive: take the swarm's weights from a result of evolve."""
 
 
 class PlayerOptions(GameOptions):
@@ -91,7 +94,33 @@ class PlayOptions(PlayerOptions):
     """Replace an existing file."""
 
 
-COMMANDS: dict[str, type[Options]] = {
-    "rollout": RolloutOptions,
-    "play": PlayOptions,
-}
+class EvolveOptions(GameOptions, EvolutionSettings):
+    """Evolve weights, and compare them with the defaults on held-out games."""
+
+    target: Literal["swarm", "hero", "planner"] = "swarm"
+    """What evolves. Targets other than the swarm have search defaults of their own: see docs/evolution.md."""
+    games: int = Field(32, ge=1, le=65_536)
+    """Games for each individual in each generation."""
+    bounds: Ranges | None = None
+    """A low,high pair for each weight, such as 0.1,5 0.1,3 0.1,5."""
+    depth: int | None = None
+    """Plies that the hero searches. [3]"""
+    held_out: int = Field(8192, ge=2, le=10_000_000)
+    """Games for the final comparison."""
+    landscape: int | None = Field(None, ge=2, le=100)
+    """swarm: also sweep this many values of each weight, and draw landscape.png."""
+    out: Path | None = None
+    """The folder for results. [a new one under runs/]"""
+    resume: bool = False
+    """Go on from the checkpoint in --out."""
+
+    @model_validator(mode="after")
+    def _fits_its_target(self) -> Self:
+        if self.landscape and self.target != "swarm":
+            raise ValueError("a landscape is drawn only for the swarm's three weights")
+        if self.resume and not self.out:
+            raise ValueError("--resume needs the run's folder as --out")
+        return self
+
+
+COMMANDS: dict[str, type[Options]] = {"rollout": RolloutOptions, "play": PlayOptions, "evolve": EvolveOptions}

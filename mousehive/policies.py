@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from mousehive.options import GameOptions, PlayerOptions
+from mousehive.saved_weights import load_result
 from mousehive.table import GAMES, change_rules, choose, make_game
+from mousehive.targets import TARGETS
 from mousehive_pi.errors import UserError
 from policy_jax import Game, Policy
 
@@ -41,9 +43,7 @@ def _configured(name: str, build: Callable[..., Policy], settings: dict[str, Any
 
 def _built_in(name: str, settings: dict[str, Any]) -> Recipe:
     def build(game: Game) -> Policy:
-        return _configured(
-            name, choose(f"{game.name} policy", GAMES[game.name].policies, name), settings, game
-        )
+        return _configured(name, choose(f"{game.name} policy", GAMES[game.name].policies, name), settings, game)
 
     return Recipe(build)
 
@@ -62,11 +62,31 @@ def _imported(name: str, settings: dict[str, Any]) -> Recipe:
     return Recipe(lambda _: _configured(name, lambda: policy, settings))
 
 
+def _evolved(path: Path, settings: dict[str, Any]) -> Recipe:
+    saved = load_result(path)
+    target = choose("target", TARGETS, saved.target)
+    home = target.setup(saved.game, saved.weights, **saved.settings)[0]
+
+    def build(game: Game) -> Policy:
+        if game.name != home.name:
+            raise UserError(f"{path} holds weights for the {home.name} game, not for {game.name}")
+        if unknown := settings.keys() - ({"depth"} if game.name == "hive" else set()):
+            raise UserError(f"the policy '{path}' has no setting '{unknown.pop()}'")
+        with_weights, policy = target.setup(game, saved.weights, **saved.settings | settings)
+        if with_weights != game:
+            raise UserError(f"{path} holds the swarm's weights, which are rules: give it as --swarm, or play `.game`")
+        return replace(policy, name=str(path))
+
+    return Recipe(build, home)
+
+
 def find_policy(name_or_path: str | Path, **settings: Any) -> Recipe:
     name = str(name_or_path)
     names = dict.fromkeys(name for entry in GAMES.values() for name in entry.policies)
     if name.lower() in names:
         return _built_in(name.lower(), settings)
+    if Path(name).exists():
+        return _evolved(Path(name), settings)
     if ":" in name:
         return _imported(name, settings)
     raise UserError(f"'{name}' is not a file, a module:function, or one of the policies {', '.join(names)}")
@@ -83,16 +103,21 @@ def load_policy(name_or_path: str | Path, game: Game | None = None, **settings: 
 
 def game_from(options: GameOptions, saved: Game | None = None) -> Game:
     """The game that the flags ask for; what they leave open comes from `saved`."""
-    rule_names = GameOptions.model_fields.keys() - {"seed", "game", "rules"}
+    rule_names = GameOptions.model_fields.keys() - {"seed", "game", "rules", "swarm"}
     changes = options.model_dump(include=rule_names, exclude_none=True)
+    if options.swarm:
+        swarm = load_result(options.swarm)
+        if swarm.target != "swarm":
+            raise UserError(f"{options.swarm} holds the {swarm.target}'s weights, not the swarm's")
+        changes = {"swarm_weights": swarm.weights} | changes
     if saved is None or options.rules or options.game not in (None, saved.name):
-        return make_game(options.game or (saved.name if saved else None), options.rules, **changes)
+        return make_game(options.game or (saved.name if saved else options.swarm and "hive"), options.rules, **changes)
     return change_rules(saved, **changes)
 
 
 def game_and_policy(options: PlayerOptions) -> tuple[Game, Policy]:
     setting_names = PlayerOptions.model_fields.keys() - GameOptions.model_fields.keys() - {"policy"}
-    name = options.policy or next(iter(choose("game", GAMES, options.game).policies))
+    name = options.policy or next(iter(choose("game", GAMES, options.game or (options.swarm and "hive")).policies))
     recipe = find_policy(name, **options.model_dump(include=setting_names, exclude_none=True))
     game = game_from(options, recipe.game)
     return game, recipe.for_game(game)

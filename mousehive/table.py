@@ -75,3 +75,8 @@ def make_game(name: str | None = None, rules: str | None = None, **changes: Any)
     """A game by name, under a named rule set, with any rules changed: `make_game("hive", hp=150)`."""
     entry = choose("game", GAMES, name)
     return change_rules(entry.game(choose("rule set", entry.rule_sets, rules)), **changes)
+
+
+def load_game(description: dict[str, Any]) -> Game:
+    """The inverse of `describe_game`."""
+    return make_game(description["name"], **description["rules"])

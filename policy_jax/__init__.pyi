@@ -1,4 +1,6 @@
 from .devices import use_all_cores as use_all_cores
+from .evolution.engine import evolve as evolve
+from .evolution.settings import EvolutionSettings as EvolutionSettings
 from .game import Game as Game
 from .game import Outcome as Outcome
 from .game import Policy as Policy

@@ -57,16 +57,11 @@ def materialise(values: T) -> T:
         with set_xla_metadata(inlineable="false"):
             return jax.jit(jax.lax.optimization_barrier)(values)
 
-    return jax.lax.platform_dependent(
-        cpu=through_a_call, default=lambda: jax.lax.optimization_barrier(values)
-    )
+    return jax.lax.platform_dependent(cpu=through_a_call, default=lambda: jax.lax.optimization_barrier(values))
 
 
 def map_by_group(
-    work: Callable[[int, Int[Array, " block"]], T],
-    groups: Int[Array, " items"],
-    blocks: list[int],
-    results: T,
+    work: Callable[[int, Int[Array, " block"]], T], groups: Int[Array, " items"], blocks: list[int], results: T
 ) -> T:
     """Fills each row of `results` by code specialised for its item's group, in bounded memory.
 

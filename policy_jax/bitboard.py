@@ -56,12 +56,8 @@ def _shifted(board: Bitboard, by: int) -> Bitboard:
     """Adds `by`, which is less than a word either way, to every cell."""
     zero = (jnp.zeros_like(board[0]),)
     if by > 0:
-        return tuple(
-            word << by | lower >> WORD_BITS - by for word, lower in zip(board, zero + board, strict=False)
-        )
-    return tuple(
-        word >> -by | upper << WORD_BITS + by for word, upper in zip(board, board[1:] + zero, strict=True)
-    )
+        return tuple(word << by | lower >> WORD_BITS - by for word, lower in zip(board, zero + board, strict=False))
+    return tuple(word >> -by | upper << WORD_BITS + by for word, upper in zip(board, board[1:] + zero, strict=True))
 
 
 def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt8[Array, " size*size"]:
@@ -73,9 +69,7 @@ def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt8[Arr
         steps, frontier, unseen, digits = carry
         edge = tuple(frontier)
         sideways = _shifted(both(edge, has_right), 1), _shifted(both(edge, has_left), -1)
-        frontier = unseen & reduce(
-            or_, map(jnp.stack, (*sideways, _shifted(edge, size), _shifted(edge, -size)))
-        )
+        frontier = unseen & reduce(or_, map(jnp.stack, (*sideways, _shifted(edge, size), _shifted(edge, -size))))
         # Distances are kept as seven sets, one for each binary digit, and unpacked only at the end.
         digits |= frontier * ((steps + 1) >> np.arange(7, dtype=np.uint32)[:, None] & 1)
         return steps + 1, frontier, unseen & ~frontier, digits

@@ -32,9 +32,7 @@ class ProgramSpace(gymnasium.spaces.MultiDiscrete):
         tokens, state = np.zeros(self.shape, np.int32), np.zeros(self.shape[:-1], int)
         used = self.grammar.used_tokens
         for position, masks in enumerate(self.grammar.masks[..., used]):
-            tokens[..., position] = used[
-                (masks[state] * self.np_random.uniform(1, 2, masks[state].shape)).argmax(-1)
-            ]
+            tokens[..., position] = used[(masks[state] * self.np_random.uniform(1, 2, masks[state].shape)).argmax(-1)]
             state = self.grammar.transitions[state, tokens[..., position]]
         return tokens
 
@@ -47,9 +45,7 @@ def _(space: ProgramSpace, n: int = 1) -> ProgramSpace:
 def _spaces(game: Game) -> tuple[gymnasium.Space, gymnasium.Space]:
     shape = jax.eval_shape(lambda: game.observe(game.init(jax.random.key(0)))).shape
     actions = (
-        gymnasium.spaces.Discrete(game.grammar.vocabulary)
-        if game.grammar.length == 1
-        else ProgramSpace(game.grammar)
+        gymnasium.spaces.Discrete(game.grammar.vocabulary) if game.grammar.length == 1 else ProgramSpace(game.grammar)
     )
     return gymnasium.spaces.Box(-LARGEST, LARGEST, shape, np.float32), actions
 
@@ -100,9 +96,7 @@ class GameEnv(gymnasium.Env):
         return np.array(observation), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        self.state, results = _step(
-            self.game, self.state, self.game.check_action(action), _seeds(self.np_random)
-        )
+        self.state, results = _step(self.game, self.state, self.game.check_action(action), _seeds(self.np_random))
         observation, reward, terminated, truncated, info = results
         info = {name: value.item() for name, value in info.items()}
         return np.array(observation), float(reward), bool(terminated), bool(truncated), info

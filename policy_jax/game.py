@@ -1,7 +1,8 @@
 """The contract between a game and everything that plays, trains on or evolves it."""
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -69,6 +70,11 @@ class Game(Protocol):
         """How the game went, once it has terminated."""
 
 
+def describe_game(game: Game) -> dict[str, Any]:
+    """The game and its rules as JSON data, which every saved file carries."""
+    return json.loads(json.dumps({"name": game.name, "rules": asdict(game.rules)}))
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     """A player of one game. Calling it calls `act`.
@@ -96,7 +102,5 @@ class Policy:
         """The policy that plays a search's best proposal."""
         return cls(lambda *inputs: propose(*inputs, 1)[:, 0], params, name, "state", cpu_lanes, propose)
 
-    def __call__(
-        self, params: PyTree, states: State, keys: Key[Array, " games"]
-    ) -> Int[Array, "games tokens"]:
+    def __call__(self, params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
         return self.act(params, states, keys)

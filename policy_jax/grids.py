@@ -56,9 +56,7 @@ def find_one(rows: tuple[str, ...], symbols: str, what: str) -> tuple[int, int]:
     return cells[0]
 
 
-def distances(
-    floor: Bool[np.ndarray, "rows columns"], start: tuple[int, int]
-) -> Int[np.ndarray, "rows columns"]:
+def distances(floor: Bool[np.ndarray, "rows columns"], start: tuple[int, int]) -> Int[np.ndarray, "rows columns"]:
     """Fewest steps over floor from `start`, or UNREACHABLE."""
     steps = np.full(floor.shape, UNREACHABLE)
     steps[start] = 0

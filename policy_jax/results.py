@@ -70,17 +70,7 @@ class Results:
 
     def summary(self) -> dict[str, Any]:
         counts = np.bincount(self.ending, minlength=len(self.endings)).tolist()
-        plain = (
-            "game",
-            "policy",
-            "sees",
-            "seed",
-            "games",
-            "win_rate",
-            "mean_score",
-            "seconds",
-            "compile_seconds",
-        )
+        plain = ("game", "policy", "sees", "seed", "games", "win_rate", "mean_score", "seconds", "compile_seconds")
         return {name: getattr(self, name) for name in plain} | {
             "win_rate_interval": wilson_interval(int(self.won.sum()), self.games),
             "mean_score_interval": mean_interval(self.score),
@@ -109,9 +99,7 @@ class Results:
                     columns |= {"ending": self.ending, "endings": np.array(self.endings)}
                     np.savez_compressed(binary, summary=json.dumps(header), **columns)
             elif path.suffix.lower() == ".json":
-                draft.write_text(
-                    json.dumps(header | {"results": {k: v.tolist() for k, v in columns.items()}})
-                )
+                draft.write_text(json.dumps(header | {"results": {k: v.tolist() for k, v in columns.items()}}))
             else:
                 with open(draft, "w", newline="") as text:
                     writer = csv.writer(text)

@@ -10,19 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Int, Key, PyTree
 
 from mousehive_pi.errors import UserError
 from policy_jax import devices, lanes
 from policy_jax.batching import take
+from policy_jax.chunking import Chunked, plan_lanes
 from policy_jax.game import Act, Game, Outcome, Policy, State
 from policy_jax.randomness import Purpose, root_key
 from policy_jax.results import Results
 
 MAX_GAMES = 100_000_000
-GAMES_PER_LANE = 32  # in one chunk: enough that few lanes idle at its end
-ACCELERATOR_LANES = 256  # times a CPU core's
 
 
 @runtime_checkable
@@ -35,54 +33,12 @@ class PolicyRecipe(Protocol):
 def as_policy(game: Game, policy: Policy | PolicyRecipe | Act) -> Policy:
     if isinstance(policy, PolicyRecipe):
         return policy.for_game(game)
-    return (
-        policy if isinstance(policy, Policy) else Policy(policy, name=getattr(policy, "__name__", "custom"))
-    )
-
-
-def plan_lanes(policy: Policy, jobs_per_device: int, games_per_lane: int) -> tuple[int, int]:
-    """Lanes and games for each device in one chunk. Powers of two, so that few sizes need compiling."""
-    jobs = 1 << (jobs_per_device - 1).bit_length()
-    if devices.on_cpu():
-        count = min(policy.cpu_lanes, max(jobs // games_per_lane, 1))
-    else:
-        count = min(policy.cpu_lanes * ACCELERATOR_LANES, jobs)
-    return count, min(jobs, count * GAMES_PER_LANE)
-
-
-def share_out(
-    first: int, jobs: int, mesh: Mesh
-) -> tuple[Int[np.ndarray, " devices"], Int[np.ndarray, " devices"]]:
-    """Each device's first job and number of jobs."""
-    edges = (first + np.arange(mesh.size + 1) * jobs // mesh.size).astype(np.int32)
-    return edges[:-1], np.diff(edges)
-
-
-def on_every_device(mesh: Mesh, play: Callable[..., PyTree]) -> jax.stages.Wrapped:
-    """Turns `play(shared, root, first, jobs)` into a function of per-device vectors `first` and `jobs`."""
-
-    def on_one(shared: PyTree, root: Key[Array, ""], first: Int[Array, "1"], jobs: Int[Array, "1"]) -> PyTree:
-        return jax.tree.map(lambda leaf: leaf[None], play(shared, root, first[0], jobs[0]))
-
-    split = P(devices.AXIS)
-    return jax.jit(
-        jax.shard_map(on_one, mesh=mesh, in_specs=(P(), P(), split, split), out_specs=split, check_vma=False)
-    )
-
-
-def gather(per_device: PyTree, counts: Int[np.ndarray, " devices"]) -> PyTree:
-    """Joins the rows that each device really filled."""
-    return jax.tree.map(
-        lambda leaf: np.concatenate(
-            [rows[:count] for rows, count in zip(np.asarray(leaf), counts, strict=True)]
-        ),
-        per_device,
-    )
+    return policy if isinstance(policy, Policy) else Policy(policy, name=getattr(policy, "__name__", "custom"))
 
 
 @lru_cache(maxsize=32)
-def chunk_player(game: Game, act: Act, mesh: Mesh, capacity: int, lane_count: int) -> jax.stages.Wrapped:
-    return on_every_device(mesh, partial(lanes.play_range, game, act, capacity, lane_count))
+def chunk_player(game: Game, act: Act, mesh: Mesh, lane_count: int, capacity: int) -> Chunked:
+    return Chunked(mesh, capacity, partial(lanes.play_range, game, act, capacity, lane_count))
 
 
 def rollout(
@@ -106,20 +62,17 @@ def rollout(
         raise UserError(f"the batch must be a whole number of games from 1 to {MAX_GAMES:,}, not {games}")
     mesh = devices.local_mesh(at_most=games)
     policy = as_policy(game, policy)
-    params = jax.device_put(policy.params if params is None else params, jax.NamedSharding(mesh, P()))
-    root = root_key(seed, purpose)
-    lane_count, capacity = plan_lanes(policy, -(-games // mesh.size), games_per_lane=8)
+    params, root = policy.params if params is None else params, root_key(seed, purpose)
 
     began = time.perf_counter()
-    play = chunk_player(game, policy.act, mesh, capacity, lane_count)
-    compiled = play.lower(params, root, *share_out(0, 0, mesh)).compile()
+    player = chunk_player(game, policy.act, mesh, *plan_lanes(policy, -(-games // mesh.size), games_per_lane=8))
+    player.compile(params, root)
     ready = time.perf_counter()
     chunks = []
-    for first in range(0, games, capacity * mesh.size):
-        firsts, counts = share_out(first, min(capacity * mesh.size, games - first), mesh)
-        chunks.append(gather(compiled(params, jax.random.clone(root), firsts, counts)[0], counts))
+    for chunk, _ in player.run(params, root, games):
+        chunks.append(chunk)
         if progress:
-            progress(int(counts.sum()))
+            progress(len(chunk.won))
     outcomes: Outcome = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
     return Results(
         **outcomes._asdict(),

@@ -52,17 +52,12 @@ def film(game: Game, view: View, policy: Policy, seed: int, index: int) -> Itera
             yield [Frame(before)]
         figures = explain(policy.params, jax.tree.map(lambda leaf: leaf[None], before))
         note = "  ".join(f"{name} {value[0]:g}" for name, value in figures.items())
-        yield [
-            Frame(state, view.action_text(action), note)
-            for state in (*view.between(before, action, key), after)
-        ]
+        yield [Frame(state, view.action_text(action), note) for state in (*view.between(before, action, key), after)]
 
 
 def as_text(view: View, frame: Frame) -> str:
     return "\n".join(
-        filter(
-            None, (f"{frame.action}  {frame.note}".strip(), view.text(frame.state), view.status(frame.state))
-        )
+        filter(None, (f"{frame.action}  {frame.note}".strip(), view.text(frame.state), view.status(frame.state)))
     )
 
 
@@ -72,11 +67,7 @@ def _paint(figure: "Figure", view: View, frame: Frame) -> None:
         artist.remove()
     axes.set_axis_off()
     view.draw(axes, frame.state)
-    for height, words, size in (
-        (0.955, view.status(frame.state), 9),
-        (0.05, frame.action, 8),
-        (0.018, frame.note, 8),
-    ):
+    for height, words, size in ((0.955, view.status(frame.state), 9), (0.05, frame.action, 8), (0.018, frame.note, 8)):
         figure.text(0.5, height, words, color=INK, family="monospace", size=size, ha="center", va="center")
 
 
@@ -90,18 +81,12 @@ def save_gif(view: View, frames: list[Frame], path: Path, fps: float, overwrite:
     def picture(frame: Frame) -> Image.Image:
         _paint(canvas.figure, view, frame)
         canvas.draw()
-        return (
-            Image.fromarray(np.asarray(canvas.buffer_rgba()))
-            .convert("RGB")
-            .quantize(128, Image.Quantize.FASTOCTREE)
-        )
+        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE)
 
     milliseconds = [1000 / fps] * (len(frames) - 1) + [1000 * LAST_FRAME_SECONDS]
     with atomic(path, overwrite) as draft:
         rest = map(picture, frames[1:])
-        picture(frames[0]).save(
-            draft, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0
-        )
+        picture(frames[0]).save(draft, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
 
 
 def show_window(view: View, frames: list[Frame], fps: float) -> None:

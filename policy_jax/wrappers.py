@@ -57,9 +57,7 @@ class TimeLimit:
 
     def step(self, state: State, action: Int[Array, " tokens"], key: Key[Array, ""]) -> State:
         after = self.game.step(state, action, key)
-        after = after._replace(
-            truncated=~after.terminated & (self.game.outcome(after).turns >= self.max_turns)
-        )
+        after = after._replace(truncated=~after.terminated & (self.game.outcome(after).turns >= self.max_turns))
         return select(state.truncated, state._replace(reward=jnp.zeros_like(state.reward)), after)
 
     def outcome(self, state: State) -> Any:

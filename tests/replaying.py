@@ -24,9 +24,7 @@ def mouse_state(record):
         return np.uint8(GONE if place is None else place[0] * 11 + place[1])
 
     def wanderers(places, headings):
-        return tuple(
-            Wanderer(cell(p), np.uint8(h)) for p, h in zip(record[places], record[headings], strict=True)
-        )
+        return tuple(Wanderer(cell(p), np.uint8(h)) for p, h in zip(record[places], record[headings], strict=True))
 
     cheese = int(record["small_cheese"][::-1], 2)
     return mouse_jax.MouseState(
@@ -65,20 +63,14 @@ def mouse_record(state, still_cheese):
 def mouse_inputs(run):
     routes = [route + [0] * (33 - len(route)) for route in run["cat_routes"] + run["moving_cheese_routes"]]
     program = run["program"] + [mouse_jax.END] * (12 - len(run["program"]))
-    return (
-        np.array(program, np.int32),
-        np.array(routes),
-        np.array(run["respawn_headings"] or [0, 0], np.uint8),
-    )
+    return (np.array(program, np.int32), np.array(routes), np.array(run["respawn_headings"] or [0, 0], np.uint8))
 
 
 @cache
 def mouse_player(rules):
     def play(state, program, routes, headings):
         routes = tuple(map(Route.of, routes))
-        state = mouse_jax.MouseGame(rules).play(
-            state, program, Draws(routes[:2], routes[2:], tuple(headings))
-        )
+        state = mouse_jax.MouseGame(rules).play(state, program, Draws(routes[:2], routes[2:], tuple(headings)))
         return state, bitboard.unpack(state.still_cheese(rules.maze), 121)
 
     return jax.jit(jax.vmap(play))
@@ -94,9 +86,7 @@ def replay_mouse(rules, games):
         np.testing.assert_array_equal(states.reward, states.score - scores)
         for index, run in enumerate(runs):
             expected = run["after"] | {"still_cheese": sorted(filter(None, run["after"]["still_cheese"]))}
-            assert mouse_record(take(states, index), still_cheese[index]) == expected, (
-                f"game {index}, run {turn}"
-            )
+            assert mouse_record(take(states, index), still_cheese[index]) == expected, f"game {index}, run {turn}"
     return states
 
 
@@ -141,8 +131,6 @@ def replay_hive(rules, games, **search):
             assert hive_record(take(states, index)) == turn["after"], f"game {index}, turn {number + 1}"
     outcomes = jax.vmap(game.outcome)(states)
     assert states.terminated.all()
-    assert [game.endings[ending] for ending in outcomes.ending.tolist()] == [
-        record["outcome"] for record in games
-    ]
+    assert [game.endings[ending] for ending in outcomes.ending.tolist()] == [record["outcome"] for record in games]
     assert outcomes.turns.tolist() == [len(record["turns"]) for record in games]
     return states

@@ -23,9 +23,7 @@ def run(options: PlayOptions) -> dict[str, Any]:
             time.sleep(1 / options.fps if options.fps else 0)
     outcome = game.outcome(turns[-1][-1].state)
     ending = game.endings[outcome.ending]
-    print(
-        f"Game {options.index} of seed {options.seed}: {ending} after {outcome.turns} turns, score {outcome.score}"
-    )
+    print(f"Game {options.index} of seed {options.seed}: {ending} after {outcome.turns} turns, score {outcome.score}")
 
     every_frame = [frame for frames in turns for frame in frames]
     if options.gif:

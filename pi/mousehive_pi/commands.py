@@ -54,9 +54,7 @@ def _add_flags(parser: argparse.ArgumentParser, options: type[Options]) -> None:
     for name, field in _fields(options):
         kind = _kinds(field.annotation)[0]
         default = (
-            ""
-            if field.is_required() or field.default is None or field.default is False
-            else f" [{field.default}]"
+            "" if field.is_required() or field.default is None or field.default is False else f" [{field.default}]"
         )
         extra: dict[str, Any] = {"help": ((field.description or "") + default).replace("%", "%%")}
         if name in options.positional:
@@ -66,15 +64,11 @@ def _add_flags(parser: argparse.ArgumentParser, options: type[Options]) -> None:
             extra["action"] = argparse.BooleanOptionalAction if field.default is not False else "store_true"
         else:
             is_choice = get_origin(kind) is Literal
-            extra["metavar"] = (
-                "|".join(map(str, get_args(kind))) if is_choice else name.split(".")[-1].upper()
-            )
+            extra["metavar"] = "|".join(map(str, get_args(kind))) if is_choice else name.split(".")[-1].upper()
             extra["nargs"] = "+" if get_origin(kind) in (tuple, list) else None
         parser.add_argument("--" + name.replace("_", "-"), dest=name, **extra)
     parser.add_argument("--config", type=Path, metavar="FILE.yaml", help="Any of these settings; flags win.")
-    parser.add_argument(
-        "--json", action="store_true", help="Print one JSON object, and all else on standard error."
-    )
+    parser.add_argument("--json", action="store_true", help="Print one JSON object, and all else on standard error.")
 
 
 def _nested(flags: dict[str, Any]) -> dict[str, Any]:
@@ -104,9 +98,7 @@ def dispatch(
     try:
         flags = vars(parser.parse_args(arguments))
         command, as_json, config = flags.pop("command"), flags.pop("json", False), flags.pop("config", None)
-        settings = commands[command].model_validate(
-            merged(read_config(config) if config else {}, _nested(flags))
-        )
+        settings = commands[command].model_validate(merged(read_config(config) if config else {}, _nested(flags)))
         with redirect_stdout(sys.stderr) if as_json else nullcontext():
             report = run(command, settings)
     except (UserError, pydantic.ValidationError, OSError) as error:

@@ -1,15 +1,17 @@
 """Reading users' text files, and writing results whole or not at all."""
 
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from mousehive_pi.errors import UserError
 
-MAX_TEXT_BYTES = 1 << 20
+MAX_TEXT_BYTES, MAX_JSON_BYTES = 1 << 20, 64 << 20
 
 
 def read_text(path: str | Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -26,6 +28,15 @@ def read_text(path: str | Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 def refuse_existing(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise UserError(f"{path} already exists: choose another name, or pass --overwrite")
+
+
+def claim_folder(folder: Path, marker: str, resume: bool) -> None:
+    """A long job may use a new or empty folder, or on request go on in one that holds its `marker` file."""
+    if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        if not (folder / marker).exists():
+            raise UserError(f"{folder} is not empty: choose another folder")
+        if not resume:
+            raise UserError(f"{folder} holds an earlier run: pass --resume to go on with it, or choose another folder")
 
 
 @contextmanager
@@ -45,3 +56,28 @@ def atomic(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
         os.replace(draft, path)
     finally:
         shutil.rmtree(scratch)
+
+
+def check_format(header: Any, newest: int, path: str | Path) -> None:
+    version = header.get("format_version") if isinstance(header, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise UserError(f"{path} is not a mousehive file: it has no format version")
+    if version > newest:
+        raise UserError(
+            f"{path} has format version {version}, but this release reads up to {newest}: upgrade mousehive"
+        )
+
+
+def read_json(path: Path, newest: int) -> dict[str, Any]:
+    """One of our versioned JSON files."""
+    try:
+        data = json.loads(read_text(path, MAX_JSON_BYTES))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged, or is not JSON: {error}") from None
+    check_format(data, newest, path)
+    return data
+
+
+def write_json(path: Path, data: dict[str, Any], overwrite: bool = False) -> None:
+    with atomic(path, overwrite) as draft:
+        draft.write_text(json.dumps(data) + "\n", encoding="utf-8")

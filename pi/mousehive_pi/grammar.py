@@ -62,11 +62,7 @@ class Grammar:
     def check_choice(self, action: Any) -> np.ndarray:
         """int32[1]: an action of one token, checked."""
         tokens = np.ravel(action)
-        if (
-            tokens.shape != (1,)
-            or tokens.dtype.kind not in "iu"
-            or self.first_error(tokens.tolist()) is not None
-        ):
+        if tokens.shape != (1,) or tokens.dtype.kind not in "iu" or self.first_error(tokens.tolist()) is not None:
             raise UserError(f"an action is one whole number from 0 to {self.vocabulary - 1}, not {action}")
         return tokens.astype(np.int32)
 
@@ -79,6 +75,4 @@ class Grammar:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
-        return cls(
-            np.array(data["transitions"], np.int8), np.array(data["allowed_at"], bool), data["end_token"]
-        )
+        return cls(np.array(data["transitions"], np.int8), np.array(data["allowed_at"], bool), data["end_token"])

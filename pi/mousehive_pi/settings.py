@@ -1,5 +1,6 @@
 """Validated settings, and the YAML files that hold them."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +46,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
         root = yaml.compose(text, yaml.SafeLoader)
         config = {} if root is None else _plain(root)
     except yaml.MarkedYAMLError as error:
-        raise UserError(
-            f"{path}, line {error.problem_mark and error.problem_mark.line + 1}: {error.problem}"
-        ) from None
+        raise UserError(f"{path}, line {error.problem_mark and error.problem_mark.line + 1}: {error.problem}") from None
     except yaml.YAMLError as error:
         raise UserError(f"{path}: {error}") from None
     if not isinstance(config, dict):
@@ -57,8 +56,19 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return base | {
-        key: merged(base[key], value)
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
-        else value
+        key: merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
         for key, value in changes.items()
     }
+
+
+def differences(old: Any, new: Any, name: str = "") -> list[str]:
+    """Says how two pieces of JSON data differ."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [line for key in old | new for line in differences(old.get(key), new.get(key), key)]
+    old, new = json.dumps(old), json.dumps(new)
+    return [] if old == new else [f"{name} is {old:.40}, not {new:.40}" if old[:40] != new[:40] else f"{name} differs"]
+
+
+def check_unchanged(stored: dict[str, Any], wanted: dict[str, Any], path: str | Path) -> None:
+    if changes := differences(stored, wanted):
+        raise UserError(f"cannot resume {path} with other settings: there, {'; '.join(changes[:3])}")

@@ -82,9 +82,7 @@ class Hive:
         for i in living:
             others = [self.monsters[j] for j in living if j != i]
             cells = [moved(self.monsters[i], (draws[i] + k) % 4) for k in range(4)]
-            cells = [
-                cell for cell in cells if cell in self.floor and cell != self.hero and cell not in others
-            ]
+            cells = [cell for cell in cells if cell in self.floor and cell != self.hero and cell not in others]
             self.monsters[i] = max([*cells, self.monsters[i]], key=lambda c, o=others: self.utility(c, o))
             if distance(self.monsters[i], self.hero) == 1:
                 self.hp -= self.rules.damage
@@ -138,9 +136,7 @@ class Hive:
                 if gem and cell == self.exit:
                     value = ending + (depth - ply) // 2
                 else:
-                    value = swarm_ply(
-                        ply + 1, max(alpha, best), beta, cell, hp, ammo_left, gem, monsters, health_left
-                    )
+                    value = swarm_ply(ply + 1, max(alpha, best), beta, cell, hp, ammo_left, gem, monsters, health_left)
                 if value > best:
                     best, best_action = value, action
                 if best >= beta:
@@ -159,9 +155,7 @@ class Hive:
                 if (hp_left := hp - self.rules.damage * strikes) <= 0:
                     best = min(best, -ending - (depth - ply) // 2)
                 else:
-                    value, _ = hero_ply(
-                        ply + 1, alpha, min(beta, best), hero, hp_left, ammo, has_gem, cells, health
-                    )
+                    value, _ = hero_ply(ply + 1, alpha, min(beta, best), hero, hp_left, ammo, has_gem, cells, health)
                     best = min(best, value)
                 if best <= alpha:
                     pruned += sum(1 for _ in children) if count_pruned else 0
@@ -169,9 +163,7 @@ class Hive:
             return best
 
         seen = [
-            i
-            for i, m in enumerate(self.monsters)
-            if self.health[i] and distance(m, self.hero) <= self.rules.vision
+            i for i, m in enumerate(self.monsters) if self.health[i] and distance(m, self.hero) <= self.rules.vision
         ]
         monsters, health = [self.monsters[i] for i in seen], [self.health[i] for i in seen]
         value, action = hero_ply(1, -inf, inf, self.hero, self.hp, self.ammo, self.has_gem, monsters, health)
@@ -196,9 +188,7 @@ class Hive:
             turn = choose(self)
             turns.append(turn | {"draws": self.play(turn["action"]), "after": self.record()})
         return {
-            "walls": [
-                "".join(".#"[(row, column) not in self.floor] for column in range(10)) for row in range(10)
-            ],
+            "walls": ["".join(".#"[(row, column) not in self.floor] for column in range(10)) for row in range(10)],
             "gem": list(self.gem),
             "exit": list(self.exit),
             "weights": [weight / 100 for weight in self.weights],

@@ -17,9 +17,7 @@ class Mouse:
         self.mouse = self.mouse_start = cells("M")[0]
         self.cat_starts = cells("0") + cells("1")
         self.cats = list(self.cat_starts)
-        self.moving_cheese = list(
-            rng.choice([(a, b) for a in cells("AX") for b in cells("BX") if a[0] != b[0]])
-        )
+        self.moving_cheese = list(rng.choice([(a, b) for a in cells("AX") for b in cells("BX") if a[0] != b[0]]))
         self.cat_headings = [rng.randrange(4), rng.randrange(4)]
         self.moving_cheese_headings = [rng.randrange(4), rng.randrange(4)]
         self.still_cheese = set(cells("C"))

@@ -1,0 +1,134 @@
+"""`mousehive evolve`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mousehive.options import EvolveOptions
+from mousehive.policies import game_from
+from mousehive.saved_weights import RESULT_FILE, save_result
+from mousehive.table import make_game
+from mousehive.targets import TARGETS, Target
+from mousehive_pi.errors import UserError
+from mousehive_pi.files import claim_folder
+from policy_jax import EvolutionSettings, Game, Purpose, evolve, rollout
+from policy_jax.evolution import plots
+from policy_jax.evolution.engine import Evolved
+from policy_jax.evolution.fitness import GameFitness
+from policy_jax.game import describe_game
+from policy_jax.randomness import root_key
+from policy_jax.results import mean_interval
+
+CHECKPOINT_FILE = "checkpoint.npz"
+
+
+def print_generation(generation: int, best: float, mean: float) -> None:
+    print(f"generation {generation + 1:3}   best {best:8.3f}   mean {mean:8.3f}", flush=True)
+
+
+def search_settings(options: EvolveOptions) -> EvolutionSettings:
+    return EvolutionSettings(**options.model_dump(include=set(EvolutionSettings.model_fields)))
+
+
+def compare(
+    folder: Path, result: Evolved, label: str, maximise: bool, default: np.ndarray, evolved: np.ndarray
+) -> dict[str, Any]:
+    """Prints and plots two contenders' scores on the same held-out games."""
+    held_out = {name: (float(s.mean()), *mean_interval(s)) for name, s in (("default", default), ("evolved", evolved))}
+    change = (evolved.astype(float) - default) * (1 if maximise else -1)
+    low, high = mean_interval(change)
+    print(f"{label.capitalize()}, on {len(default):,} held-out games:")
+    for name, figures in held_out.items():
+        print("  {}  {:.3f}  (95% interval {:.3f} to {:.3f})".format(name, *figures))
+    gain = float(change.mean() / default.mean()) if default.mean() else None
+    print(f"  better by {change.mean():.3f} ({low:.3f} to {high:.3f})" + (f", a gain of {gain:.1%}" if gain else ""))
+    print(f"Searched for {result.seconds:.1f} s, after {result.compile_seconds:.1f} s of compiling")
+    plots.plot_history(folder / "ga_evolution.png", result.history, label, held_out)
+    return {
+        "default_fitness": held_out["default"][0],
+        "default_interval": held_out["default"][1:],
+        "evolved_fitness": held_out["evolved"][0],
+        "evolved_interval": held_out["evolved"][1:],
+        "gain": gain,
+        "improvement_interval": (low, high),
+        "held_out_games": len(default),
+        "history": result.history.tolist(),
+        "seconds": result.seconds,
+        "compile_seconds": result.compile_seconds,
+    }
+
+
+def _sweep(
+    options: EvolveOptions, target: Target, fitness: GameFitness, bounds: np.ndarray
+) -> tuple[dict, np.ndarray, list]:
+    """The fitness at every point of a grid, on the search's first games, and the best of those points."""
+    axes = dict(zip(target.names, np.linspace(*bounds.T, options.landscape).T, strict=True))
+    grid = np.stack(np.meshgrid(*axes.values(), indexing="ij"), -1).astype(np.float32)
+    points = grid.reshape(-1, len(axes))
+    costs = fitness(points, jax.random.fold_in(root_key(options.seed, Purpose.TUNING), 0))
+    return axes, costs.reshape(grid.shape[:-1]), target.tidy(points[costs.argmin()])
+
+
+def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dict[str, Any]:
+    game: Game = game_from(options, make_game(target.game))
+    if game.name != target.game:
+        raise UserError(f"the target '{options.target}' belongs to the {target.game} game, not to {game.name}")
+    if options.depth and game.name != "hive":
+        raise UserError(f"the target '{options.target}' has no search depth")
+    bounds = np.array(options.bounds or target.bounds, np.float32)
+    if len(bounds) != len(target.names):
+        raise UserError(f"bounds need a pair for each of {', '.join(target.names)}, but there are {len(bounds)}")
+    settings = options.model_dump(include={"depth"}, exclude_none=True)
+    for extreme in bounds.T:
+        target.setup(game, target.tidy(extreme), **settings)  # refuses weights that the game cannot use
+    default = list(target.default(game))
+    fitness = target.fitness(*target.setup(game, default, **settings), options.games)
+
+    result = evolve(
+        fitness,
+        np.array(default, np.float32),
+        search_settings(options),
+        lower=bounds[:, 0],
+        upper=bounds[:, 1],
+        maximise=target.maximise,
+        seed=options.seed,
+        checkpoint=folder / CHECKPOINT_FILE,
+        identity={"target": options.target, "games": options.games, "game": describe_game(game), **settings},
+        on_generation=print_generation,
+    )
+    best = target.tidy(result.best)
+    print("Best weights: " + ", ".join(f"{name} {value}" for name, value in zip(target.names, best, strict=True)))
+
+    def held_out(weights: list) -> np.ndarray:
+        return np.asarray(
+            fitness.measure(rollout(*target.setup(game, weights, **settings), options.held_out, options.seed))
+        )
+
+    report = {"best": best, "names": target.names, "live_share": fitness.live_steps / max(fitness.lane_steps, 1)}
+    report |= compare(folder, result, target.label, target.maximise, held_out(default), held_out(best))
+    if options.landscape:
+        axes, costs, swept = _sweep(options, target, fitness, bounds)
+        marks = {"default": default, "best of the sweep": swept, "evolved": best}
+        plots.plot_landscape(folder / "landscape.png", axes, costs, target.label, marks)
+        report["sweep"] = {"best": swept, "fitness": costs.min(), "held_out": held_out(swept).mean()}
+        print(
+            "Best of the sweep: {best}, {fitness:.3f} on the search's games, {held_out:.3f} held out".format(
+                **report["sweep"]
+            )
+        )
+    save_result(folder / RESULT_FILE, options.target, game, settings, report)
+    return report
+
+
+def run(options: EvolveOptions) -> dict[str, Any]:
+    given = options.model_dump(exclude_unset=True)
+    options = EvolveOptions(**TARGETS[options.target].settings | given)
+    folder = options.out or Path("runs", time.strftime(f"{options.target}-%Y%m%d-%H%M%S"))
+    claim_folder(folder, CHECKPOINT_FILE, options.resume)
+    report = _evolve_weights(options, TARGETS[options.target], folder)
+    print(f"Saved in {folder}")
+    games = options.population * options.generations * options.games
+    return {"target": options.target, "algorithm": options.algorithm, "games": games, "out": str(folder), **report}

@@ -1,0 +1,1 @@
+"""Evolutionary search over any pytree of weights."""

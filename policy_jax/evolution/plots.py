@@ -1,0 +1,50 @@
+"""Pictures of a search."""
+
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.figure import Figure
+
+from mousehive_pi.files import atomic
+
+
+def plot_history(
+    path: Path, history: Float[np.ndarray, "generations 2"], label: str, held_out: dict[str, tuple[float, float, float]]
+) -> None:
+    """`held_out` gives each contender's fitness, and the two ends of its interval."""
+    figure = Figure((9, 3.6), 110, layout="constrained")
+    curve, bars = figure.subplots(1, 2, width_ratios=(3, 1))
+    curve.plot(np.arange(1, len(history) + 1), history, ".-", label=["best", "mean"])
+    curve.set(xlabel="generation", ylabel=label, title="On the games of the search")
+    curve.legend()
+    means, lows, highs = np.array(list(held_out.values())).T
+    bars.bar_label(bars.bar(list(held_out), means, yerr=(means - lows, highs - means), color=["0.6", "C0"]), fmt="%.3g")
+    bars.set(title="Held out, 95% intervals")
+    bars.margins(y=0.12)
+    with atomic(path, overwrite=True) as draft:
+        figure.savefig(draft)
+
+
+def plot_landscape(
+    path: Path,
+    axes: dict[str, np.ndarray],
+    costs: Float[np.ndarray, "n n n"],
+    label: str,
+    marks: dict[str, list[float]],
+) -> None:
+    """One panel for each pair of weights, showing the lowest cost over the third."""
+    figure = Figure((12, 4), 100, layout="constrained")
+    names, values = list(axes), list(axes.values())
+    views = {(x, y): costs.min(3 - x - y).T for x, y in combinations(range(3), 2)}
+    limits = {"vmin": costs.min(), "vmax": np.quantile(list(views.values()), 0.95)}
+    for panel, ((x, y), view) in zip(figure.subplots(1, 3), views.items(), strict=True):
+        mesh = panel.pcolormesh(values[x], values[y], view, cmap="viridis_r", **limits)
+        for (name, weights), marker in zip(marks.items(), "os*", strict=True):
+            panel.plot(weights[x], weights[y], marker, markersize=11, markeredgecolor="black", label=name)
+        panel.set(xlabel=names[x], ylabel=names[y])
+    figure.colorbar(mesh, label=label, extend="max")
+    figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    with atomic(path, overwrite=True) as draft:
+        figure.savefig(draft)

@@ -1,0 +1,42 @@
+"""How a search runs. The defaults are the hive description's genetic algorithm."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from mousehive_pi.settings import Settings
+
+MAX_POPULATION = 10_000_000
+
+
+class EvolutionSettings(Settings):
+    algorithm: Annotated[Literal["ga", "cma-es", "openai-es", "random"], BeforeValidator(str.lower)] = "ga"
+    """`random` is plain random search, as a baseline."""
+    population: int = Field(20, ge=2, le=MAX_POPULATION)
+    """Individuals in a generation."""
+    generations: int = Field(25, ge=1, le=1_000_000)
+    """Populations to evaluate."""
+    elites: int = Field(2, ge=0)
+    """ga: the best individuals, which pass on unchanged."""
+    tournament: int = Field(3, ge=1, le=16)
+    """ga: a parent is the best of this many picks."""
+    mutation_rate: float = Field(0.15, ge=0, le=1)
+    """ga: the chance that a gene mutates."""
+    mutation_sd: float = Field(0.5, gt=0)
+    """ga: the standard deviation of a mutation."""
+    sigma: float = Field(0.2, gt=0)
+    """The spread around the starting weights, as a share of each weight's range if it has bounds."""
+    learning_rate: float = Field(0.05, gt=0)
+    """openai-es: Adam's step, in the same units as sigma."""
+    fresh_games: bool = False
+    """Draw new games for each generation; within one, all individuals still meet the same."""
+
+    @model_validator(mode="after")
+    def _is_workable(self) -> Self:
+        if self.algorithm == "ga" and self.population < self.elites:
+            raise ValueError(f"a population of {self.population} is smaller than its {self.elites} elites")
+        if self.algorithm == "openai-es" and self.population % 2:
+            raise ValueError(f"openai-es samples mirrored pairs, so the population must be even, not {self.population}")
+        if self.algorithm == "cma-es" and self.population < 4:
+            raise ValueError(f"cma-es needs a population of at least 4, not {self.population}")
+        return self
