@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
-from hive_jax import observation
+from hive_jax import features, observation
 from hive_jax.maps import CELLS, Board, Cell, make_board, random_board
 from hive_jax.rules import RANDOM_MAPS, Rules
-from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries
+from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_view
 from hive_jax.swarm import hundredths, perceive, swarm_acts
 from mousehive_pi.grammar import Grammar
 from policy_jax.batching import materialise, select
-from policy_jax.game import Outcome
+from policy_jax.game import Features, Outcome
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,20 @@ class HiveGame:
 
     def observe(self, state: HiveState) -> Float[Array, "10 10 8"]:
         return observation.observe(state, self.rules)
+
+    def features(self) -> Features:
+        return features.features(self.rules)
+
+    def progress(self, state: HiveState) -> dict[str, Array]:
+        fight = state.fight
+        to_go = state.board.to_go[fight.has_gem.astype(jnp.int32), fight.hero.flat]
+        return {"hp": fight.hp, "to_go": to_go, "monster_health": sum(monster.health for monster in fight.monsters)}
+
+    def imagine(self, state: HiveState, key: Key[Array, ""]) -> HiveState:
+        """The hero knows of no monster in the fog, nor where the swarm last saw it."""
+        return state._replace(
+            fight=in_view(self.rules, state.fight), target=state.fight.hero, has_target=jnp.bool(False)
+        )
 
     def outcome(self, state: HiveState) -> Outcome:
         lost = state.fight.hp <= 0

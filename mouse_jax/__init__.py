@@ -4,9 +4,10 @@ from mouse_jax.baselines import random_player, running_max
 from mouse_jax.game import MouseGame
 from mouse_jax.maze import LEVEL_3, Maze
 from mouse_jax.planning import PlannerWeights, planner
-from mouse_jax.programs import END, LOOP, check_program, program_from_text, program_to_text
+from mouse_jax.programs import check_program, program_from_text, program_to_text
 from mouse_jax.rules import ORIGINAL, STANDARD, Rules
 from mouse_jax.state import MouseState
+from mousehive_pi.card import END, LOOP
 
 __all__ = [
     "END",

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Key, UInt8
 
 from mouse_jax.game import MouseGame
-from mouse_jax.programs import DECODER_GRAMMAR, DECODER_NUMS, END, LAST_LOOP_INDEX, LOOP, MAX_TOKENS, READY
 from mouse_jax.state import MouseState
+from mousehive_pi.card import DECODER_GRAMMAR, DECODER_NUMS, END, LAST_LOOP_INDEX, LOOP, MAX_TOKENS, READY
 from policy_jax.game import Policy
 from policy_jax.randomness import below, stream
 

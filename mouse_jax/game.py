@@ -5,21 +5,23 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, UInt8
 
-from mouse_jax import observation
+from mouse_jax import features, observation
 from mouse_jax.maze import GONE
-from mouse_jax.programs import DECODER_GRAMMAR, MAX_MOVES, MAX_TOKENS, Plan, check_program, expand
+from mouse_jax.programs import MAX_MOVES, Plan, check_program, expand
 from mouse_jax.rules import STANDARD, Rules
 from mouse_jax.state import MouseState
 from mouse_jax.wanderers import Route, Wanderer, draw_route, move_cats, neighbour, wander
+from mousehive_pi.card import DECODER_GRAMMAR, MAX_TOKENS
 from mousehive_pi.errors import UserError
 from mousehive_pi.grammar import Grammar
 from policy_jax import bitboard
 from policy_jax.batching import repeat, select
 from policy_jax.bitboard import Bitboard
-from policy_jax.game import Outcome
-from policy_jax.randomness import below, stream
+from policy_jax.game import Features, Outcome
+from policy_jax.randomness import below, pick, stream
 
 
 class Draws(NamedTuple):
@@ -178,6 +180,21 @@ class MouseGame:
 
     def observe(self, state: MouseState) -> Float[Array, "828"]:
         return observation.observe(state, self.rules)
+
+    def features(self) -> Features:
+        return features.features(self.rules)
+
+    def progress(self, state: MouseState) -> dict[str, Array]:
+        return {"life": state.life, "step": state.step, "cheese_left": state.small_cheese_left}
+
+    def imagine(self, state: MouseState, key: Key[Array, ""]) -> MouseState:
+        """Headings are hidden: each wanderer is taken to have come from a random open side."""
+        came_from = jnp.asarray(self.rules.maze.is_open[:, np.arange(4) ^ 1])
+        wanderers = tuple(
+            wanderer._replace(heading=pick(key, came_from[wanderer.cell] | (wanderer.cell == GONE)).astype(jnp.uint8))
+            for wanderer, key in zip(state.cats + state.moving_cheese, jax.random.split(key, 4), strict=True)
+        )
+        return state._replace(cats=wanderers[:2], moving_cheese=wanderers[2:])
 
     def outcome(self, state: MouseState) -> Outcome:
         ending = jnp.select([state.won, state.life == 0, state.step >= self.rules.max_steps], [0, 1, 2], 3)

@@ -7,12 +7,8 @@ from jaxtyping import Array, Float
 from mouse_jax.maze import CELLS, GONE, SIZE
 from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
+from mousehive_pi.card import PADDING, SCALARS, SCALE, STATE_DIM
 from policy_jax import bitboard
-
-# Where each part starts.
-WALLS, SMALL_CHEESE, JUNCTIONS, DEAD_ENDS, MOUSE, CATS, MOVING_CHEESE = 0, 121, 242, 363, 484, 486, 498
-PADDING, SCALARS, LENGTH = 508, 549, 828
-SCALE = 10.0
 
 
 def observe(state: MouseState, rules: Rules) -> Float[Array, "828"]:
@@ -40,6 +36,6 @@ def observe(state: MouseState, rules: Rules) -> Float[Array, "828"]:
         coordinates([cheese.cell for cheese in state.moving_cheese], slots=5),
         np.zeros(SCALARS - PADDING),
         jnp.stack(scalars) * SCALE,
-        np.zeros(LENGTH - SCALARS - len(scalars)),
+        np.zeros(STATE_DIM - SCALARS - len(scalars)),
     ]
     return jnp.concatenate(parts, dtype=jnp.float32)

@@ -14,10 +14,10 @@ from jaxtyping import Array, ArrayLike, Float, Int, Key, UInt32
 
 from mouse_jax.game import MouseGame
 from mouse_jax.maze import CELLS, Maze
-from mouse_jax.programs import END, MAX_TOKENS
 from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
 from mouse_jax.wanderers import Wanderer, draw_route, move_cats
+from mousehive_pi.card import END, MAX_TOKENS
 from policy_jax import bitboard
 from policy_jax.batching import materialise
 from policy_jax.bitboard import Bitboard
@@ -34,20 +34,20 @@ WIN_VALUE, IMPOSSIBLE = 100.0, -1e9
 class PlannerWeights(NamedTuple):
     """What a walk is worth, in small cheeses. The five `catch` weights sum to the log of a catch's cost."""
 
-    catch: Float[ArrayLike, ""] = 3.5
-    catch_on_last_life: Float[ArrayLike, ""] = 0.5
-    catch_on_second_last_life: Float[ArrayLike, ""] = 0.2
-    catch_per_cheese_needed_a_run: Float[ArrayLike, ""] = -0.5
-    catch_in_last_runs: Float[ArrayLike, ""] = -1.0
-    cornered: Float[ArrayLike, ""] = 0.5
-    step: Float[ArrayLike, ""] = 0.05
-    step_when_short: Float[ArrayLike, ""] = 0.2
-    wait: Float[ArrayLike, ""] = 0.05
-    remote_cheese: Float[ArrayLike, ""] = 0.3
-    dead_end_cheese: Float[ArrayLike, ""] = 1.0
-    splitting_cheese: Float[ArrayLike, ""] = 0.5
-    distance_to_cheese: Float[ArrayLike, ""] = 0.4
-    distance_to_all_cheese: Float[ArrayLike, ""] = 0.0
+    catch: Float[ArrayLike, ""] = 4.785
+    catch_on_last_life: Float[ArrayLike, ""] = 1.957
+    catch_on_second_last_life: Float[ArrayLike, ""] = 1.137
+    catch_per_cheese_needed_a_run: Float[ArrayLike, ""] = -0.791
+    catch_in_last_runs: Float[ArrayLike, ""] = -4.978
+    cornered: Float[ArrayLike, ""] = 0.084
+    step: Float[ArrayLike, ""] = -0.479
+    step_when_short: Float[ArrayLike, ""] = 1.144
+    wait: Float[ArrayLike, ""] = -0.117
+    remote_cheese: Float[ArrayLike, ""] = -0.274
+    dead_end_cheese: Float[ArrayLike, ""] = 2.242
+    splitting_cheese: Float[ArrayLike, ""] = 2.173
+    distance_to_cheese: Float[ArrayLike, ""] = 0.374
+    distance_to_all_cheese: Float[ArrayLike, ""] = 0.742
 
 
 DEFAULT_WEIGHTS = PlannerWeights()

@@ -1,4 +1,4 @@
-"""The token language: its grammar, its text form, and what a program tells the mouse to do."""
+"""The token language: its checks, its text form, and what a program tells the mouse to do."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,31 +9,22 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt32
 
 from mouse_jax.rules import STANDARD, Rules
+from mousehive_pi.card import (
+    AFTER_NUM,
+    END,
+    ENDED,
+    FIRST_NUM,
+    GAME_GRAMMAR,
+    LAST_LOOP_INDEX,
+    LOOP,
+    MAX_TOKENS,
+    READY,
+    VOCABULARY,
+)
 from mousehive_pi.errors import UserError
-from mousehive_pi.grammar import FORBIDDEN, Grammar
 
 DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
-FIRST_NUM, LOOP, END = 100, 110, 112
-VOCABULARY, MAX_TOKENS, MAX_MOVES, LAST_LOOP_INDEX = 113, 12, 33, 7
-DECODER_NUMS = range(104, 110)
-READY, AFTER_LOOP, AFTER_NUM, ENDED = range(4)
-
-
-def _grammar(nums: range, must_end: bool) -> Grammar:
-    transitions = np.full((4, VOCABULARY), FORBIDDEN, np.int8)
-    transitions[[READY, AFTER_NUM], :4] = READY
-    transitions[READY, LOOP] = AFTER_LOOP
-    transitions[AFTER_LOOP, nums] = AFTER_NUM
-    transitions[[READY, ENDED], END] = ENDED
-    allowed_at = np.ones((MAX_TOKENS, VOCABULARY), bool)
-    allowed_at[LAST_LOOP_INDEX + 1 :, LOOP] = False
-    if must_end:
-        allowed_at[-1, :END] = False
-    return Grammar(transitions, allowed_at, END)
-
-
-GAME_GRAMMAR = _grammar(range(FIRST_NUM, LOOP), must_end=False)
-DECODER_GRAMMAR = _grammar(DECODER_NUMS, must_end=True)
+MAX_MOVES = 33
 
 
 def check_program(tokens: Iterable[int]) -> Int[np.ndarray, "12"]:

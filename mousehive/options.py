@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from mousehive_pi.commands import Options
+from mousehive_pi.settings import Settings
 from policy_jax.evolution.settings import EvolutionSettings
+from policy_jax.training.settings import TrainingSettings
 
 
 def _numbers(value: Any) -> list[str]:
@@ -66,6 +68,10 @@ class PlayerOptions(GameOptions):
     """A built-in name, a saved file or folder, or module:function. [planner; minimax for the hive]"""
     depth: int | None = None
     """minimax: plies to search, 1 to 5. [3]"""
+    temperature: float | None = None
+    """A network's sampling temperature; 0 is greedy. [0.3]"""
+    top_k: int | None = None
+    """A network samples among this many of its likeliest tokens; 0 for all. [10]"""
 
 
 class RolloutOptions(PlayerOptions):
@@ -123,4 +129,52 @@ class EvolveOptions(GameOptions, EvolutionSettings):
         return self
 
 
-COMMANDS: dict[str, type[Options]] = {"rollout": RolloutOptions, "play": PlayOptions, "evolve": EvolveOptions}
+class GenerateDataOptions(PlayerOptions):
+    """Play a policy, and save its states and actions as a dataset."""
+
+    out: Path
+    """The dataset's folder."""
+    games: int = Field(10_000, ge=1, le=100_000_000)
+    """How many games."""
+    actions: int = Field(1, ge=1, le=32)
+    """Keep this many of a search's best actions for each state."""
+    winning_only: bool = False
+    """Keep only the games that were won."""
+    resume: bool = False
+    """Finish a dataset that was cut short."""
+
+
+class Cluster(Settings):
+    coordinator: str = Field(pattern=r"^.+:\d+$")
+    """HOST:PORT of process 0, for a job on several hosts that share --out."""
+    processes: int = Field(ge=1)
+    """How many processes the job has."""
+    process: int = Field(ge=0)
+    """This one's number, from 0."""
+
+
+class TrainOptions(GameOptions, TrainingSettings):
+    """Train a network by imitation, by reinforcement, or by one and then the other."""
+
+    out: Path
+    """The folder for checkpoints, logs and the learning curve."""
+    start: str | None = None
+    """Begin from this model's weights: a checkpoint, or a shipped name."""
+    resume: bool = False
+    """Go on from the newest checkpoint in --out."""
+    cluster: Cluster | None = None
+
+    @model_validator(mode="after")
+    def _has_work(self) -> Self:
+        if not (self.supervised or self.reinforcement):
+            raise ValueError("there is nothing to do: give a --config with `supervised` or `reinforcement` settings")
+        return self
+
+
+COMMANDS: dict[str, type[Options]] = {
+    "rollout": RolloutOptions,
+    "play": PlayOptions,
+    "evolve": EvolveOptions,
+    "generate-data": GenerateDataOptions,
+    "train": TrainOptions,
+}

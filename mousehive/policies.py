@@ -6,14 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mousehive.options import GameOptions, PlayerOptions
-from mousehive.saved_weights import load_result
-from mousehive.table import GAMES, change_rules, choose, make_game
+from mousehive.saved_weights import RESULT_FILE, load_result
+from mousehive.table import GAMES, SHIPPED, change_rules, choose, load_game, make_game
 from mousehive.targets import TARGETS
 from mousehive_pi.errors import UserError
 from policy_jax import Game, Policy
+
+if TYPE_CHECKING:
+    from policy_jax.model.model import Model
+
+SEARCH = "+search"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,16 +85,36 @@ def _evolved(path: Path, settings: dict[str, Any]) -> Recipe:
     return Recipe(build, home)
 
 
+def _network(source: str, search: bool, settings: dict[str, Any]) -> Recipe:
+    """A checkpoint, a shipped model, or `transformer` for whichever is shipped for the game."""
+    from mousehive import networks  # Flax and Orbax take seconds to import
+
+    name = source + SEARCH * search
+
+    def build(game: Game, model: "Model") -> Policy:
+        return _configured(name, networks.searching if search else networks.sampling, settings, model, game, name)
+
+    if source == "transformer":
+        return Recipe(lambda game: build(game, networks.shipped_for(game)))
+    model = networks.open_model(source)
+    return Recipe(lambda game: build(game, model), load_game(model.spec.game))
+
+
 def find_policy(name_or_path: str | Path, **settings: Any) -> Recipe:
     name = str(name_or_path)
     names = dict.fromkeys(name for entry in GAMES.values() for name in entry.policies)
     if name.lower() in names:
         return _built_in(name.lower(), settings)
-    if Path(name).exists():
-        return _evolved(Path(name), settings)
+    source, path = name.removesuffix(SEARCH), Path(name)
+    if path.suffix.lower() == ".json" or (path / RESULT_FILE).exists():
+        return _evolved(path, settings)
+    if source in ("transformer", *SHIPPED) or Path(source).exists():
+        return _network(source, source != name, settings)
     if ":" in name:
         return _imported(name, settings)
-    raise UserError(f"'{name}' is not a file, a module:function, or one of the policies {', '.join(names)}")
+    raise UserError(
+        f"'{name}' is not a file, a module:function, or one of the policies {', '.join([*names, 'transformer', 'transformer' + SEARCH])}"
+    )
 
 
 def load_policy(name_or_path: str | Path, game: Game | None = None, **settings: Any) -> Policy | Recipe:

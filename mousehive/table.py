@@ -11,6 +11,7 @@ import mouse_jax
 import mouse_jax.drawing
 from mousehive_pi.errors import UserError
 from policy_jax import Game, Policy
+from policy_jax.game import Lookahead
 from policy_jax.viewing import View
 
 T = TypeVar("T")
@@ -22,6 +23,8 @@ class Entry:
 
     Attributes:
         policies: each is called with the game, and with any settings that it names.
+        checkpoints: the shipped model for each rule set that has one.
+        lookahead: how `transformer+search` searches.
         rule_files: how to read the rules that users give as files.
     """
 
@@ -29,6 +32,8 @@ class Entry:
     rule_sets: dict[str, Any]
     policies: dict[str, Callable[..., Policy]]
     view: Callable[[Any], View]
+    checkpoints: dict[str, str] = field(default_factory=dict)
+    lookahead: Lookahead = field(default_factory=Lookahead)
     rule_files: dict[str, Callable[[Path], Any]] = field(default_factory=dict)
 
 
@@ -42,6 +47,8 @@ GAMES = {
             "random": mouse_jax.random_player,
         },
         view=mouse_jax.drawing.MouseView,
+        checkpoints={"standard": "mouse", "original": "mouse-original"},
+        lookahead=Lookahead(candidates=8, futures=32, blind=False),
         rule_files={"maze": mouse_jax.Maze.load},
     ),
     "hive": Entry(
@@ -49,9 +56,12 @@ GAMES = {
         rule_sets={"random": hive_jax.RANDOM_MAPS, "fixed": hive_jax.FIXED_MAP},
         policies={"minimax": hive_jax.minimax, "random": hive_jax.random_player},
         view=hive_jax.drawing.HiveView,
+        checkpoints={"random": "hive"},
+        lookahead=Lookahead(futures=2, trust=0.02),
         rule_files={"map": hive_jax.Map.load},
     ),
 }
+SHIPPED = [name for entry in GAMES.values() for name in entry.checkpoints.values()]
 
 
 def choose(what: str, table: Mapping[str, T], name: str | None) -> T:

@@ -31,6 +31,17 @@ def cache_compiles() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
+def join_cluster(coordinator: str, processes: int, process: int) -> None:
+    """Joins a job of several hosts. Nothing is detected, since detection can query a cloud's metadata server."""
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator if coordinator.startswith(("127.", "localhost:")) else None,
+    )
+
+
 def local_mesh(at_most: int | None = None) -> Mesh:
     use_all_cores()
     return Mesh(np.array(jax.local_devices()[:at_most]), (AXIS,))

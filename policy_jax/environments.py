@@ -12,7 +12,7 @@ from jaxtyping import Array, Int, Key
 
 from mousehive_pi.errors import UserError
 from mousehive_pi.grammar import Grammar
-from policy_jax.game import Game, State
+from policy_jax.game import Game, State, observation_shape
 from policy_jax.viewing import Frame, View, as_text
 from policy_jax.wrappers import AutoReset
 
@@ -31,7 +31,7 @@ class ProgramSpace(gymnasium.spaces.MultiDiscrete):
             raise UserError("programs are sampled from their grammar, with no mask or probability")
         tokens, state = np.zeros(self.shape, np.int32), np.zeros(self.shape[:-1], int)
         used = self.grammar.used_tokens
-        for position, masks in enumerate(self.grammar.masks[..., used]):
+        for position, masks in enumerate(self.grammar.used_masks):
             tokens[..., position] = used[(masks[state] * self.np_random.uniform(1, 2, masks[state].shape)).argmax(-1)]
             state = self.grammar.transitions[state, tokens[..., position]]
         return tokens
@@ -43,11 +43,10 @@ def _(space: ProgramSpace, n: int = 1) -> ProgramSpace:
 
 
 def _spaces(game: Game) -> tuple[gymnasium.Space, gymnasium.Space]:
-    shape = jax.eval_shape(lambda: game.observe(game.init(jax.random.key(0)))).shape
     actions = (
         gymnasium.spaces.Discrete(game.grammar.vocabulary) if game.grammar.length == 1 else ProgramSpace(game.grammar)
     )
-    return gymnasium.spaces.Box(-LARGEST, LARGEST, shape, np.float32), actions
+    return gymnasium.spaces.Box(-LARGEST, LARGEST, observation_shape(game), np.float32), actions
 
 
 def _info(game: Game, state: State) -> dict[str, Array]:

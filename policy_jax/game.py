@@ -1,10 +1,12 @@
 """The contract between a game and everything that plays, trains on or evolves it."""
 
 import json
+import zlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
+import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
@@ -12,6 +14,8 @@ from mousehive_pi.grammar import Grammar
 
 State: TypeAlias = Any
 """One game as a NamedTuple of arrays, with at least `reward`, `terminated`, `truncated` and `invalid`."""
+
+Sight: TypeAlias = Literal["state", "observation"]
 
 Act: TypeAlias = Callable[[PyTree, State, Key[Array, " games"]], Int[Array, "games tokens"]]
 """`(params, states, keys) -> actions`, over a batch of games."""
@@ -31,6 +35,36 @@ class Outcome(NamedTuple):
     score: Int[Array, ""]
     turns: Int[Array, ""]
     ending: Int[Array, ""]
+
+
+class Features(NamedTuple):
+    """What a game tells the network beyond its observation. `Features({})` tells it nothing.
+
+    Attributes:
+        tables: the fields of one of the types in `policy_jax.model.cursor`.
+        constants: the observation indices that the tables depend on, and their values.
+        masks_actions: the tables also decide which actions are legal, so they stay when the cursor is off.
+    """
+
+    tables: dict[str, np.ndarray]
+    constants: tuple[list[int], list[float]] = ([], [])
+    masks_actions: bool = False
+
+
+class Lookahead(NamedTuple):
+    """How a network searches one game.
+
+    Attributes:
+        candidates: actions sampled from the network; where actions are single tokens, every legal one is tried.
+        futures: simulations of each. The value head judges the best and the worst of them.
+        blind: simulate from `Game.imagine`, so that the search sees no more than the observation.
+        trust: how much a candidate's log-probability counts beside its simulated value.
+    """
+
+    candidates: int = 8
+    futures: int = 32
+    blind: bool = True
+    trust: float = 0.0
 
 
 class Game(Protocol):
@@ -69,6 +103,19 @@ class Game(Protocol):
     def outcome(self, state: State) -> Outcome:
         """How the game went, once it has terminated."""
 
+    def features(self) -> Features:
+        """Tables for the network."""
+
+    def progress(self, state: State) -> dict[str, Array]:
+        """Named scalars whose changes a training config may reward, beside `won`, `score` and `turns`."""
+
+    def imagine(self, state: State, key: Key[Array, ""]) -> State:
+        """The state with all that the observation hides guessed anew."""
+
+
+def observation_shape(game: Game) -> tuple[int, ...]:
+    return jax.eval_shape(lambda: game.observe(game.init(jax.random.key(0)))).shape
+
 
 def describe_game(game: Game) -> dict[str, Any]:
     """The game and its rules as JSON data, which every saved file carries."""
@@ -92,15 +139,21 @@ class Policy:
     act: Act
     params: PyTree = None
     name: str = "custom"
-    sees: Literal["state", "observation"] = "state"
+    sees: Sight = "state"
     cpu_lanes: int = 256
     propose: Callable[..., Int[Array, "games k tokens"]] | None = None
     explain: Callable[[PyTree, State], dict[str, Array]] | None = None
 
     @classmethod
-    def from_search(cls, propose: Callable[..., Array], params: PyTree, name: str, cpu_lanes: int) -> Self:
+    def from_search(
+        cls, propose: Callable[..., Array], params: PyTree, name: str, cpu_lanes: int, sees: Sight = "state"
+    ) -> Self:
         """The policy that plays a search's best proposal."""
-        return cls(lambda *inputs: propose(*inputs, 1)[:, 0], params, name, "state", cpu_lanes, propose)
+        return cls(lambda *inputs: propose(*inputs, 1)[:, 0], params, name, sees, cpu_lanes, propose)
+
+    def fingerprint(self) -> int:
+        """A checksum of the parameters."""
+        return zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(self.params)))
 
     def __call__(self, params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
         return self.act(params, states, keys)

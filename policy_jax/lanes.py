@@ -31,16 +31,21 @@ def turn_keys(seats: Seat) -> tuple[Key[Array, " games"], Key[Array, " games"]]:
     return jax.vmap(randomness.turn_keys)(seats.key, seats.turn)
 
 
-def advance(game: Game, seats: Seat, actions: Int[Array, "games tokens"], keys: Key[Array, " games"]) -> Seat:
-    actions, wanted = jnp.asarray(actions), (len(keys), game.grammar.length)
+def checked_actions(game: Game, actions: Int[Array, "games ..."], games: int) -> Int[Array, "games tokens"]:
+    actions, wanted = jnp.asarray(actions), (games, game.grammar.length)
     if actions.shape == wanted[:1] and wanted[1] == 1:
         actions = actions[:, None]
     if actions.shape != wanted or not jnp.issubdtype(actions.dtype, jnp.integer):
         raise UserError(
-            f"for {len(keys)} games a policy must return integers of shape {list(wanted)}, "
+            f"for {games} games a policy must return integers of shape {list(wanted)}, "
             f"not {actions.dtype}{list(actions.shape)}"
         )
-    return Seat(jax.vmap(game.step)(seats.state, actions, keys), seats.key, seats.turn + 1)
+    return actions.astype(jnp.int32)
+
+
+def advance(game: Game, seats: Seat, actions: Int[Array, "games tokens"], keys: Key[Array, " games"]) -> Seat:
+    states = jax.vmap(game.step)(seats.state, checked_actions(game, actions, len(keys)), keys)
+    return Seat(states, seats.key, seats.turn + 1)
 
 
 def play_turn(game: Game, act: Act, params: PyTree, seats: Seat) -> tuple[Seat, Int[Array, "games tokens"]]:
@@ -51,21 +56,25 @@ def play_turn(game: Game, act: Act, params: PyTree, seats: Seat) -> tuple[Seat, 
 
 def play_jobs(
     game: Game,
-    act: Act,
+    decide: Callable[[PyTree, Int[Array, " lanes"], Seat, Key[Array, " lanes"]], tuple[PyTree, Array]],
     start: Callable[[Int[Array, " lanes"]], Seat],
-    params: Callable[[Int[Array, " lanes"]], PyTree],
     jobs: Int[Array, ""],
     capacity: int,
     lanes: int,
-) -> tuple[Outcome, Int[Array, ""]]:
-    """Plays games 0 to `jobs - 1`, and returns `capacity` outcomes and the number of lane-steps it took.
+    notes: PyTree = None,
+) -> tuple[Outcome, Int[Array, ""], PyTree]:
+    """Plays games 0 to `jobs - 1`. Returns `capacity` outcomes, the lane-steps they took, and the notes.
 
-    `start` and `params` give the opening position and the policy's parameters for a vector of job numbers.
+    Args:
+        decide: `(notes, job, seats, keys) -> (notes, actions)`. A lane is idle if its job is `jobs` or more.
+        start: the opening positions of some jobs.
     """
 
     def turn(carry: tuple) -> tuple:
-        seats, job, next_job, outcomes, rounds = carry
-        seats, _ = play_turn(game, act, params(jnp.minimum(job, capacity - 1)), seats)
+        seats, job, next_job, outcomes, rounds, notes = carry
+        player_keys, world_keys = turn_keys(seats)
+        notes, actions = decide(notes, job, seats, player_keys)
+        seats = advance(game, seats, actions, world_keys)
         ended = (seats.state.terminated | seats.state.truncated) & (job < jobs)
         slot = jnp.where(ended, job, capacity)
         outcomes = jax.tree.map(
@@ -75,13 +84,13 @@ def play_jobs(
         )
         job = jnp.where(ended, next_job + jnp.cumsum(ended) - 1, job)
         seats = select(ended & (job < jobs), start(jnp.minimum(job, capacity - 1)), seats)
-        return seats, job, next_job + ended.sum(), outcomes, rounds + 1
+        return seats, job, next_job + ended.sum(), outcomes, rounds + 1, notes
 
     first = jnp.arange(lanes)
     outcomes = Outcome(jnp.zeros(capacity, bool), *jnp.zeros((3, capacity), jnp.int32))
-    carry = start(first), first, jnp.int32(lanes), outcomes, jnp.int32(0)
-    *_, outcomes, rounds = jax.lax.while_loop(lambda carry: (carry[1] < jobs).any(), turn, carry)
-    return outcomes, rounds * lanes
+    carry = start(first), first, jnp.int32(lanes), outcomes, jnp.int32(0), notes
+    *_, outcomes, rounds, notes = jax.lax.while_loop(lambda carry: (carry[1] < jobs).any(), turn, carry)
+    return outcomes, rounds * lanes, notes
 
 
 def play_range(
@@ -93,7 +102,11 @@ def play_range(
     root: Key[Array, ""],
     first: Int[Array, ""],
     jobs: Int[Array, ""],
-) -> tuple[Outcome, Int[Array, ""]]:
+) -> Outcome:
     """Plays `jobs` consecutive games of the family that `root` names."""
     waiting = new_games(game, root, first + jnp.arange(capacity))
-    return play_jobs(game, act, lambda job: take(waiting, job), lambda _: params, jobs, capacity, lanes)
+
+    def decide(_: None, job: Array, seats: Seat, keys: Key[Array, " lanes"]) -> tuple[None, Array]:
+        return None, act(params, seats.state, keys)
+
+    return play_jobs(game, decide, lambda job: take(waiting, job), jobs, capacity, lanes)[0]

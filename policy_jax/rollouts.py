@@ -69,7 +69,7 @@ def rollout(
     player.compile(params, root)
     ready = time.perf_counter()
     chunks = []
-    for chunk, _ in player.run(params, root, games):
+    for chunk in player.run(params, root, games):
         chunks.append(chunk)
         if progress:
             progress(len(chunk.won))

@@ -47,6 +47,15 @@ class Grammar:
         """int32[used]: the tokens that can occur at all, in rising order."""
         return np.flatnonzero(self.masks.any((0, 1))).astype(np.int32)
 
+    @cached_property
+    def used_masks(self) -> np.ndarray:
+        return self.masks[..., self.used_tokens]
+
+    @cached_property
+    def choices(self) -> int:
+        """How many positions need a decision: all, unless the last can only be END."""
+        return self.length - (np.flatnonzero(self.allowed_at[-1]).tolist() == [self.end_token])
+
     def first_error(self, tokens: list[int]) -> int | None:
         """The index of the first token that breaks the grammar, if any."""
         state = 0
@@ -58,6 +67,21 @@ class Grammar:
                 break
             state = self.transitions[state, token]
         return None
+
+    def padded(self, actions: np.ndarray) -> np.ndarray:
+        """int32[..., length]: the actions, with END in place of whatever followed their first END."""
+        has_ended = np.logical_or.accumulate(actions == self.end_token, -1)
+        return np.where(has_ended, self.end_token or 0, actions).astype(np.int32)
+
+    def accepts(self, actions: np.ndarray) -> np.ndarray:
+        """bool[...]: whether each action of an int[..., length] array is in the grammar."""
+        actions = self.padded(actions)
+        is_valid = ((actions >= 0) & (actions < self.vocabulary)).all(-1)
+        state = np.zeros(is_valid.shape, np.int8)
+        for masks, token in zip(self.masks, np.moveaxis(actions.clip(0, self.vocabulary - 1), -1, 0), strict=True):
+            is_valid &= masks[state, token]
+            state = self.transitions[state, token]
+        return is_valid
 
     def check_choice(self, action: Any) -> np.ndarray:
         """int32[1]: an action of one token, checked."""

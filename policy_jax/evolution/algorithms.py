@@ -107,7 +107,11 @@ class EvolutionStrategy:
             self.params = self.strategy.default_params
 
     def _genes(self, offsets: Array) -> Array:
-        return self.space.start + self.space.scale * offsets
+        # Bounds reflect. Clipping would leave flat ground beyond them, where a strategy's spread runs away.
+        space = self.space
+        genes = space.start + space.scale * offsets
+        reflected = space.upper - abs((genes - space.lower) % (2 * space.scale) - space.scale)
+        return space.clip(jnp.where(space.is_bounded & (space.scale > 0), reflected, genes))
 
     def init(self, key: Key[Array, ""]) -> PyTree:
         init_key, ask_key = jax.random.split(key)
@@ -115,15 +119,12 @@ class EvolutionStrategy:
         return self.strategy.ask(ask_key, state, self.params)
 
     def population(self, state: PyTree) -> Population:
-        return self.space.clip(self._genes(state[0]))
+        return self._genes(state[0])
 
     def advance(self, key: Key[Array, ""], state: PyTree, costs: Costs) -> tuple[PyTree, Genes]:
         (offsets, inner), (tell_key, ask_key) = state, jax.random.split(key)
         inner, _ = self.strategy.tell(tell_key, offsets, jnp.nan_to_num(costs), inner, self.params)
-        # Past a bound every sample is clipped to the same value, so a mean that strayed there would be stuck.
-        mean = self.space.clip(self._genes(inner.mean))
-        inner = inner.replace(mean=jnp.where(self.space.scale > 0, (mean - self.space.start) / self.space.scale, 0))
-        return self.strategy.ask(ask_key, inner, self.params), mean
+        return self.strategy.ask(ask_key, inner, self.params), self._genes(inner.mean)
 
 
 def make_algorithm(settings: EvolutionSettings, space: Space) -> Algorithm:

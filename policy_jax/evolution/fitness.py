@@ -98,10 +98,10 @@ class GameFitness(PopulationFitness):
             seats = take(openings, (first + job) % self.games)
             return seats._replace(state=self.handicap(seats.state, individuals(job)))
 
-        def params(job: Int[Array, " lanes"]) -> PyTree:
-            return self.params(individuals(job))
+        def decide(_: None, job: Array, seats: lanes.Seat, keys: Key[Array, " lanes"]) -> tuple[None, Array]:
+            return None, self.policy.act(self.params(individuals(job)), seats.state, keys)
 
-        return lanes.play_jobs(self.game, self.policy.act, start, params, jobs, capacity, lane_count)
+        return lanes.play_jobs(self.game, decide, start, jobs, capacity, lane_count)[:2]
 
     def _sizes(self, population: PyTree) -> tuple[int, int, int]:
         jobs = population_size(population) * self.games

@@ -1,0 +1,72 @@
+"""The tables behind the network's cursor: facts about the maze, and how wanderers spread through it."""
+
+import numpy as np
+from jaxtyping import Float
+
+from mouse_jax.maze import CELLS, GONE, SIZE, Maze
+from mouse_jax.rules import Rules
+from mouse_jax.wanderers import DIE, choices
+from mousehive_pi import card
+from policy_jax.game import Features
+
+SCENT_DECAYS = (0.1, 0.5, 0.8)  # per move: from "the nearest cheese" to "where most of it is"
+HORIZON, ESCAPE_MOVES = 12, 4
+
+
+def _presence(maze: Maze, cells: np.ndarray) -> Float[np.ndarray, "start moves cell"]:
+    """The chance that a lone wanderer is on a cell after some moves, if it came from any open side."""
+    step = np.eye(len(choices(maze)))[choices(maze)].sum(1) / DIE
+    headings = maze.is_open[cells][:, np.arange(4) ^ 1]
+    poses = np.zeros((len(cells), CELLS + 1, 4))
+    poses[np.arange(len(cells)), cells] = headings / np.maximum(headings.sum(1, keepdims=True), 1)
+    chances = []
+    for _ in range(HORIZON + ESCAPE_MOVES + 2):
+        chances.append(poses.sum(-1)[:, cells])
+        poses = (poses.reshape(len(cells), -1) @ step).reshape(poses.shape)
+    return np.stack(chances, 1)
+
+
+def _encounters(maze: Maze, cells: np.ndarray, beside: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """For a step onto a node: the chance of a wanderer there before and after, of no way on, and its lead."""
+    presence = _presence(maze, cells)
+    before, after = presence[:, :-1], presence[:, 1:]
+    cornered = np.zeros_like(presence)
+    for _ in range(ESCAPE_MOVES):
+        swaps = np.minimum(before[..., beside], after[..., None])
+        cornered[:, :-1] = ((after + cornered[:, 1:])[..., beside] + swaps).min(-1)
+    lead = distances[:, None] - np.arange(presence.shape[1])[:, None]
+    chances = np.sqrt(np.minimum([before[:, :HORIZON], after[:, :HORIZON], cornered[:, 1 : HORIZON + 1]], 1))
+    return np.round(255 * np.stack([*chances, np.clip(1 - lead[:, :HORIZON] / 8, 0, 1)], -1)).astype(np.uint8)
+
+
+def features(rules: Rules) -> Features:
+    maze = rules.maze
+    cells = np.append(np.flatnonzero(maze.floor), GONE)
+    nowhere = len(cells) - 1
+    node = np.full(CELLS + 1, nowhere)
+    node[cells] = np.arange(len(cells))
+    beside = node[maze.next_cell[cells]]
+    distances = np.pad(maze.distances, (0, 1), constant_values=CELLS)[np.ix_(cells, cells)]
+
+    jump = [np.repeat(np.arange(len(cells))[:, None], 4, 1)]
+    for _ in range(max(rules.repeats)):
+        jump.append(beside[jump[-1], np.arange(4)])
+    token_repeats = np.ones(card.VOCABULARY, int)
+    token_repeats[card.FIRST_NUM : card.LOOP] = rules.repeats
+    starts = card.MOUSE, card.CATS, card.CATS + 2, card.MOVING_CHEESE, card.MOVING_CHEESE + 2
+    # Far scents are floored, since numbers too small for float32 make processors slow.
+    kernels = np.maximum(np.array(SCENT_DECAYS)[:, None] ** distances[:, None], 1e-30)
+
+    whole_numbers = {
+        "places": np.array(starts)[:, None] + np.arange(2),
+        "node_at": np.pad(node[:CELLS].reshape(SIZE, SIZE), (1, 0), constant_values=nowhere),
+        "item_index": np.append(card.SMALL_CHEESE + cells[:-1], card.PADDING),
+        "token_direction": np.where(np.arange(card.VOCABULARY) < 4, np.arange(card.VOCABULARY), -1),
+        "token_repeats": token_repeats,
+        "jump": np.stack(jump, -1),
+        "around": np.column_stack([np.arange(len(cells)), beside]),
+        "distances": distances,
+    }
+    tables = {name: table.astype(np.int32) for name, table in whole_numbers.items()}
+    tables |= {"kernels": kernels.astype(np.float32), "encounters": _encounters(maze, cells, beside, distances)}
+    return Features(tables, (list(range(card.WALLS, card.WALLS + CELLS)), (~maze.floor).ravel().astype(float).tolist()))

@@ -1,0 +1,27 @@
+"""`mousehive generate-data`."""
+
+import time
+from typing import Any
+
+from mousehive.options import GenerateDataOptions
+from mousehive.policies import game_and_policy
+from mousehive.terminal import progress_bar
+from mousehive_pi.files import claim_folder
+from policy_jax.training.datasets import MANIFEST
+from policy_jax.training.recording import generate
+
+
+def run(options: GenerateDataOptions) -> dict[str, Any]:
+    claim_folder(options.out, MANIFEST, options.resume)
+    game, policy = game_and_policy(options)
+    began = time.perf_counter()
+    with progress_bar("Playing", options.games) as advance:
+        dataset = generate(
+            game, policy, options.out, options.games, options.seed, options.actions, options.winning_only, advance
+        )
+    report = {name: dataset.total(name) for name in ("games", "wins", "samples", "skipped")}
+    print("{samples:,} samples from {games:,} games, of which {wins:,} were won".format(**report))
+    if report["skipped"]:
+        print(f"Left out {report['skipped']:,} actions that the decoder cannot emit")
+    print(f"Saved in {options.out}")
+    return report | {"shards": len(dataset.shards), "out": str(options.out), "seconds": time.perf_counter() - began}

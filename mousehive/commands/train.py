@@ -1,0 +1,104 @@
+"""`mousehive train`."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental import multihost_utils
+
+from mousehive.networks import open_model
+from mousehive.options import TrainOptions
+from mousehive.policies import game_from, load_policy
+from mousehive.sources import open_data
+from mousehive.table import load_game
+from mousehive.terminal import progress_bar
+from mousehive_pi.errors import UserError
+from mousehive_pi.files import claim_folder, write_json
+from mousehive_pi.settings import differences
+from policy_jax import Game, devices
+from policy_jax.model.model import Model, check_same_game, new_model
+from policy_jax.training.datasets import Dataset
+from policy_jax.training.loop import Trainer
+from policy_jax.training.recording import generate
+
+SETTINGS_FILE = "settings.json"
+
+
+def _starting_point(options: TrainOptions) -> tuple[Game, Model]:
+    if options.start is None:
+        game = game_from(options)
+        return game, new_model(game, options.model, options.seed)
+    model = open_model(options.start)
+    game = game_from(options, load_game(model.spec.game))
+    check_same_game(model.spec, game, options.start)
+    given = options.model.model_dump(exclude_unset=True)
+    if changes := differences(model.spec.config.model_dump(include=set(given)), given):
+        raise UserError(f"{options.start} is another model than the config describes: there, {changes[0]}")
+    return game, model
+
+
+def _dataset(options: TrainOptions, game: Game) -> Dataset | None:
+    settings, folder = options.supervised, options.out / "data"
+    if settings is None:
+        return None
+    if settings.data:
+        return open_data(settings.data, game, folder)
+    teacher = load_policy(str(settings.teacher), game)
+    with progress_bar("The teacher plays", settings.games) as advance:
+        return generate(
+            game, teacher, folder, settings.games, options.seed, settings.top_k, settings.winning_only, advance
+        )
+
+
+def _print_evaluation(row: dict[str, Any]) -> None:
+    figures = "  ".join(
+        f"{name} {value:.4g}" for name, value in row.items() if name not in ("stage", "step", "samples", "seconds")
+    )
+    print(f"{row['stage']} step {row['step']}, {row['seconds']:.0f} s:  {figures}", flush=True)
+
+
+def _wait_for_other_hosts(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+def train(options: TrainOptions) -> Trainer:
+    folder: Path = options.out
+    claim_folder(folder, SETTINGS_FILE, options.resume)
+    game, model = _starting_point(options)
+    _wait_for_other_hosts("folder")
+    if jax.process_index() == 0:
+        if not (folder / SETTINGS_FILE).exists():
+            write_json(
+                folder / SETTINGS_FILE,
+                options.model_dump(mode="json", exclude_unset=True, exclude={"out", "resume", "cluster"}),
+            )
+        dataset = _dataset(options, game)
+    _wait_for_other_hosts("data")
+    if jax.process_index() > 0:
+        dataset = _dataset(options, game)
+
+    trainer = Trainer(game, model, options, folder, options.seed, dataset)
+    print(
+        f"Training {model.weight_count:,} weights on {jax.device_count()} x {jax.devices()[0].device_kind}", flush=True
+    )
+    with progress_bar("Training", trainer.ends[-1], trainer.position.step) as advance:
+        try:
+            trainer.run(lambda: advance(1), _print_evaluation)
+        except KeyboardInterrupt:
+            print(f"Saved step {trainer.position.step}. Add --resume to the same command to go on.")
+            raise
+    return trainer
+
+
+def run(options: TrainOptions) -> dict[str, Any]:
+    if options.cluster:
+        devices.join_cluster(options.cluster.coordinator, options.cluster.processes, options.cluster.process)
+    trainer = train(options)
+    print(f"Saved in {options.out}. Play it with: mousehive rollout --policy {options.out}")
+    position = trainer.position
+    return position.history[-1] | {
+        "weights": trainer.model.weight_count,
+        "out": str(options.out),
+        "history": position.history,
+    }

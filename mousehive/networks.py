@@ -1,0 +1,45 @@
+"""Finds a model by path, or by the name of a shipped checkpoint, and makes it a policy."""
+
+from pathlib import Path
+
+from mousehive.table import GAMES, SHIPPED
+from mousehive_pi.card import TEMPERATURE, TOP_K
+from mousehive_pi.errors import UserError
+from mousehive_pi.sampling import Sampling
+from policy_jax import Game, Policy
+from policy_jax.model.checkpoints import load_model
+from policy_jax.model.lookahead import with_lookahead
+from policy_jax.model.model import Model
+
+SHIPPED_FOLDER = Path(__file__).parent / "checkpoints"
+
+
+def locate(name_or_path: str | Path) -> Path:
+    """A shipped name wins over a folder of that name, which can be given as `./mouse`."""
+    if name_or_path in SHIPPED:
+        return SHIPPED_FOLDER / name_or_path
+    if not Path(name_or_path).exists():
+        raise UserError(f"'{name_or_path}' is not a path, or one of the shipped models {', '.join(SHIPPED)}")
+    return Path(name_or_path)
+
+
+def open_model(name_or_path: str | Path) -> Model:
+    return load_model(locate(name_or_path))
+
+
+def shipped_for(game: Game) -> Model:
+    entry = GAMES[game.name]
+    for rule_set, name in entry.checkpoints.items():
+        if entry.rule_sets[rule_set] == game.rules:
+            return open_model(name)
+    raise UserError(
+        f"no shipped model knows these rules, only unchanged {' or '.join(entry.checkpoints)} ones: train one"
+    )
+
+
+def sampling(model: Model, game: Game, name: str, temperature: float = TEMPERATURE, top_k: int = TOP_K) -> Policy:
+    return model.policy(game, Sampling(temperature, top_k), name)
+
+
+def searching(model: Model, game: Game, name: str, temperature: float = 1.0, top_k: int = 0) -> Policy:
+    return with_lookahead(model, game, GAMES[game.name].lookahead, Sampling(temperature, top_k), name)

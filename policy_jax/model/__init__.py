@@ -1,0 +1,1 @@
+"""The policy network, its decoder, and its checkpoints."""

@@ -1,0 +1,134 @@
+"""Grammar-masked sampling, on the device. Distributions range over `grammar.used_tokens` only."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, Key, PyTree
+
+from mousehive_pi.grammar import Grammar
+from mousehive_pi.sampling import LARGEST_LOGIT, Sampling
+from policy_jax.model.network import Network, Prediction
+
+MASKED = -1e30
+
+
+class Decoded(NamedTuple):
+    """Actions, with each token's log-probability at temperature 1 and the value predicted before it."""
+
+    tokens: Int[Array, "batch length"]
+    log_probabilities: Float[Array, "batch length"]
+    values: Float[Array, "batch length"]
+
+
+def choose(
+    sampling: Sampling, logits: Float[Array, "batch used"], allowed: Bool[Array, "batch used"], noise: Array
+) -> Int[Array, " batch"]:
+    """Picks an allowed token whatever the logits, NaN and infinite ones included. `noise` is Gumbel noise."""
+    logits = jnp.where(allowed, jnp.clip(jnp.nan_to_num(logits), -LARGEST_LOGIT, LARGEST_LOGIT), -jnp.inf)
+    if 0 < sampling.top_k < logits.shape[-1]:
+        logits = jnp.where((logits[..., None, :] > logits[..., None]).sum(-1) < sampling.top_k, logits, -jnp.inf)
+    return (logits - logits.max(-1, keepdims=True) + sampling.temperature * noise).argmax(-1)
+
+
+def masked_log_softmax(logits: Float[Array, "... used"], allowed: Bool[Array, "... used"]) -> Float[Array, "... used"]:
+    return jax.nn.log_softmax(jnp.where(allowed, logits, MASKED))
+
+
+@dataclass(frozen=True)
+class Decoder:
+    network: Network
+    grammar: Grammar
+
+    def _among_used(
+        self, prediction: Prediction, position: Array, state: Int[Array, "batch positions"]
+    ) -> tuple[Array, Array]:
+        used = self.grammar.used_tokens
+        allowed = jnp.asarray(self.grammar.used_masks)[position, state] & prediction.legal[..., used]
+        return prediction.logits[..., used], allowed
+
+    def sample(
+        self, variables: PyTree, observations: Float[Array, "batch ..."], keys: Key[Array, " batch"], sampling: Sampling
+    ) -> Decoded:
+        grammar, batch = self.grammar, len(observations)
+        used, transitions = jnp.asarray(grammar.used_tokens), jnp.asarray(grammar.transitions, jnp.int32)
+        noise = jax.vmap(lambda key: jax.random.gumbel(key, (grammar.length, len(used))), out_axes=1)(keys)
+
+        def emit(position: Array, prediction: Prediction, state: Array, decoded: Decoded) -> tuple[Array, Decoded]:
+            logits, allowed = (part[:, 0] for part in self._among_used(prediction, position, state[:, None]))
+            choice = choose(sampling, logits, allowed, noise[position])
+            log_probability = jnp.take_along_axis(masked_log_softmax(logits, allowed), choice[:, None], 1)[:, 0]
+            new = Decoded(used[choice], log_probability, prediction.values[:, 0])
+            return transitions[state, new.tokens], jax.tree.map(
+                lambda rows, row: rows.at[position].set(row), decoded, new
+            )
+
+        def resume(carry: tuple) -> tuple:
+            position, memory, state, decoded = carry
+            prediction, memory = self.network.apply(
+                variables, memory, decoded.tokens[position - 1], position, method="resume"
+            )
+            return position + 1, memory, *emit(position, prediction, state, decoded)
+
+        def is_unfinished(carry: tuple) -> Bool[Array, ""]:
+            position, *_, decoded = carry
+            has_ended = (decoded.tokens[position - 1] == grammar.end_token).all()
+            # An accelerator would need a trip to the host to stop early.
+            return (position < grammar.choices) & ~jax.lax.platform_dependent(
+                cpu=lambda: has_ended, default=lambda: np.False_
+            )
+
+        shape = grammar.length, batch
+        decoded = Decoded(jnp.full(shape, grammar.end_token or 0), jnp.zeros(shape), jnp.zeros(shape))
+        prediction, memory = self.network.apply(variables, observations, method="start")
+        state, decoded = emit(jnp.int32(0), prediction, jnp.zeros(batch, jnp.int32), decoded)  # type: ignore[arg-type]
+        if grammar.length > 1:
+            decoded = jax.lax.while_loop(is_unfinished, resume, (jnp.int32(1), memory, state, decoded))[-1]
+        return jax.tree.map(jnp.transpose, decoded)
+
+    def score(
+        self,
+        variables: PyTree,
+        observations: Float[Array, "batch ..."],
+        actions: Int[Array, "batch length"],
+        key: Key[Array, ""] | None = None,
+    ) -> "Scored":
+        """How the network rates given actions. `key` drives dropout."""
+        grammar = self.grammar
+        prediction = self.network.apply(
+            variables, observations, actions, rngs=None if key is None else {"dropout": key}
+        )
+        transitions = jnp.asarray(grammar.transitions, jnp.int32)
+        states = jax.lax.scan(lambda s, token: (transitions[s, token], s), jnp.zeros_like(actions[:, 0]), actions.T)[
+            1
+        ].T
+        logits, allowed = self._among_used(prediction, jnp.arange(grammar.length), states)  # type: ignore[arg-type]
+        log_probabilities = masked_log_softmax(logits, allowed)
+        is_taken = actions[..., None] == grammar.used_tokens
+        return Scored(
+            log_probabilities=(log_probabilities * (is_taken & allowed)).sum(-1),
+            entropies=-(jnp.exp(log_probabilities) * log_probabilities).sum(-1),
+            is_likeliest=jnp.asarray(grammar.used_tokens)[log_probabilities.argmax(-1)] == actions,
+            values=prediction.values,  # type: ignore[union-attr]
+        )
+
+    def first(self, variables: PyTree, observations: Float[Array, "batch ..."]) -> Prediction:
+        """The prediction before any token, whose value is the state's."""
+        return self.network.apply(variables, observations, method="start")[0]
+
+    def is_live(self, actions: Int[Array, "... length"]) -> Bool[Array, "... length"]:
+        """True for the tokens of an action, its first END included, and false for padding or a forced last END."""
+        is_end = actions == (-1 if self.grammar.end_token is None else self.grammar.end_token)
+        follows_end = jnp.concatenate([jnp.zeros_like(is_end[..., :1]), is_end[..., :-1]], -1)
+        return ~follows_end & (jnp.arange(self.grammar.length) < self.grammar.choices)
+
+
+class Scored(NamedTuple):
+    """For each token of each action. A token that is illegal in its state counts for nothing."""
+
+    log_probabilities: Float[Array, "batch length"]
+    entropies: Float[Array, "batch length"]
+    is_likeliest: Bool[Array, "batch length"]
+    values: Float[Array, "batch length"]

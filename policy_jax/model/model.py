@@ -1,0 +1,81 @@
+"""A network with its weights, and the policy that plays it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, Key, PyTree
+
+from mousehive_pi.errors import UserError
+from mousehive_pi.model_spec import ModelConfig, ModelSpec
+from mousehive_pi.sampling import Sampling
+from mousehive_pi.settings import differences
+from policy_jax import devices
+from policy_jax.game import Act, Features, Game, Policy, State, describe_game, observation_shape
+from policy_jax.model.decoding import Decoder
+from policy_jax.model.network import Network
+from policy_jax.randomness import Purpose, root_key
+
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def compute_dtype(precision: Precision) -> Any:
+    return jnp.float32 if precision == "float32" or (precision == "auto" and devices.on_cpu()) else jnp.bfloat16
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`variables` holds the trained `params` and the game's `tables`."""
+
+    spec: ModelSpec
+    variables: dict[str, PyTree]
+
+    @property
+    def weight_count(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
+
+    def decoder(self, precision: Precision = "auto", **network: bool) -> Decoder:
+        return Decoder(Network(self.spec.config, compute_dtype(precision), **network), self.spec.grammar)
+
+    @property
+    def cpu_lanes(self) -> int:
+        return 256 if self.spec.config.hidden_dim <= 256 else 32
+
+    def policy(self, game: Game, sampling: Sampling | None = None, name: str = "transformer") -> Policy:
+        check_same_game(self.spec, game, name)
+        act = _player(game, self.decoder(), sampling or Sampling())
+        return Policy(act, self.variables, name, "observation", self.cpu_lanes)
+
+
+@lru_cache(maxsize=32)
+def _player(game: Game, decoder: Decoder, sampling: Sampling) -> Act:
+    def act(variables: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
+        return decoder.sample(variables, jax.vmap(game.observe)(states), keys, sampling).tokens
+
+    return act
+
+
+def check_same_game(spec: ModelSpec, game: Game, name: str) -> None:
+    if spec.game["name"] != game.name:
+        raise UserError(f"{name} plays the {spec.game['name']} game, not {game.name}")
+    if changes := differences(spec.game, describe_game(game)):
+        raise UserError(f"{name} was trained under other rules: there, {'; '.join(changes[:3])}")
+
+
+def initial_params(config: ModelConfig, tables: PyTree, key: Key[Array, ""]) -> PyTree:
+    observations = jnp.zeros((1, *config.observation_shape))
+    actions = jnp.zeros((1, config.max_program_length), jnp.int32)
+    return Network(config).apply({"tables": tables}, observations, actions, rngs=key, mutable="params")[1]["params"]
+
+
+def new_model(game: Game, config: ModelConfig | None = None, seed: int = 0) -> Model:
+    """Random weights for a game."""
+    config, features = config or ModelConfig(), game.features()
+    if not (config.cursor or features.masks_actions):
+        features = Features({})
+    config = config.for_game(observation_shape(game), game.grammar, features.tables)
+    params = jax.jit(initial_params, static_argnums=0)(config, features.tables, root_key(seed, Purpose.OPTIMISER))
+    spec = ModelSpec(config, game.grammar, describe_game(game), features.constants)
+    return Model(spec, {"params": params, "tables": features.tables})

@@ -1,0 +1,1 @@
+"""Datasets, imitation, reinforcement learning, and the loop that runs them."""

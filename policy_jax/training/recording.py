@@ -1,0 +1,98 @@
+"""Plays a policy, and writes what it saw and did as a dataset."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, Key, PyTree
+
+from mousehive_pi.errors import UserError
+from policy_jax import devices, lanes
+from policy_jax.batching import take
+from policy_jax.chunking import Chunked, plan_lanes
+from policy_jax.game import Game, Policy, describe_game
+from policy_jax.randomness import Purpose, root_key
+from policy_jax.training.datasets import Dataset, Samples
+
+TURNS_PER_SHARD = 32_768  # at most, counting every game at its longest
+
+
+def _record(
+    game: Game,
+    policy: Policy,
+    top_k: int,
+    lane_count: int,
+    capacity: int,
+    params: PyTree,
+    root: Key[Array, ""],
+    first: Array,
+    jobs: Array,
+) -> PyTree:
+    """Each game's outcome, and its states and best actions turn by turn."""
+
+    def propose(params: PyTree, states: PyTree, keys: Key[Array, " games"]) -> Int[Array, "games k tokens"]:
+        if top_k == 1 or policy.propose is None:
+            return lanes.checked_actions(game, policy.act(params, states, keys), len(keys))[:, None]
+        return policy.propose(params, states, keys, top_k)
+
+    waiting = lanes.new_games(game, root, first + jnp.arange(capacity))
+    like = take(waiting.state, 0), jnp.zeros((top_k, game.grammar.length), jnp.int32)
+    tape = jax.tree.map(lambda leaf: jnp.zeros((capacity, game.max_turns, *leaf.shape), leaf.dtype), like)
+
+    def decide(
+        tape: PyTree, job: Int[Array, " lanes"], seats: lanes.Seat, keys: Key[Array, " lanes"]
+    ) -> tuple[PyTree, Array]:
+        proposals = propose(params, seats.state, keys)
+        slot = jnp.where(job < jobs, job, capacity), seats.turn
+        return jax.tree.map(
+            lambda rows, new: rows.at[slot].set(new, mode="drop"), tape, (seats.state, proposals)
+        ), proposals[:, 0]
+
+    outcomes, _, tape = lanes.play_jobs(game, decide, partial(take, waiting), jobs, capacity, lane_count, tape)
+    return outcomes, tape
+
+
+def generate(
+    game: Game,
+    policy: Policy,
+    folder: Path,
+    games: int,
+    seed: int = 0,
+    top_k: int = 1,
+    winning_only: bool = False,
+    progress: Callable[[int], object] | None = None,
+) -> Dataset:
+    """Writes the dataset, or finishes one that was cut short. Actions that a decoder cannot emit are left out."""
+    if top_k > 1 and policy.propose is None:
+        raise UserError(f"'{policy.name}' gives one action for a state, so top_k must be 1")
+    source = {"policy": policy.name, "games": games, "seed": seed, "top_k": top_k, "winning_only": winning_only}
+    dataset = Dataset.begin(folder, describe_game(game), source | {"policy_weights": policy.fingerprint()})
+    mesh = devices.local_mesh(at_most=games)
+    per_device = -(-min(games, max(1, TURNS_PER_SHARD // (game.max_turns * top_k))) // mesh.size)
+    lane_count = min(plan_lanes(policy, per_device, games_per_lane=8)[0], per_device)
+    recorder = Chunked(mesh, per_device, partial(_record, game, policy, top_k, lane_count, per_device))
+    observe = jax.jit(jax.vmap(jax.vmap(game.observe)))
+
+    first = dataset.total("games")
+    for outcomes, (states, actions) in recorder.run(policy.params, root_key(seed, Purpose.DATA), games, first):
+        was_played = np.arange(game.max_turns) < outcomes.turns[:, None]
+        is_wanted = (was_played & (outcomes.won | (not winning_only))[:, None])[..., None]
+        is_emittable = game.grammar.accepts(actions)
+        row = game_number, turn, _ = np.nonzero(is_wanted & is_emittable)
+        samples = Samples(
+            observations=np.asarray(observe(states))[game_number, turn],
+            actions=game.grammar.padded(actions[row]),
+            game=first + game_number,
+            won=outcomes.won[game_number].astype(np.float32),
+            weight=np.ones(len(turn), np.float32),
+        )
+        played = len(outcomes.won)
+        first += played
+        skipped = int((is_wanted & ~is_emittable).sum())
+        dataset.append(samples, first == games, games=played, wins=int(outcomes.won.sum()), skipped=skipped)
+        if progress:
+            progress(played)
+    return dataset

@@ -1,0 +1,97 @@
+"""What a training config holds. A run is a supervised stage, a reinforcement stage, or one after the other."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from mousehive_pi.model_spec import ModelConfig
+from mousehive_pi.settings import Settings
+
+MAX_BATCH = 2**24
+
+
+class StageSettings(Settings):
+    batch: int = Field(512, ge=1, le=MAX_BATCH)
+    """States in each gradient step, over all devices."""
+    accumulate: int = Field(1, ge=1)
+    """Split each device's share of a batch into this many parts, to save memory."""
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    """Muon orthogonalises the updates of hidden matrices, and leaves the rest to AdamW."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """The peak rate."""
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    """How the rate falls after a short warm-up."""
+    weight_decay: float = Field(0.0, ge=0)
+    """Applied to matrices only."""
+    value_weight: float = Field(0.5, ge=0)
+    """The value loss's share of the whole."""
+    evaluate_every: int = Field(200, ge=1)
+    """Steps between evaluations."""
+    checkpoint_every: int = Field(200, ge=1)
+    """Steps between checkpoints."""
+
+
+class SupervisedSettings(StageSettings):
+    teacher: str | None = None
+    """A policy whose games become the dataset."""
+    games: int = Field(10_000, ge=1, le=100_000_000)
+    """How many games the teacher plays."""
+    top_k: int = Field(1, ge=1, le=32)
+    """Actions for each state from a teacher that searches."""
+    data: Path | None = None
+    """Instead of a teacher: a dataset, a .pt file of the original generator, or a battle log."""
+    winning_only: bool = False
+    """Learn only from games that were won."""
+    epochs: int = Field(1, ge=1, le=1_000_000)
+    """Passes over the data."""
+    validation: float = Field(0.05, ge=0, le=0.5)
+    """The share of games kept out of training."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.teacher is None and self.data is None:
+            raise ValueError("supervised learning needs a `teacher` or `data`")
+        return self
+
+
+class ReinforcementSettings(StageSettings):
+    steps: int = Field(100, ge=1, le=100_000_000)
+    """Rounds of playing and then learning."""
+    lanes: int = Field(512, ge=1, le=MAX_BATCH)
+    """Games in play at once."""
+    turns: int = Field(16, ge=1, le=1024)
+    """Turns that each lane plays in a round."""
+    epochs: int = Field(1, ge=1, le=100)
+    """Passes over a round's turns."""
+    clip: float = Field(0.2, gt=0)
+    """PPO's limit on the change in a token's probability."""
+    entropy: float = Field(0.01, ge=0)
+    """The bonus for exploring, which falls to 0 over the stage."""
+    discount: float = Field(0.99, ge=0, le=1)
+    """For each turn."""
+    trace: float = Field(0.9, ge=0, le=1)
+    """GAE's lambda, for each token."""
+    futures: int = Field(0, ge=0, le=256)
+    """Average each reward over this many imagined replays of its turn, to take luck out of it."""
+    reward: dict[str, float] = Field({"won": 1.0})
+
+    @model_validator(mode="after")
+    def _splits_evenly(self) -> Self:
+        if self.batch % self.lanes or self.turns % (self.batch // self.lanes):
+            raise ValueError("batch must be a multiple of lanes, and must divide lanes x turns")
+        return self
+
+
+class TrainingSettings(Settings):
+    model: ModelConfig = ModelConfig()
+    supervised: SupervisedSettings | None = None
+    reinforcement: ReinforcementSettings | None = None
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of matrix products; auto is bfloat16 on accelerators. Weights are always float32."""
+    remat: bool = False
+    """Recompute each block in the backward pass, to save memory."""
+    shard_weights: bool = False
+    """Split weights and optimiser state over the devices, instead of copying them to each."""
+    evaluation_games: int = Field(1024, ge=0, le=1_000_000)
+    """Games in each evaluation; 0 plays none."""
