@@ -6,6 +6,7 @@ from mouse_jax.maze import LEVEL_3, Maze
 from mouse_jax.planning import PlannerWeights, planner
 from mouse_jax.programs import check_program, program_from_text, program_to_text
 from mouse_jax.rules import ORIGINAL, STANDARD, Rules
+from mouse_jax.simulator import LightweightGameSimulator, get_state_vector
 from mouse_jax.state import MouseState
 from mousehive_pi.card import END, LOOP
 
@@ -15,12 +16,14 @@ __all__ = [
     "LOOP",
     "ORIGINAL",
     "STANDARD",
+    "LightweightGameSimulator",
     "Maze",
     "MouseGame",
     "MouseState",
     "PlannerWeights",
     "Rules",
     "check_program",
+    "get_state_vector",
     "planner",
     "program_from_text",
     "program_to_text",

@@ -38,3 +38,4 @@ class Rules:
 
 STANDARD = Rules()
 ORIGINAL = Rules(repeats=(10, *range(1, 10)), program_bonus=10, cheese_moves_every_move=False)
+RULE_SETS = {"standard": STANDARD, "original": ORIGINAL}

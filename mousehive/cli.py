@@ -6,6 +6,7 @@ from typing import Any
 
 from mousehive.options import COMMANDS
 from mousehive_pi.commands import Options, dispatch
+from mousehive_pi.errors import UserError
 
 
 def _run(command: str, options: Options) -> dict[str, Any]:
@@ -13,7 +14,12 @@ def _run(command: str, options: Options) -> dict[str, Any]:
 
     devices.use_all_cores()
     devices.cache_compiles()
-    return import_module(f"mousehive.commands.{command.replace('-', '_')}").run(options)
+    try:
+        return import_module(f"mousehive.commands.{command.replace('-', '_')}").run(options)
+    except ModuleNotFoundError as error:
+        if error.name not in ("torch", "safetensors", "ai_edge_litert"):
+            raise
+        raise UserError(f"this needs {error.name}: in the checkout, run pip install '.[export]'") from error
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

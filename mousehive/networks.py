@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from mousehive import hosted
 from mousehive.table import GAMES, SHIPPED
 from mousehive_pi.card import TEMPERATURE, TOP_K
 from mousehive_pi.errors import UserError
@@ -11,6 +12,7 @@ from policy_jax.model.checkpoints import load_model
 from policy_jax.model.lookahead import with_lookahead
 from policy_jax.model.model import Model
 
+TORCH_SUFFIXES = (".pt", ".pth", ".safetensors")
 SHIPPED_FOLDER = Path(__file__).parent / "checkpoints"
 
 
@@ -27,6 +29,13 @@ def open_model(name_or_path: str | Path) -> Model:
     return load_model(locate(name_or_path))
 
 
+def open_player(name_or_path: str | Path) -> Model | hosted.Hosted:
+    path = locate(name_or_path)
+    if path.suffix.lower() in TORCH_SUFFIXES:
+        return hosted.open_torch(path)
+    return hosted.open_tflite(path) if path.suffix.lower() == ".tflite" else load_model(path)
+
+
 def shipped_for(game: Game) -> Model:
     entry = GAMES[game.name]
     for rule_set, name in entry.checkpoints.items():
@@ -37,9 +46,13 @@ def shipped_for(game: Game) -> Model:
     )
 
 
-def sampling(model: Model, game: Game, name: str, temperature: float = TEMPERATURE, top_k: int = TOP_K) -> Policy:
+def sampling(
+    model: Model | hosted.Hosted, game: Game, name: str, temperature: float = TEMPERATURE, top_k: int = TOP_K
+) -> Policy:
     return model.policy(game, Sampling(temperature, top_k), name)
 
 
-def searching(model: Model, game: Game, name: str, temperature: float = 1.0, top_k: int = 0) -> Policy:
+def searching(model: Model | hosted.Hosted, game: Game, name: str, temperature: float = 1.0, top_k: int = 0) -> Policy:
+    if not isinstance(model, Model):
+        raise UserError(f"{name}: a search needs an Orbax checkpoint, which convert makes from a .pt file")
     return with_lookahead(model, game, GAMES[game.name].lookahead, Sampling(temperature, top_k), name)

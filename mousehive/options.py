@@ -171,10 +171,39 @@ class TrainOptions(GameOptions, TrainingSettings):
         return self
 
 
+class _Checked(Options):
+    positional = ("source", "destination")
+
+    source: str
+    """An Orbax checkpoint or run, a .pt or .safetensors file, or a shipped name such as mouse."""
+    states: int = Field(64, ge=1, le=4096)
+    """How many states from real games the result is checked on."""
+    overwrite: bool = False
+    """Replace an existing file."""
+
+
+class ConvertOptions(_Checked):
+    """Convert a model between Orbax and PyTorch, and check the result."""
+
+    destination: Path
+    """A .pt or .safetensors file, or a new folder for an Orbax checkpoint."""
+
+
+class ExportOptions(_Checked):
+    """Export a model as one .tflite file for the Pi, and check it in the interpreter."""
+
+    destination: Path
+    """The .tflite file."""
+    quantize: Literal["fp16", "int8"] | None = None
+    """Store the layers' weights in fewer bits."""
+
+
 COMMANDS: dict[str, type[Options]] = {
     "rollout": RolloutOptions,
     "play": PlayOptions,
     "evolve": EvolveOptions,
     "generate-data": GenerateDataOptions,
     "train": TrainOptions,
+    "convert": ConvertOptions,
+    "export": ExportOptions,
 }

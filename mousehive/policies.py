@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mousehive.options import GameOptions, PlayerOptions
 from mousehive.saved_weights import RESULT_FILE, load_result
@@ -14,9 +14,6 @@ from mousehive.table import GAMES, SHIPPED, change_rules, choose, load_game, mak
 from mousehive.targets import TARGETS
 from mousehive_pi.errors import UserError
 from policy_jax import Game, Policy
-
-if TYPE_CHECKING:
-    from policy_jax.model.model import Model
 
 SEARCH = "+search"
 
@@ -91,12 +88,12 @@ def _network(source: str, search: bool, settings: dict[str, Any]) -> Recipe:
 
     name = source + SEARCH * search
 
-    def build(game: Game, model: "Model") -> Policy:
+    def build(game: Game, model: Any) -> Policy:
         return _configured(name, networks.searching if search else networks.sampling, settings, model, game, name)
 
     if source == "transformer":
         return Recipe(lambda game: build(game, networks.shipped_for(game)))
-    model = networks.open_model(source)
+    model = networks.open_player(source)
     return Recipe(lambda game: build(game, model), load_game(model.spec.game))
 
 

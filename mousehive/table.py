@@ -40,7 +40,7 @@ class Entry:
 GAMES = {
     "mouse": Entry(
         game=mouse_jax.MouseGame,
-        rule_sets={"standard": mouse_jax.STANDARD, "original": mouse_jax.ORIGINAL},
+        rule_sets=mouse_jax.rules.RULE_SETS,
         policies={
             "planner": mouse_jax.planner,
             "running-max": mouse_jax.running_max,

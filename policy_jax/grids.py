@@ -26,12 +26,12 @@ def load(path: str | Path, parse: Callable[[str], T]) -> T:
 def read_rows(text: str, size: int, symbols: str) -> list[str]:
     """The rows of a square map, ignoring letter case, blank lines and separators between cells.
 
-    A first line that is mostly other characters is a title, and is skipped.
+    Lines above the grid that hold other characters, or have another length, are a title.
     """
     separators = str.maketrans("", "", ' \t,;"')
     lines = [(number, line.translate(separators).upper()) for number, line in enumerate(text.splitlines(), 1)]
     lines = [(number, line) for number, line in lines if line]
-    while len(lines) > size and 2 * sum(symbol in symbols for symbol in lines[0][1]) < len(lines[0][1]):
+    while len(lines) > size and (len(lines[0][1]) != size or set(lines[0][1]) - set(symbols)):
         lines.pop(0)
     for number, line in lines:
         for column, symbol in enumerate(line, 1):

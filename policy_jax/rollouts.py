@@ -101,3 +101,23 @@ def replay(
         seats, actions = turn(policy.params, seats)
         states = take(jax.device_get((before.state, seats.state)), 0)
         yield states[0], np.ravel(actions), lanes.turn_keys(before)[1][0], states[1]
+
+
+def sample_turns(
+    game: Game, policy: Policy | PolicyRecipe | Act, count: int, seed: int = 0
+) -> tuple[State, Int[Array, "count tokens"]]:
+    """States drawn evenly from the turns of real games, and the actions played in them."""
+    policy = as_policy(game, policy)
+
+    @jax.jit
+    def play(params: PyTree, root: Key[Array, ""]) -> tuple[State, Array]:
+        def turn(seats: lanes.Seat, _: None) -> tuple[lanes.Seat, tuple[State, Array]]:
+            after, actions = lanes.play_turn(game, policy.act, params, seats)
+            return after, (seats.state, actions)
+
+        seats = lanes.new_games(game, root, jnp.arange(max(count // 4, 1)))
+        return jax.lax.scan(turn, seats, length=game.max_turns)[1]
+
+    turns = jax.device_get(play(policy.params, root_key(seed, Purpose.VALIDATION)))
+    live = np.random.default_rng(seed).permutation(np.argwhere(~turns[0].terminated))
+    return take(turns, tuple(np.resize(live, (count, 2)).T))  # type: ignore[arg-type]

@@ -43,7 +43,8 @@ def _dataset(options: TrainOptions, game: Game) -> Dataset | None:
         return None
     if settings.data:
         return open_data(settings.data, game, folder)
-    teacher = load_policy(str(settings.teacher), game)
+    pinned = {"weights": settings.teacher_weights} if settings.teacher_weights else {}
+    teacher = load_policy(str(settings.teacher), game, **pinned)
     with progress_bar("The teacher plays", settings.games) as advance:
         return generate(
             game, teacher, folder, settings.games, options.seed, settings.top_k, settings.winning_only, advance

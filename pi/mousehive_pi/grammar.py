@@ -56,6 +56,26 @@ class Grammar:
         """How many positions need a decision: all, unless the last can only be END."""
         return self.length - (np.flatnonzero(self.allowed_at[-1]).tolist() == [self.end_token])
 
+    def shortened(self, length: int) -> "Grammar":
+        """The same language, for actions that close with END within `length` tokens."""
+        if length < 1:
+            raise UserError(f"an action needs at least one token, not {length}")
+        if length >= self.length:
+            return self
+        allowed_at, can_end = self.allowed_at[:length].copy(), np.zeros(len(self.transitions), bool)
+        for allowed in allowed_at[::-1]:
+            allowed &= (can_end[self.transitions] | (self.transitions == FORBIDDEN)).all(0)
+            allowed[self.end_token] = True
+            can_end = (allowed & (self.transitions != FORBIDDEN)).any(1)
+        return Grammar(self.transitions, allowed_at, self.end_token)
+
+    def unconstrained(self) -> "Grammar":
+        """Any tokens at all, up to the first END."""
+        transitions = np.full((2, self.vocabulary), [[0], [FORBIDDEN]], np.int8)
+        if self.end_token is not None:
+            transitions[:, self.end_token] = 1
+        return Grammar(transitions, np.ones_like(self.allowed_at), self.end_token)
+
     def first_error(self, tokens: list[int]) -> int | None:
         """The index of the first token that breaks the grammar, if any."""
         state = 0

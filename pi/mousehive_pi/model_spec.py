@@ -17,6 +17,7 @@ from mousehive_pi.settings import Settings
 FORMAT_VERSION = 1
 START_TOKEN = 0
 NORM_EPSILON = 1e-6
+FAINT = 1e-30  # keeps the cursor's log finite once no item is left
 MLP_WIDTHS = (64, 32)
 
 

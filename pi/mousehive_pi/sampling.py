@@ -37,7 +37,7 @@ class Sampling:
 def decode(
     grammar: Grammar,
     sampling: Sampling,
-    generator: np.random.Generator,
+    noise: np.ndarray,
     logits: np.ndarray,
     legal: np.ndarray,
     resume: Callable[[np.ndarray, int], np.ndarray],
@@ -45,12 +45,12 @@ def decode(
     """int32[batch, length]: valid actions, padded with END.
 
     Args:
+        noise: Gumbel noise, [length, batch, used tokens].
         logits, legal: [batch, vocabulary], for the first token.
         resume: gives the logits at a position from the tokens, int32[batch], that came just before.
     """
     used, masks = grammar.used_tokens, grammar.used_masks
     tokens = np.full((grammar.length, len(logits)), grammar.end_token or 0, np.int32)
-    noise = generator.gumbel(size=(*tokens.shape, len(used)))
     state, allowed = np.zeros(len(logits), np.int8), masks[0, 0] & legal[:, used]
     for position in range(grammar.length):
         token = tokens[position] = used[sampling.choose(logits[:, used], allowed, noise[position])]

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 from jaxtyping import PyTree
 
 from mousehive_pi.errors import UserError, one_line
@@ -50,6 +51,8 @@ def write(path: Path, model: Model, info: dict[str, Any] | None = None, training
 def save_model(model: Model, path: str | Path) -> None:
     with atomic(path) as draft:
         write(draft, model)
+        for marker in draft.rglob("commit_success.txt"):
+            marker.write_text("")  # Orbax notes the local path there, and a model is made to be shared
 
 
 def read_info(checkpoint: Path) -> dict[str, Any]:
@@ -81,7 +84,7 @@ def load_model(path: str | Path) -> Model:
         raise UserError(f"{path} is not a mousehive checkpoint, or a run that has one")
     spec = ModelSpec.from_dict(read_info(checkpoint), checkpoint)
     with _reading(checkpoint) as checkpointer:
-        stored = checkpointer.metadata(checkpoint.resolve()).item_metadata["weights"].tree
+        stored = ocp.PyTreeCheckpointHandler().metadata(epath.Path(checkpoint.resolve() / "weights")).tree
         on_host = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
         arguments = ocp.args.Composite(weights=ocp.args.PyTreeRestore(restore_args=on_host))
         variables = {"tables": {}} | checkpointer.restore(checkpoint.resolve(), arguments)["weights"]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-FAINT = 1e-30  # keeps the log finite once no item is left
+from mousehive_pi.model_spec import FAINT
 
 
 class Trail(NamedTuple):

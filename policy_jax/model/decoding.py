@@ -23,6 +23,10 @@ class Decoded(NamedTuple):
     values: Float[Array, "batch length"]
 
 
+def gumbel_noise(grammar: Grammar, keys: Key[Array, " batch"]) -> Float[Array, "length batch used"]:
+    return jax.vmap(lambda key: jax.random.gumbel(key, (grammar.length, len(grammar.used_tokens))), out_axes=1)(keys)
+
+
 def choose(
     sampling: Sampling, logits: Float[Array, "batch used"], allowed: Bool[Array, "batch used"], noise: Array
 ) -> Int[Array, " batch"]:
@@ -54,7 +58,7 @@ class Decoder:
     ) -> Decoded:
         grammar, batch = self.grammar, len(observations)
         used, transitions = jnp.asarray(grammar.used_tokens), jnp.asarray(grammar.transitions, jnp.int32)
-        noise = jax.vmap(lambda key: jax.random.gumbel(key, (grammar.length, len(used))), out_axes=1)(keys)
+        noise = gumbel_noise(grammar, keys)
 
         def emit(position: Array, prediction: Prediction, state: Array, decoded: Decoded) -> tuple[Array, Decoded]:
             logits, allowed = (part[:, 0] for part in self._among_used(prediction, position, state[:, None]))

@@ -35,6 +35,8 @@ class StageSettings(Settings):
 class SupervisedSettings(StageSettings):
     teacher: str | None = None
     """A policy whose games become the dataset."""
+    teacher_weights: tuple[float, ...] | None = None
+    """Pins a planner's or minimax's weights, so that the run does not change when their defaults do."""
     games: int = Field(10_000, ge=1, le=100_000_000)
     """How many games the teacher plays."""
     top_k: int = Field(1, ge=1, le=32)

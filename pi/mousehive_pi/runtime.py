@@ -1,0 +1,95 @@
+"""Plays an exported `.tflite` model: an observation in, a valid action out."""
+
+import json
+import time
+import zlib
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
+
+from mousehive_pi import card
+from mousehive_pi.errors import UserError
+from mousehive_pi.model_spec import ModelSpec, check_observations
+from mousehive_pi.sampling import Sampling, decode
+
+METADATA_NAME, SEAL = "mousehive", b"MHIV"
+MAX_FILE_BYTES = 2**31
+
+
+def _seal(content: bytes | memoryview) -> bytes:
+    return SEAL + zlib.crc32(content).to_bytes(4, "little")
+
+
+def sealed(flatbuffer: bytes) -> bytes:
+    """Appends a checksum, which other TFLite readers ignore. A flatbuffer cannot tell that it is damaged."""
+    return flatbuffer + _seal(flatbuffer)
+
+
+def _description(content: bytes, name: str) -> Any:
+    if content[4:8] != b"TFL3":
+        raise UserError(f"{name} is not a TFLite file")
+    if content[-8:] != _seal(memoryview(content)[:-8]):
+        raise UserError(f"{name} is damaged, only partly copied, or not made by mousehive export")
+    model = schema.Model.GetRootAs(content)
+    return json.loads(model.Buffers(model.Metadata(0).Buffer()).DataAsNumpy().tobytes())
+
+
+class Model:
+    """One exported model. An instance serves one thread at a time.
+
+    Attributes:
+        spec: its config, grammar, game and rules.
+        samples: float32[samples, ...], a few observations from real games.
+    """
+
+    def __init__(self, content: bytes, name: str = "the model", seed: int | None = None, threads: int = 1) -> None:
+        description = _description(content, name)
+        self.spec = ModelSpec.from_dict(description, name)
+        self.samples, self.quantize = np.array(description["samples"], np.float32), description["quantize"]
+        self.generator = np.random.default_rng(seed)
+        self._constants = np.array(self.spec.constants[0], int), np.array(self.spec.constants[1])
+        interpreter = Interpreter(model_content=content, num_threads=threads)
+        self._runners = {name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()}
+
+    @classmethod
+    def load(cls, path: str | Path, seed: int | None = None, threads: int = 1) -> Self:
+        if Path(path).stat().st_size > MAX_FILE_BYTES:
+            raise UserError(f"{path} is larger than a TFLite file can be")
+        return cls(Path(path).read_bytes(), str(path), seed, threads)
+
+    def prefill(self, observation: Any) -> dict[str, np.ndarray]:
+        """`logits` and `legal` for the first token, the state's `value`, and the `memory` for `resume`."""
+        batch = check_observations([observation], self.spec.config.observation_shape, self._constants)
+        return self._runners["prefill"](observation=batch)
+
+    def resume(self, previous: dict[str, np.ndarray], token: int, position: int) -> dict[str, np.ndarray]:
+        return self._runners["decode"](memory=previous["memory"], step=np.array([token, position], np.int32))
+
+    def sample(self, observation: Any, sampling: Sampling, noise: np.ndarray) -> np.ndarray:
+        """int32[length], from Gumbel noise of shape [length, 1, used tokens]."""
+        outputs = self.prefill(observation)
+
+        def resume(tokens: np.ndarray, position: int) -> np.ndarray:
+            outputs.update(self.resume(outputs, tokens[0], position))
+            return outputs["logits"]
+
+        return decode(self.spec.grammar, sampling, noise, outputs["logits"], outputs["legal"], resume)[0]
+
+    def act(self, observation: Any, temperature: float = card.TEMPERATURE, top_k: int = card.TOP_K) -> list[int]:
+        """A valid action's tokens: a program that closes with END, or a single choice."""
+        grammar = self.spec.grammar
+        noise = self.generator.gumbel(size=(grammar.length, 1, len(grammar.used_tokens)))
+        tokens = self.sample(observation, Sampling(temperature, top_k), noise).tolist()
+        return tokens[: tokens.index(grammar.end_token) + 1] if grammar.end_token in tokens else tokens
+
+    def latency(self, repeats: int = 200) -> dict[str, float]:
+        """Milliseconds for a whole action, over the file's own samples."""
+        milliseconds = []
+        for index in range(-1, repeats):
+            began = time.perf_counter()
+            self.act(self.samples[index % len(self.samples)])
+            milliseconds.append(1000 * (time.perf_counter() - began))
+        return dict(zip(("median_ms", "p99_ms"), np.percentile(milliseconds[1:], [50, 99]).tolist(), strict=True))

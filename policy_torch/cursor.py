@@ -1,0 +1,116 @@
+"""The twin of `policy_jax.model.cursor`, which documents the tables."""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+
+from mousehive_pi.model_spec import FAINT
+
+DTYPES = {"kernels": torch.float32, "clauses": torch.float32, "encounters": torch.uint8, "bearings": torch.uint8}
+
+
+class Trail(NamedTuple):
+    node: Int[Tensor, " batch"]
+    marks: Int[Tensor, "batch marks"]
+    moves: Int[Tensor, " batch"]
+    repeats: Int[Tensor, " batch"]
+    items: Float[Tensor, "batch nodes"]
+    exposure: Float[Tensor, "batch marks features"]
+
+
+def one_hot(index: Int[Tensor, "..."], classes: int) -> Float[Tensor, "... classes"]:
+    return (index[..., None] == torch.arange(classes, device=index.device)).float()
+
+
+def _per_row(values: Float[Tensor, "batch n ..."], index: Int[Tensor, "batch k"]) -> Float[Tensor, "batch k ..."]:
+    return values[torch.arange(len(values), device=values.device)[:, None], index]
+
+
+class Tables(nn.Module):
+    """Buffers, so they are saved and moved with the model, and never trained."""
+
+    def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        super().__init__()
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape, dtype=DTYPES.get(name, torch.int32)))
+
+
+class WalkTables(Tables):
+    places: Tensor
+    node_at: Tensor
+    item_index: Tensor
+    token_direction: Tensor
+    token_repeats: Tensor
+    jump: Tensor
+    around: Tensor
+    distances: Tensor
+    kernels: Tensor
+    encounters: Tensor
+
+    @property
+    def feature_count(self) -> int:
+        (nodes, places), ranges = self.around.shape, self.kernels.shape[1]
+        return nodes + 2 * (places - 1) + 3 + places * (ranges + (len(self.places) - 1) * self.encounters.shape[-1])
+
+    def begin(self, observations: Float[Tensor, "batch state_dim"]) -> Trail:
+        places = (observations[:, self.places] + 1).clamp(0, len(self.node_at) - 1).int()
+        nodes = self.node_at[places[..., 0], places[..., 1]]
+        zero = nodes.new_zeros(len(nodes))
+        items = (observations[:, self.item_index] > 0).float()
+        exposure = items.new_zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]))
+        return Trail(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
+
+    def follow(self, trail: Trail, token: Int[Tensor, " batch"]) -> Trail:
+        direction = self.token_direction[token]
+        moves = trail.repeats * (direction >= 0)
+        node = self.jump[trail.node, direction.clamp(min=0), moves]
+        detour = self.distances[trail.node] + self.distances[node] - self.distances[trail.node, node][:, None]
+        items = trail.items * (detour > 0)
+        trail = Trail(node, trail.marks, trail.moves + moves, self.token_repeats[token], items, trail.exposure)
+        return trail._replace(exposure=trail.exposure + self._encounters(trail, node[:, None])[:, :, 0] / 4)
+
+    def _encounters(self, trail: Trail, nodes: Int[Tensor, "batch n"]) -> Float[Tensor, "batch marks n features"]:
+        moves = trail.moves.clamp(max=self.encounters.shape[1] - 1)
+        return self.encounters[trail.marks[:, :, None], moves[:, None, None], nodes[:, None]] / 255
+
+    def features(self, trail: Trail) -> Float[Tensor, "batch features"]:
+        around = self.around[trail.node]
+        here, beside = around[:, :1], around[:, 1:]
+        scent = torch.log((self.kernels[around] * trail.items[:, None, None]).sum(-1) + FAINT)
+        parts = (
+            one_hot(trail.node, len(self.around)),
+            (beside != here).float(),
+            _per_row(trail.items, beside),
+            torch.tanh(scent[:, 1:] - scent[:, :1]),
+            torch.tanh(scent[:, 0] / 16),
+            trail.moves / 8,
+            trail.repeats / 8,
+            trail.items.sum(1) / 32,
+            self._encounters(trail, beside),
+            trail.exposure,
+        )
+        return torch.cat([part.reshape(len(around), -1) for part in parts], 1)
+
+
+class WindowTables(Tables):
+    anchors: Tensor
+    window: Tensor
+    bearings: Tensor
+    clauses: Tensor
+
+    @property
+    def feature_count(self) -> int:
+        return sum(self.window.shape) + (len(self.anchors) - 1) * self.bearings.shape[-1]
+
+    def look(
+        self, observations: Float[Tensor, "batch state_dim"]
+    ) -> tuple[Float[Tensor, "batch features"], Bool[Tensor, "batch vocabulary"]]:
+        planes, column = observations[:, self.anchors], (len(observations), 1)
+        cells, is_present = planes.argmax(-1), planes.amax(-1) > 0
+        padded = torch.cat([observations, observations.new_zeros(column), observations.new_ones(column)], 1)
+        window = _per_row(padded, self.window[cells[:, 0]])
+        bearings = self.bearings[cells[:, :1], cells[:, 1:]].float() * is_present[:, 1:, None]
+        legal = (window[:, :, None, None] * self.clauses).sum(1).amin(1) > 0
+        return torch.cat([one_hot(cells[:, 0], len(self.window)), window, bearings.flatten(1)], 1), legal

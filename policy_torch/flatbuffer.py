@@ -1,0 +1,134 @@
+"""Writes a TFLite file, operator by operator."""
+
+import hashlib
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+Quantize: TypeAlias = Literal["fp16", "int8"] | None
+
+TYPE_NAMES = {
+    "float32": "FLOAT32",
+    "float16": "FLOAT16",
+    "int32": "INT32",
+    "int8": "INT8",
+    "uint8": "UINT8",
+    "bool": "BOOL",
+}
+SMALLEST_QUANTIZED = 1024  # weights; smaller matrices save nothing
+
+
+class Value(NamedTuple):
+    """A tensor that is computed when the model runs."""
+
+    number: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+Operand: TypeAlias = Value | np.ndarray
+
+
+def _record(kind: str, **fields: Any) -> Any:
+    record = getattr(schema, f"{kind}T")()
+    vars(record).update(fields)
+    return record
+
+
+class FileWriter:
+    """Holds what graphs share: operator codes, and constants, each stored once."""
+
+    def __init__(self, quantize: Quantize) -> None:
+        self.quantize = quantize
+        self.model = _record(
+            "Model", version=3, buffers=[_record("Buffer")], subgraphs=[], signatureDefs=[], metadata=[]
+        )
+        self.codes: dict[str, int] = {}
+        self._buffers: dict[bytes, int] = {}
+
+    def buffer(self, array: np.ndarray) -> int:
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        digest = hashlib.sha256(data.data).digest()
+        if digest not in self._buffers:
+            self._buffers[digest] = len(self.model.buffers)
+            self.model.buffers.append(_record("Buffer", data=data))
+        return self._buffers[digest]
+
+    def finish(self, metadata: dict[str, bytes]) -> bytes:
+        for name, data in metadata.items():
+            self.model.metadata.append(
+                _record("Metadata", name=name, buffer=self.buffer(np.frombuffer(data, np.uint8)))
+            )
+        codes = (getattr(schema.BuiltinOperator, name) for name in self.codes)
+        self.model.operatorCodes = [
+            _record("OperatorCode", builtinCode=c, deprecatedBuiltinCode=min(c, 127)) for c in codes
+        ]
+        builder = flatbuffers.Builder(sum(b.data.size for b in self.model.buffers[1:]) + 2**20)
+        builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+
+class Graph:
+    """One signature of the file."""
+
+    def __init__(self, file: FileWriter, name: str) -> None:
+        self.file, self.record = file, _record("SubGraph", name=name, tensors=[], operators=[])
+
+    def tensor(self, shape: tuple[int, ...], dtype: Any, **fields: Any) -> Value:
+        number, kind = len(self.record.tensors), getattr(schema.TensorType, TYPE_NAMES[np.dtype(dtype).name])
+        self.record.tensors.append(
+            _record("Tensor", name=f"{self.record.name}{number}", shape=list(shape), type=kind, **fields)
+        )
+        return Value(number, tuple(shape), np.dtype(dtype))
+
+    def value(self, operand: Operand, **fields: Any) -> Value:
+        if isinstance(operand, Value):
+            return operand
+        return self.tensor(operand.shape, operand.dtype, buffer=self.file.buffer(operand), **fields)
+
+    def weights(self, matrix: np.ndarray, allow_int8: bool = True) -> Value:
+        """A layer's weights, outputs first. Nothing else is ever quantised."""
+        if self.file.quantize == "fp16" and matrix.size >= SMALLEST_QUANTIZED:
+            return self.add("DEQUANTIZE", [matrix.astype(np.float16)], matrix.shape, np.float32)
+        if self.file.quantize == "int8" and matrix.size >= SMALLEST_QUANTIZED and allow_int8:
+            scales = np.maximum(abs(matrix).max(1), 1e-12) / 127
+            quantization = _record("QuantizationParameters", scale=scales.tolist(), zeroPoint=[0] * len(scales))
+            return self.value(np.round(matrix / scales[:, None]).astype(np.int8), quantization=quantization)
+        return self.value(matrix)
+
+    def add(
+        self,
+        name: str,
+        inputs: list[Operand],
+        shape: tuple[int, ...],
+        dtype: Any,
+        options: str | None = None,
+        **settings: Any,
+    ) -> Value:
+        operator = _record("Operator", opcodeIndex=self.file.codes.setdefault(name, len(self.file.codes)))
+        if options:
+            operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
+            operator.builtinOptions = _record(f"{options}Options", **settings)
+        result = self.tensor(shape, dtype)
+        operator.inputs, operator.outputs = [self.value(operand).number for operand in inputs], [result.number]
+        self.record.operators.append(operator)
+        return result
+
+    def close(self, inputs: dict[str, Value], outputs: dict[str, Operand]) -> None:
+        def listed(tensors: dict[str, Any]) -> list[Any]:
+            return [_record("TensorMap", name=name, tensorIndex=self.value(t).number) for name, t in tensors.items()]
+
+        model = self.file.model
+        signature = _record(
+            "SignatureDef",
+            signatureKey=self.record.name,
+            subgraphIndex=len(model.subgraphs),
+            inputs=listed(inputs),
+            outputs=listed(outputs),
+        )
+        self.record.inputs = [entry.tensorIndex for entry in signature.inputs]
+        self.record.outputs = [entry.tensorIndex for entry in signature.outputs]
+        model.signatureDefs.append(signature)
+        model.subgraphs.append(self.record)

@@ -1,0 +1,7 @@
+"""The same as `mousehive convert`."""
+
+import sys
+
+from mousehive.cli import main
+
+main(["convert", *sys.argv[1:]])
