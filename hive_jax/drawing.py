@@ -10,6 +10,7 @@ from hive_jax.maps import CELLS, SIZE, Cell
 from hive_jax.state import ACTIONS, HiveState
 from hive_jax.swarm import is_spotted
 from policy_jax import bitboard
+from policy_jax.viewing import choice_text, ending_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +25,7 @@ class HiveView:
         self.game = game
 
     def action_text(self, action: Int[np.ndarray, "1"]) -> str:
-        return ACTIONS[action[0]] if 0 <= action[0] < len(ACTIONS) else f"invalid action {action[0]}"
+        return choice_text(ACTIONS, action)
 
     def between(self, state: HiveState, action: Int[np.ndarray, "1"], key: Key[Array, ""]) -> list[HiveState]:
         return []
@@ -32,7 +33,7 @@ class HiveView:
     def status(self, state: HiveState) -> str:
         fight = state.fight
         seen = "SPOTTED" if is_spotted(self.game.rules, fight) else "unseen"
-        news = self.game.endings[self.game.outcome(state).ending].upper() if state.terminated else seen
+        news = ending_text(self.game, state) or seen
         gem = "yes" if fight.has_gem else "no"
         return f"turn {state.turn}/{self.game.max_turns}  HP {fight.hp}  ammo {fight.ammo}  gem {gem}  {news}"
 

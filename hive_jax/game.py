@@ -24,6 +24,7 @@ class HiveGame:
     name: ClassVar[str] = "hive"
     endings: ClassVar[tuple[str, ...]] = ("victory", "defeat", "timeout")
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
+    opponent_rules: ClassVar[tuple[str, ...]] = ("swarm_weights",)
 
     @property
     def max_turns(self) -> int:

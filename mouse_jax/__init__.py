@@ -3,7 +3,7 @@
 from mouse_jax.baselines import random_player, running_max
 from mouse_jax.game import MouseGame
 from mouse_jax.maze import LEVEL_3, Maze
-from mouse_jax.planning import PlannerWeights, planner
+from mouse_jax.planning import PlannerWeights, blind_planner, planner
 from mouse_jax.programs import check_program, program_from_text, program_to_text
 from mouse_jax.rules import ORIGINAL, STANDARD, Rules
 from mouse_jax.simulator import LightweightGameSimulator, get_state_vector
@@ -22,6 +22,7 @@ __all__ = [
     "MouseState",
     "PlannerWeights",
     "Rules",
+    "blind_planner",
     "check_program",
     "get_state_vector",
     "planner",

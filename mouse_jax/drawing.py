@@ -14,6 +14,7 @@ from mouse_jax.state import MouseState
 from mousehive_pi.errors import UserError
 from policy_jax import bitboard
 from policy_jax.batching import take
+from policy_jax.viewing import ending_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,7 +56,7 @@ class MouseView:
 
     def status(self, state: MouseState) -> str:
         rules = self.game.rules
-        ending = self.game.endings[self.game.outcome(state).ending].upper() if state.terminated else ""
+        ending = ending_text(self.game, state)
         return (
             f"run {state.run}/{rules.max_runs}  step {state.step}/{rules.max_steps}  "
             f"lives {state.life}  score {state.score}  {ending}"

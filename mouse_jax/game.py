@@ -5,7 +5,6 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, UInt8
 
 from mouse_jax import features, observation
@@ -13,7 +12,7 @@ from mouse_jax.maze import GONE
 from mouse_jax.programs import MAX_MOVES, Plan, check_program, expand
 from mouse_jax.rules import STANDARD, Rules
 from mouse_jax.state import MouseState
-from mouse_jax.wanderers import Route, Wanderer, draw_route, move_cats, neighbour, wander
+from mouse_jax.wanderers import Route, Wanderer, draw_route, move_cats, neighbour, wander, with_unknown_heading
 from mousehive_pi.card import DECODER_GRAMMAR, MAX_TOKENS
 from mousehive_pi.errors import UserError
 from mousehive_pi.grammar import Grammar
@@ -21,7 +20,7 @@ from policy_jax import bitboard
 from policy_jax.batching import repeat, select
 from policy_jax.bitboard import Bitboard
 from policy_jax.game import Features, Outcome
-from policy_jax.randomness import below, pick, stream
+from policy_jax.randomness import below, stream
 
 
 class Draws(NamedTuple):
@@ -60,6 +59,7 @@ class MouseGame:
     name: ClassVar[str] = "mouse"
     endings: ClassVar[tuple[str, ...]] = ("won", "caught", "out of steps", "out of runs")
     grammar: ClassVar[Grammar] = DECODER_GRAMMAR
+    opponent_rules: ClassVar[tuple[str, ...]] = ()
 
     @property
     def max_turns(self) -> int:
@@ -188,11 +188,11 @@ class MouseGame:
         return {"life": state.life, "step": state.step, "cheese_left": state.small_cheese_left}
 
     def imagine(self, state: MouseState, key: Key[Array, ""]) -> MouseState:
-        """Headings are hidden: each wanderer is taken to have come from a random open side."""
-        came_from = jnp.asarray(self.rules.maze.is_open[:, np.arange(4) ^ 1])
+        """Only headings are hidden."""
+        word = jax.random.bits(key)
         wanderers = tuple(
-            wanderer._replace(heading=pick(key, came_from[wanderer.cell] | (wanderer.cell == GONE)).astype(jnp.uint8))
-            for wanderer, key in zip(state.cats + state.moving_cheese, jax.random.split(key, 4), strict=True)
+            with_unknown_heading(self.rules.maze, wanderer, stream(word, index))
+            for index, wanderer in enumerate(state.cats + state.moving_cheese)
         )
         return state._replace(cats=wanderers[:2], moving_cheese=wanderers[2:])
 

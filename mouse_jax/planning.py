@@ -16,7 +16,7 @@ from mouse_jax.game import MouseGame
 from mouse_jax.maze import CELLS, Maze
 from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
-from mouse_jax.wanderers import Wanderer, draw_route, move_cats
+from mouse_jax.wanderers import Wanderer, draw_route, move_cats, with_unknown_heading
 from mousehive_pi.card import END, MAX_TOKENS
 from policy_jax import bitboard
 from policy_jax.batching import materialise
@@ -51,8 +51,9 @@ class PlannerWeights(NamedTuple):
 
 
 DEFAULT_WEIGHTS = PlannerWeights()
-LOWEST_WEIGHTS = PlannerWeights(0, -2, -2, -3, -5, 0, -1, -1, -1, -2, -2, -1, 0, -1)
-HIGHEST_WEIGHTS = PlannerWeights(7, 3, 3, 2, 2, 2, 1, 2, 2, 2, 5, 3, 2, 1)
+BLIND_WEIGHTS = PlannerWeights(4.386, 2.033, 1.153, -0.615, -5.351, 0.023, -0.526, 1.37, -0.131, -0.358, 2.5, 2.159, 0.444, 0.606)
+LOWEST_WEIGHTS = PlannerWeights(0, -2, -2, -3, -10, 0, -1, -1, -1, -2, -2, -1, 0, -1)
+HIGHEST_WEIGHTS = PlannerWeights(7, 3, 3, 2, 2, 2, 1, 2, 2, 2, 6, 5, 2, 2)
 
 
 class _Floor(NamedTuple):
@@ -92,12 +93,16 @@ class _Walks(NamedTuple):
     cheese: Bitboard
 
 
-def sample_cats(maze: Maze, states: MouseState, keys: Key[Array, " games"]) -> UInt32[Array, "moves+1 floor games"]:
+def sample_cats(
+    maze: Maze, blind: bool, states: MouseState, keys: Key[Array, " games"]
+) -> UInt32[Array, "moves+1 floor games"]:
     """For each move and cell, the futures in which a cat stands there."""
     floor, moves = _floor(maze), WALK_MOVES + ESCAPE_MOVES
     futures = jnp.arange(FUTURES, dtype=jnp.uint32)[:, None]
     seeds = jax.vmap(jax.random.bits)(keys)
     cats = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (FUTURES, len(keys))), states.cats)
+    if blind:
+        cats = tuple(with_unknown_heading(maze, cat, stream(~seeds, 2 * futures + i)) for i, cat in enumerate(cats))
     routes = tuple(draw_route(maze, cat, stream(seeds, 2 * futures + i), moves) for i, cat in enumerate(cats))
 
     def move(cats: tuple[Wanderer, ...], i: Int[Array, ""]) -> tuple[tuple[Wanderer, ...], Array]:
@@ -142,11 +147,11 @@ def _catch_cost(rules: Rules, weights: PlannerWeights, states: MouseState) -> Fl
 
 
 def best_programs(
-    rules: Rules, weights: PlannerWeights, states: MouseState, keys: Key[Array, " games"], k: int
+    rules: Rules, blind: bool, weights: PlannerWeights, states: MouseState, keys: Key[Array, " games"], k: int
 ) -> Int[Array, "games k 12"]:
     """Each weight is a scalar, or one number a game."""
     floor = _floor(rules.maze)
-    cats = sample_cats(rules.maze, states, keys)
+    cats = sample_cats(rules.maze, blind, states, keys)
 
     has_cheese = bitboard.contains(states.small_cheese, floor.cells)
     cheese_left = jnp.maximum(states.small_cheese_left, 1)
@@ -212,4 +217,10 @@ def best_programs(
 
 def planner(game: MouseGame, weights: PlannerWeights = DEFAULT_WEIGHTS) -> Policy:
     params = PlannerWeights(*np.array(weights, np.float32))
-    return Policy.from_search(partial(best_programs, game.rules), params, "planner", 64)
+    return Policy.from_search(partial(best_programs, game.rules, False), params, "planner", 64)
+
+
+def blind_planner(game: MouseGame, weights: PlannerWeights = BLIND_WEIGHTS) -> Policy:
+    """The planner without the cats' headings. It knows only what a network does, so it is the one to imitate."""
+    params = PlannerWeights(*np.array(weights, np.float32))
+    return Policy.from_search(partial(best_programs, game.rules, True), params, "blind-planner", 64, "observation")

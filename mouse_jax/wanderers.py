@@ -80,6 +80,13 @@ def draw_route(maze: Maze, wanderer: Wanderer, seed: UInt32[Array, ""], moves: i
     return Route(jax.lax.scan(draw_leg, pose << 2 * LEG, throws)[1])
 
 
+def with_unknown_heading(maze: Maze, wanderer: Wanderer, word: UInt32[Array, "..."]) -> Wanderer:
+    """A guess for one who sees only its cell: it came from any of the open sides."""
+    sides = [np.flatnonzero(is_open) ^ 1 for is_open in maze.is_open]
+    headings = np.array([np.resize(options, 12) for options in sides], np.uint8)  # 1, 2, 3 and 4 divide 12
+    return wanderer._replace(heading=look_up(headings, wanderer.cell.astype(jnp.int32) * 12 + below(word, 12)))
+
+
 def neighbour(maze: Maze, cell: UInt8[Array, "..."], direction: UInt8[Array, "..."]) -> UInt8[Array, "..."]:
     """Where a step leads: the same cell at a wall or the edge."""
     return look_up(maze.next_cell, cell.astype(jnp.int32) * 4 + direction)

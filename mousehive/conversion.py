@@ -1,27 +1,33 @@
-"""Moves a model between Flax, PyTorch and TFLite, and measures how far the copies disagree."""
+"""Converts and exports model files. Each result is checked against its source before it gets its name."""
 
-import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import torch
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Float, Int
 
 import policy_torch
 from mousehive.networks import TORCH_SUFFIXES
 from mousehive.policies import load_policy
 from mousehive.table import GAMES, load_game
+from mousehive.twin import from_torch, to_torch
 from mousehive_pi import runtime
+from mousehive_pi.errors import UserError
+from mousehive_pi.files import atomic, refuse_existing
 from mousehive_pi.model_spec import ModelSpec
-from policy_jax.model.checkpoints import load_model
+from policy_jax.model.checkpoints import load_model, save_model
 from policy_jax.model.model import Model
 from policy_jax.rollouts import sample_turns
 from policy_torch import StructureAwareTransformer2B
+from policy_torch.export import to_tflite
+from policy_torch.flatbuffer import Quantize
 
 TOLERANCE = 1e-4  # for logits up to 10 in size, and in proportion above
+STORED_SAMPLES = 8
+# Root-mean-square error of the outputs over their own spread. Rounding stays far below; a wrong graph does not.
+QUANTIZED_TOLERANCE = {"fp16": 0.005, "int8": 0.1}
 ERROR_REPORT = "Largest error on {states} real states: {logit_error:.1e} in logits, {value_error:.1e} in values"
 
 
@@ -36,36 +42,6 @@ def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
     game = load_game(spec.game)
     seen, actions = sample_turns(game, load_policy(next(iter(GAMES[game.name].policies)), game), states, seed)
     return Probe(np.array(jax.jit(jax.vmap(game.observe))(seen)), np.array(actions))
-
-
-def to_torch(model: Model) -> StructureAwareTransformer2B:
-    """Empties `model` as it goes, so that a large one is never in memory twice."""
-    state = {f"tables.{name}": torch.tensor(table) for name, table in model.variables["tables"].items()}
-    params = flatten_dict(model.variables.pop("params"), sep=".")
-    for path in list(params):
-        array = np.asarray(params.pop(path))
-        if path.endswith("kernel"):
-            array = (
-                array.reshape(3, 3, -1, array.shape[-1]).transpose(3, 2, 0, 1) if "convolutions" in path else array.T
-            )
-        name = re.sub(r"(kernel|scale)$", "weight", re.sub(r"_(\d+)\.", r".\1.", path))
-        state[name] = torch.from_numpy(array.copy())
-    return policy_torch.files.build(model.spec, state)
-
-
-def from_torch(twin: StructureAwareTransformer2B, spec: ModelSpec) -> Model:
-    """The weights are views of the twin's."""
-    tables, params = {}, {}
-    for name, tensor in twin.state_dict().items():
-        array, path = tensor.numpy(), re.sub(r"\.(\d+)\.", r"_\1.", name)
-        if name.startswith("tables."):
-            tables[name.removeprefix("tables.")] = array
-        elif name.endswith("weight") and array.ndim > 1:
-            kernel = array.transpose(2, 3, 1, 0).reshape(-1, len(array)) if array.ndim == 4 else array.T
-            params[path.replace("weight", "kernel")] = kernel
-        else:
-            params[path.replace("weight", "scale")] = array
-    return Model(spec, {"params": unflatten_dict(params, sep="."), "tables": tables})
 
 
 def open_either(path: Path) -> tuple[Model | StructureAwareTransformer2B, ModelSpec]:
@@ -113,3 +89,55 @@ def agree(expected: np.ndarray, found: np.ndarray) -> bool:
 
 def size_of(path: Path) -> int:
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+
+
+def convert(
+    source: Path, destination: Path, states: int = 64, seed: int = 0, overwrite: bool = False
+) -> dict[str, Any]:
+    is_torch = destination.suffix.lower() in TORCH_SUFFIXES
+    if destination.suffix.lower() in (".tflite", ".onnx", ".bin", ".ckpt"):
+        raise UserError(f"{destination} must end in .pt or .safetensors, or name a folder; export makes .tflite files")
+    if destination.is_dir():
+        raise UserError(f"{destination} already exists, and a folder is never replaced: choose another name")
+    refuse_existing(destination, overwrite and is_torch)
+    model, spec = open_either(source)
+    seen = probe(spec, states, seed)
+    expected = outputs(model, seen)
+    with atomic(destination, overwrite) as draft:
+        if is_torch:
+            policy_torch.save(to_torch(model) if isinstance(model, Model) else model, spec, draft)
+        else:
+            save_model(model if isinstance(model, Model) else from_torch(model, spec), draft)
+        del model
+        found = outputs(open_either(draft)[0], seen)
+        gaps = errors(expected, found)
+        if not agree(expected, found):
+            raise UserError(f"the converted model disagrees with its source ({gaps}), so nothing was written")
+    return gaps | {"states": states, "bytes": size_of(destination), "destination": str(destination)}
+
+
+def export(
+    source: Path, destination: Path, quantize: Quantize = None, states: int = 64, seed: int = 0, overwrite: bool = False
+) -> dict[str, Any]:
+    if destination.suffix.lower() != ".tflite":
+        raise UserError(f"{destination} must end in .tflite")
+    refuse_existing(destination, overwrite)
+    twin, spec = open_twin(source)
+    seen = probe(spec, states, seed)
+    content = to_tflite(twin, spec, seen.observations[:STORED_SAMPLES], quantize)
+
+    exported = runtime.Model(content, seed=seed)
+    expected, found = outputs(twin, seen), outputs(exported, seen)
+    gaps = errors(expected, found)
+    if quantize:
+        agrees = np.sqrt(np.mean((expected - found) ** 2)) <= QUANTIZED_TOLERANCE[quantize] * expected.std()
+    else:
+        agrees = agree(expected, found)
+    if not agrees:
+        raise UserError(f"the exported model disagrees with its source ({gaps}), so nothing was written")
+    with atomic(destination, overwrite) as draft:
+        draft.write_bytes(content)
+
+    report = gaps | exported.latency(repeats=20 if len(content) > 50e6 else 200)
+    report |= {"states": states, "bytes": len(content), "quantize": quantize}
+    return report | {"destination": str(destination)}

@@ -1,13 +1,21 @@
 """Finds a model by path, or by the name of a shipped checkpoint, and makes it a policy."""
 
+from dataclasses import replace
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, Key, PyTree
+
 from mousehive import hosted
-from mousehive.table import GAMES, SHIPPED
+from mousehive.table import GAMES, SHIPPED, make_game
 from mousehive_pi.card import TEMPERATURE, TOP_K
+from mousehive_pi.difficulty import EASIEST, HARDEST, Behaviour
 from mousehive_pi.errors import UserError
 from mousehive_pi.sampling import Sampling
+from mousehive_pi.settings import differences
 from policy_jax import Game, Policy
+from policy_jax.game import State, describe_game
 from policy_jax.model.checkpoints import load_model
 from policy_jax.model.lookahead import with_lookahead
 from policy_jax.model.model import Model
@@ -39,7 +47,9 @@ def open_player(name_or_path: str | Path) -> Model | hosted.Hosted:
 def shipped_for(game: Game) -> Model:
     entry = GAMES[game.name]
     for rule_set, name in entry.checkpoints.items():
-        if entry.rule_sets[rule_set] == game.rules:
+        if not differences(
+            describe_game(make_game(game.name, rule_set)), describe_game(game), ignore=game.opponent_rules
+        ):
             return open_model(name)
     raise UserError(
         f"no shipped model knows these rules, only unchanged {' or '.join(entry.checkpoints)} ones: train one"
@@ -47,9 +57,24 @@ def shipped_for(game: Game) -> Model:
 
 
 def sampling(
-    model: Model | hosted.Hosted, game: Game, name: str, temperature: float = TEMPERATURE, top_k: int = TOP_K
+    model: Model | hosted.Hosted,
+    game: Game,
+    name: str,
+    temperature: float = TEMPERATURE,
+    top_k: int = TOP_K,
+    difficulty: float | None = None,
 ) -> Policy:
-    return model.policy(game, Sampling(temperature, top_k), name)
+    if difficulty is None:
+        return model.policy(game, Sampling(temperature, top_k), name)
+    if game.name != "battle" or not EASIEST <= difficulty <= HARDEST:
+        raise UserError(f"difficulty is for the battle game, from {EASIEST} to {HARDEST}")
+    policy, behaviour = model.policy(game, Sampling(), f"{name} at level {difficulty}"), Behaviour(difficulty)
+
+    def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
+        probabilities = jax.nn.softmax(model.first_logits(params, jax.vmap(game.observe)(states)))
+        return jax.vmap(jax.random.categorical)(keys, jnp.log(behaviour.chances(probabilities)))[:, None]
+
+    return replace(policy, act=act)
 
 
 def searching(model: Model | hosted.Hosted, game: Game, name: str, temperature: float = 1.0, top_k: int = 0) -> Policy:

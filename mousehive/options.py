@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from mousehive_pi.ai_config import AiConfig, BattleTraining
+from mousehive_pi.battle_log import SUFFIXES
 from mousehive_pi.commands import Options
-from mousehive_pi.settings import Settings
+from mousehive_pi.settings import LOWER_CASE, Settings, merged
 from policy_jax.evolution.settings import EvolutionSettings
 from policy_jax.training.settings import TrainingSettings
 
@@ -24,7 +26,7 @@ def _pairs(value: Any) -> list[tuple[str, str]]:
     return list(zip(numbers[::2], numbers[1::2], strict=True))
 
 
-Name = Annotated[str, BeforeValidator(lambda name: str(name).lower())]
+Name = Annotated[str, LOWER_CASE]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
 Places = Annotated[tuple[tuple[int, int], ...], BeforeValidator(_pairs)]
 Ranges = Annotated[tuple[tuple[float, float], ...], BeforeValidator(_pairs)]
@@ -59,6 +61,8 @@ class GameOptions(Options):
     """Hive: 1 to 6 starting places, such as 5,5 6,6 7,2."""
     swarm_weights: Numbers | None = None
     """Hive: pursuit, separation and aggression."""
+    opponent_skill: float | None = None
+    """Battle: how often the opponent plays the tactician's move, from 0 to 1."""
     swarm: Path | None = None
     """Hive: take the swarm's weights from a result of evolve."""
 
@@ -72,6 +76,8 @@ class PlayerOptions(GameOptions):
     """A network's sampling temperature; 0 is greedy. [0.3]"""
     top_k: int | None = None
     """A network samples among this many of its likeliest tokens; 0 for all. [10]"""
+    difficulty: float | None = None
+    """Battle: play the network as the service does at this level, from 0.2 to 0.95."""
 
 
 class RolloutOptions(PlayerOptions):
@@ -103,7 +109,7 @@ class PlayOptions(PlayerOptions):
 class EvolveOptions(GameOptions, EvolutionSettings):
     """Evolve weights, and compare them with the defaults on held-out games."""
 
-    target: Literal["swarm", "hero", "planner"] = "swarm"
+    target: Literal["swarm", "hero", "planner", "blind-planner"] = "swarm"
     """What evolves. Targets other than the swarm have search defaults of their own: see docs/evolution.md."""
     games: int = Field(32, ge=1, le=65_536)
     """Games for each individual in each generation."""
@@ -153,7 +159,7 @@ class Cluster(Settings):
     """This one's number, from 0."""
 
 
-class TrainOptions(GameOptions, TrainingSettings):
+class TrainOptions(GameOptions, TrainingSettings, AiConfig):
     """Train a network by imitation, by reinforcement, or by one and then the other."""
 
     out: Path
@@ -162,12 +168,44 @@ class TrainOptions(GameOptions, TrainingSettings):
     """Begin from this model's weights: a checkpoint, or a shipped name."""
     resume: bool = False
     """Go on from the newest checkpoint in --out."""
+    data: Path | None = None
+    """Short for --supervised.data."""
+    watch: Path | None = None
+    """Retrain the battle AI whenever this log has grown, and export it to battle.tflite in --out."""
+    judge: Literal["duel", "log"] = "duel"
+    """--watch: compare models in the built-in duel or, for a game unlike it, on held-out battles of the log."""
+    cycles: int | None = Field(None, ge=1)
+    """--watch: stop after this many retrainings."""
+    training: BattleTraining = BattleTraining()
     cluster: Cluster | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expands_shorthands(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """`data` and `watch` name the supervised stage's data, and a battle log takes its settings from `training`."""
+        if not (data := keys.get("watch") or keys.get("data")):
+            return keys
+        implied: dict[str, Any] = {"supervised": {"data": data}}
+        if Path(str(data)).suffix.lower() in SUFFIXES:
+            training = BattleTraining.model_validate(keys.get("training") or {})
+            implied["supervised"] |= {
+                "batch": training.batch_size,
+                "learning_rate": training.learning_rate,
+                "epochs": training.epochs,
+                "validation": 0.2,
+            }
+            implied["supervised"] |= {"evaluate_every": 2000, "checkpoint_every": 2000}
+            implied["model"] = {} if keys.get("start") else {"type": "mlp"}
+        elif keys.get("watch"):
+            raise ValueError(f"--watch needs a battle log that ends in {' or '.join(SUFFIXES)}")
+        return merged(merged(implied, keys), {"supervised": {"data": data}})
 
     @model_validator(mode="after")
     def _has_work(self) -> Self:
         if not (self.supervised or self.reinforcement):
-            raise ValueError("there is nothing to do: give a --config with `supervised` or `reinforcement` settings")
+            raise ValueError(
+                "there is nothing to do: give --data, --watch, or a --config with `supervised` or `reinforcement`"
+            )
         return self
 
 
@@ -189,7 +227,7 @@ class ConvertOptions(_Checked):
     """A .pt or .safetensors file, or a new folder for an Orbax checkpoint."""
 
 
-class ExportOptions(_Checked):
+class ExportOptions(_Checked, AiConfig):
     """Export a model as one .tflite file for the Pi, and check it in the interpreter."""
 
     destination: Path

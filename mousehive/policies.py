@@ -139,7 +139,8 @@ def game_from(options: GameOptions, saved: Game | None = None) -> Game:
 
 def game_and_policy(options: PlayerOptions) -> tuple[Game, Policy]:
     setting_names = PlayerOptions.model_fields.keys() - GameOptions.model_fields.keys() - {"policy"}
-    name = options.policy or next(iter(choose("game", GAMES, options.game or (options.swarm and "hive")).policies))
+    entry = choose("game", GAMES, options.game or (options.swarm and "hive"))
+    name = options.policy or entry.default_policy or next(iter(entry.policies))
     recipe = find_policy(name, **options.model_dump(include=setting_names, exclude_none=True))
     game = game_from(options, recipe.game)
     return game, recipe.for_game(game)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import battle_jax
+import battle_jax.drawing
 import hive_jax
 import hive_jax.drawing
 import mouse_jax
@@ -19,7 +21,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Entry:
-    """One game. The first rule set and the first policy are its defaults.
+    """One game. Its first rule set is the default, and so is its first policy unless it names another.
 
     Attributes:
         policies: each is called with the game, and with any settings that it names.
@@ -35,6 +37,7 @@ class Entry:
     checkpoints: dict[str, str] = field(default_factory=dict)
     lookahead: Lookahead = field(default_factory=Lookahead)
     rule_files: dict[str, Callable[[Path], Any]] = field(default_factory=dict)
+    default_policy: str | None = None
 
 
 GAMES = {
@@ -43,6 +46,7 @@ GAMES = {
         rule_sets=mouse_jax.rules.RULE_SETS,
         policies={
             "planner": mouse_jax.planner,
+            "blind-planner": mouse_jax.blind_planner,
             "running-max": mouse_jax.running_max,
             "random": mouse_jax.random_player,
         },
@@ -59,6 +63,15 @@ GAMES = {
         checkpoints={"random": "hive"},
         lookahead=Lookahead(futures=2, trust=0.02),
         rule_files={"map": hive_jax.Map.load},
+    ),
+    "battle": Entry(
+        game=battle_jax.BattleGame,
+        rule_sets={"standard": battle_jax.Rules()},
+        policies={"tactician": battle_jax.tactician, "random": battle_jax.random_player},
+        view=battle_jax.drawing.BattleView,
+        checkpoints={"standard": "battle"},
+        lookahead=Lookahead(futures=16, trust=0.02),
+        default_policy="battle",
     ),
 }
 SHIPPED = [name for entry in GAMES.values() for name in entry.checkpoints.values()]

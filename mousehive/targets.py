@@ -12,7 +12,7 @@ import hive_jax
 import mouse_jax
 from hive_jax.searching import MAX_WEIGHT
 from hive_jax.swarm import hundredths
-from mouse_jax.planning import DEFAULT_WEIGHTS, HIGHEST_WEIGHTS, LOWEST_WEIGHTS
+from mouse_jax.planning import BLIND_WEIGHTS, DEFAULT_WEIGHTS, HIGHEST_WEIGHTS, LOWEST_WEIGHTS
 from mousehive.table import change_rules
 from policy_jax import Outcome, Policy, Results
 from policy_jax.evolution.fitness import GameFitness
@@ -60,6 +60,23 @@ def _against_swarm(game: hive_jax.HiveGame, weights: list[float], **settings: An
     return changed, hive_jax.minimax(changed, **settings)
 
 
+def _planner_target(build: Callable[..., Policy], default: mouse_jax.PlannerWeights) -> Target:
+    return Target(
+        game="mouse",
+        names=mouse_jax.PlannerWeights._fields,
+        default=lambda _: default,
+        bounds=tuple(zip(LOWEST_WEIGHTS, HIGHEST_WEIGHTS, strict=True)),  # type: ignore[arg-type]
+        label="win rate",
+        maximise=True,
+        tidy=lambda weights: np.round(np.asarray(weights, float), 3).tolist(),
+        setup=lambda game, weights: (game, build(game, mouse_jax.PlannerWeights(*weights))),
+        fitness=lambda game, policy, games: GameFitness(
+            game, policy, games, wins, lambda weights: mouse_jax.PlannerWeights(*weights.T)
+        ),
+        settings={"algorithm": "cma-es", "games": 256, "population": 32, "sigma": 0.08, "fresh_games": True},
+    )
+
+
 TARGETS = {
     "swarm": Target(
         game="hive",
@@ -89,18 +106,6 @@ TARGETS = {
         ),
         settings={"games": 512, "population": 40, "mutation_sd": 4.0, "mutation_rate": 0.3},
     ),
-    "planner": Target(
-        game="mouse",
-        names=mouse_jax.PlannerWeights._fields,
-        default=lambda _: DEFAULT_WEIGHTS,
-        bounds=tuple(zip(LOWEST_WEIGHTS, HIGHEST_WEIGHTS, strict=True)),  # type: ignore[arg-type]
-        label="win rate",
-        maximise=True,
-        tidy=lambda weights: np.round(np.asarray(weights, float), 3).tolist(),
-        setup=lambda game, weights: (game, mouse_jax.planner(game, mouse_jax.PlannerWeights(*weights))),
-        fitness=lambda game, policy, games: GameFitness(
-            game, policy, games, wins, lambda weights: mouse_jax.PlannerWeights(*weights.T)
-        ),
-        settings={"algorithm": "cma-es", "games": 256, "population": 32, "sigma": 0.08, "fresh_games": True},
-    ),
+    "planner": _planner_target(mouse_jax.planner, DEFAULT_WEIGHTS),
+    "blind-planner": _planner_target(mouse_jax.blind_planner, BLIND_WEIGHTS),
 }

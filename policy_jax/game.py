@@ -74,6 +74,7 @@ class Game(Protocol):
         name: the game's name on the command line and in files.
         endings: the ways in which a game can end.
         grammar: the actions that a decoder may emit.
+        opponent_rules: rules that only say how the other side plays, so a trained model may meet other values.
         rules: a frozen dataclass of everything that can be configured.
         max_turns: no game takes more actions than this.
     """
@@ -81,6 +82,7 @@ class Game(Protocol):
     name: ClassVar[str]
     endings: ClassVar[tuple[str, ...]]
     grammar: ClassVar[Grammar]
+    opponent_rules: ClassVar[tuple[str, ...]]
 
     @property
     def rules(self) -> Any: ...

@@ -44,6 +44,14 @@ class View(Protocol):
     def draw(self, axes: "Axes", state: State) -> None: ...
 
 
+def choice_text(names: tuple[str, ...], action: Int[np.ndarray, "1"]) -> str:
+    return names[action[0]] if 0 <= action[0] < len(names) else f"invalid action {action[0]}"
+
+
+def ending_text(game: Game, state: State) -> str:
+    return game.endings[game.outcome(state).ending].upper() if state.terminated else ""
+
+
 def film(game: Game, view: View, policy: Policy, seed: int, index: int) -> Iterator[list[Frame]]:
     """The opening position, and then each turn's frames."""
     explain = jax.jit(policy.explain or (lambda *_: {}))

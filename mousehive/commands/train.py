@@ -9,7 +9,7 @@ from jax.experimental import multihost_utils
 from mousehive.networks import open_model
 from mousehive.options import TrainOptions
 from mousehive.policies import game_from, load_policy
-from mousehive.sources import open_data
+from mousehive.sources import game_of, open_data
 from mousehive.table import load_game
 from mousehive.terminal import progress_bar
 from mousehive_pi.errors import UserError
@@ -26,7 +26,8 @@ SETTINGS_FILE = "settings.json"
 
 def _starting_point(options: TrainOptions) -> tuple[Game, Model]:
     if options.start is None:
-        game = game_from(options)
+        data = options.supervised and options.supervised.data
+        game = game_from(options, game_of(data) if data else None)
         return game, new_model(game, options.model, options.seed)
     model = open_model(options.start)
     game = game_from(options, load_game(model.spec.game))
@@ -42,7 +43,14 @@ def _dataset(options: TrainOptions, game: Game) -> Dataset | None:
     if settings is None:
         return None
     if settings.data:
-        return open_data(settings.data, game, folder)
+        dataset = open_data(settings.data, game, folder)
+        counts = {name: dataset.total(name) for name in ("samples", "rewritten", "skipped")}
+        print(
+            "{samples:,} samples; {rewritten:,} were rewritten to fit the decoder, and {skipped:,} left out".format(
+                **counts
+            )
+        )
+        return dataset
     pinned = {"weights": settings.teacher_weights} if settings.teacher_weights else {}
     teacher = load_policy(str(settings.teacher), game, **pinned)
     with progress_bar("The teacher plays", settings.games) as advance:
@@ -93,6 +101,10 @@ def train(options: TrainOptions) -> Trainer:
 
 
 def run(options: TrainOptions) -> dict[str, Any]:
+    if options.watch:
+        from mousehive.watching import watch  # needs torch, which plain training does not
+
+        return watch(options, options.watch)
     if options.cluster:
         devices.join_cluster(options.cluster.coordinator, options.cluster.processes, options.cluster.process)
     trainer = train(options)

@@ -44,6 +44,8 @@ def _kinds(annotation: Any) -> list[Any]:
 def _fields(settings: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     for name, field in settings.model_fields.items():
         kind = _kinds(field.annotation)[0]
+        if not field.repr:
+            continue
         if isinstance(kind, type) and issubclass(kind, Settings):
             yield from _fields(kind, f"{prefix}{name}.")
         elif get_origin(kind) is not dict:

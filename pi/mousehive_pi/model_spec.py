@@ -3,16 +3,16 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, TypeAdapter, model_validator
 
 from mousehive_pi import card
 from mousehive_pi.errors import UserError, one_line
 from mousehive_pi.files import check_format
 from mousehive_pi.grammar import Grammar
-from mousehive_pi.settings import Settings
+from mousehive_pi.settings import LOWER_CASE, Settings
 
 FORMAT_VERSION = 1
 START_TOKEN = 0
@@ -43,7 +43,7 @@ CARD_SEGMENTS = (
 class ModelConfig(Settings):
     """The model card's `model_config` keys, and a few of our own."""
 
-    type: Literal["transformer", "mlp"] = "transformer"
+    type: Annotated[Literal["transformer", "mlp"], LOWER_CASE] = "transformer"
     """`mlp` is the 64-32 network, for actions of one token."""
     hidden_dim: int = Field(64, ge=1, le=16_384)
     """The transformer's width."""
@@ -72,6 +72,16 @@ class ModelConfig(Settings):
     end_token: int | None = card.END
     """Set by the game."""
     table_shapes: dict[str, tuple[int, ...]] = Field({})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _reads_ai_config(cls, keys: Any) -> Any:
+        """`ai_config.yaml` calls the width `hidden_size`, and leaves the feed-forward at the usual four times that."""
+        if isinstance(keys, dict) and "hidden_size" in keys:
+            keys = dict(keys)
+            width = TypeAdapter(int).validate_python(keys.pop("hidden_size"))
+            return {"hidden_dim": width, "ff_dim": 4 * width} | keys
+        return keys
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

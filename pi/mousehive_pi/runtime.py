@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from mousehive_pi import card
 from mousehive_pi.errors import UserError
@@ -45,24 +45,32 @@ class Model:
         samples: float32[samples, ...], a few observations from real games.
     """
 
-    def __init__(self, content: bytes, name: str = "the model", seed: int | None = None, threads: int = 1) -> None:
+    def __init__(
+        self, content: bytes, name: str = "the model", seed: int | None = None, threads: int = 1, xnnpack: bool = True
+    ) -> None:
         description = _description(content, name)
         self.spec = ModelSpec.from_dict(description, name)
         self.samples, self.quantize = np.array(description["samples"], np.float32), description["quantize"]
         self.generator = np.random.default_rng(seed)
         self._constants = np.array(self.spec.constants[0], int), np.array(self.spec.constants[1])
-        interpreter = Interpreter(model_content=content, num_threads=threads)
+        kernels = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        interpreter = Interpreter(model_content=content, num_threads=threads, experimental_op_resolver_type=kernels)
         self._runners = {name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()}
 
     @classmethod
-    def load(cls, path: str | Path, seed: int | None = None, threads: int = 1) -> Self:
+    def load(cls, path: str | Path, seed: int | None = None, threads: int = 1, xnnpack: bool = True) -> Self:
         if Path(path).stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"{path} is larger than a TFLite file can be")
-        return cls(Path(path).read_bytes(), str(path), seed, threads)
+        return cls(Path(path).read_bytes(), str(path), seed, threads, xnnpack)
 
     def prefill(self, observation: Any) -> dict[str, np.ndarray]:
         """`logits` and `legal` for the first token, the state's `value`, and the `memory` for `resume`."""
-        batch = check_observations([observation], self.spec.config.observation_shape, self._constants)
+        return self.prefill_unchecked(
+            check_observations([observation], self.spec.config.observation_shape, self._constants)
+        )
+
+    def prefill_unchecked(self, batch: np.ndarray) -> dict[str, np.ndarray]:
+        """For float32[1, ...] that the caller has already checked."""
         return self._runners["prefill"](observation=batch)
 
     def resume(self, previous: dict[str, np.ndarray], token: int, position: int) -> dict[str, np.ndarray]:

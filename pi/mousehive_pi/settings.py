@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from mousehive_pi.errors import UserError
 from mousehive_pi.files import read_text
 
 MAX_CONFIG_BYTES, MAX_NESTING = 65_536, 8
+LOWER_CASE = BeforeValidator(lambda value: str(value).strip().lower())
 
 
 class Settings(BaseModel):
@@ -61,10 +62,15 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def differences(old: Any, new: Any, name: str = "") -> list[str]:
+def differences(old: Any, new: Any, name: str = "", ignore: tuple[str, ...] = ()) -> list[str]:
     """Says how two pieces of JSON data differ."""
     if isinstance(old, dict) and isinstance(new, dict):
-        return [line for key in old | new for line in differences(old.get(key), new.get(key), key)]
+        return [
+            line
+            for key in old | new
+            if key not in ignore
+            for line in differences(old.get(key), new.get(key), key, ignore)
+        ]
     old, new = json.dumps(old), json.dumps(new)
     return [] if old == new else [f"{name} is {old:.40}, not {new:.40}" if old[:40] != new[:40] else f"{name} differs"]
 

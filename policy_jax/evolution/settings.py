@@ -2,15 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from mousehive_pi.settings import Settings
+from mousehive_pi.settings import LOWER_CASE, Settings
 
 MAX_POPULATION = 10_000_000
 
 
 class EvolutionSettings(Settings):
-    algorithm: Annotated[Literal["ga", "cma-es", "openai-es", "random"], BeforeValidator(str.lower)] = "ga"
+    algorithm: Annotated[Literal["ga", "cma-es", "openai-es", "random"], LOWER_CASE] = "ga"
     """`random` is plain random search, as a baseline."""
     population: int = Field(20, ge=2, le=MAX_POPULATION)
     """Individuals in a generation."""

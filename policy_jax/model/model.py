@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, Key, PyTree
+from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_pi.errors import UserError
 from mousehive_pi.model_spec import ModelConfig, ModelSpec
@@ -43,6 +43,11 @@ class Model:
     def cpu_lanes(self) -> int:
         return 256 if self.spec.config.hidden_dim <= 256 else 32
 
+    def first_logits(
+        self, variables: PyTree, observations: Float[Array, "batch ..."]
+    ) -> Float[Array, "batch vocabulary"]:
+        return self.decoder().first(variables, observations).logits[:, 0]
+
     def policy(self, game: Game, sampling: Sampling | None = None, name: str = "transformer") -> Policy:
         check_same_game(self.spec, game, name)
         act = _player(game, self.decoder(), sampling or Sampling())
@@ -60,7 +65,7 @@ def _player(game: Game, decoder: Decoder, sampling: Sampling) -> Act:
 def check_same_game(spec: ModelSpec, game: Game, name: str) -> None:
     if spec.game["name"] != game.name:
         raise UserError(f"{name} plays the {spec.game['name']} game, not {game.name}")
-    if changes := differences(spec.game, describe_game(game)):
+    if changes := differences(spec.game, describe_game(game), ignore=game.opponent_rules):
         raise UserError(f"{name} was trained under other rules: there, {'; '.join(changes[:3])}")
 
 

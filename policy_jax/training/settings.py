@@ -1,12 +1,12 @@
 """What a training config holds. A run is a supervised stage, a reinforcement stage, or one after the other."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from mousehive_pi.model_spec import ModelConfig
-from mousehive_pi.settings import Settings
+from mousehive_pi.settings import LOWER_CASE, Settings
 
 MAX_BATCH = 2**24
 
@@ -16,11 +16,11 @@ class StageSettings(Settings):
     """States in each gradient step, over all devices."""
     accumulate: int = Field(1, ge=1)
     """Split each device's share of a batch into this many parts, to save memory."""
-    optimiser: Literal["adamw", "muon"] = "adamw"
+    optimiser: Annotated[Literal["adamw", "muon"], LOWER_CASE] = "adamw"
     """Muon orthogonalises the updates of hidden matrices, and leaves the rest to AdamW."""
     learning_rate: float = Field(1e-3, gt=0)
     """The peak rate."""
-    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    schedule: Annotated[Literal["cosine", "linear", "constant"], LOWER_CASE] = "cosine"
     """How the rate falls after a short warm-up."""
     weight_decay: float = Field(0.0, ge=0)
     """Applied to matrices only."""

@@ -1,0 +1,22 @@
+"""The duel's built-in players."""
+
+import jax
+from jaxtyping import Array, Int, Key
+
+from battle_jax.game import BattleGame, BattleState
+from battle_jax.tactics import best_action
+from policy_jax.game import Policy
+
+
+def tactician(game: BattleGame) -> Policy:
+    def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
+        return jax.vmap(best_action)(states.ai, states.player)[:, None]
+
+    return Policy(act, None, "tactician", "state", 1024)
+
+
+def random_player(game: BattleGame) -> Policy:
+    def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
+        return jax.vmap(lambda key: jax.random.randint(key, (1,), 0, game.grammar.vocabulary))(keys)
+
+    return Policy(act, None, "random", "observation", 1024)

@@ -1,0 +1,63 @@
+"""Training files of the original data generator, whose programs may hold loops that our decoder cannot emit."""
+
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mouse_jax.programs import check_program
+from mouse_jax.rules import ORIGINAL
+from mousehive_pi.card import DECODER_GRAMMAR, DECODER_NUMS, END, FIRST_NUM, LOOP, MAX_TOKENS, STATE_DIM
+from mousehive_pi.errors import UserError, one_line
+from policy_jax.training.datasets import Samples
+
+LOOP_TOKENS = {ORIGINAL.repeats[num - FIRST_NUM]: num for num in DECODER_NUMS}
+
+
+class Imported(NamedTuple):
+    samples: Samples
+    rewritten: int
+    skipped: int
+
+
+def rewrite(program: list[int]) -> list[int] | None:
+    """The same moves in the decoder's grammar, or None if they do not fit."""
+    tokens, result = iter(program), []
+    for token in tokens:
+        if token == LOOP:
+            count, direction = ORIGINAL.repeats[next(tokens) - FIRST_NUM], next(tokens)
+            looped = max((repeats for repeats in LOOP_TOKENS if repeats <= count), default=0)
+            result += [LOOP, LOOP_TOKENS[looped], direction] if looped else []
+            result += [direction] * (count - looped)
+        elif token != END:
+            result.append(token)
+    result += [END] * max(1, MAX_TOKENS - len(result))
+    return result if len(result) == MAX_TOKENS and DECODER_GRAMMAR.first_error(result) is None else None
+
+
+def import_runs(runs: list[dict[str, Any]], first: int = 0) -> Imported:
+    """A sample for each program. Equal states get equal game numbers, and so stay on one side of a split."""
+    observations, actions, rewritten, skipped = [], [], 0, 0
+    for number, run in enumerate(runs, first):
+        try:
+            observation = np.array(run["state_vec"], np.float32).reshape(STATE_DIM)
+            programs = [check_program(program).tolist() for program in run["programs"]]
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(
+                f"entry {number} is not a state_vec of {STATE_DIM} numbers with programs: {one_line(error)}"
+            ) from error
+        for program in programs:
+            if action := rewrite(program):
+                observations.append(observation)
+                actions.append(action)
+                rewritten += action != program
+            else:
+                skipped += 1
+    samples = Samples(
+        np.array(observations, np.float32).reshape(-1, STATE_DIM),
+        np.array(actions, np.int32).reshape(-1, MAX_TOKENS),
+        game=np.array([zlib.crc32(observation.tobytes()) for observation in observations], np.int64),
+        won=np.full(len(actions), np.nan, np.float32),
+        weight=np.ones(len(actions), np.float32),
+    )
+    return Imported(samples, rewritten, skipped)

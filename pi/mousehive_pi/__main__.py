@@ -1,0 +1,3 @@
+from mousehive_pi.cli import main
+
+main()

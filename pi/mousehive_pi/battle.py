@@ -1,0 +1,58 @@
+"""A battle as the AI sees it: three actions, and seven features."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+ACTIONS = ("ATTACK", "DEFEND", "SPECIAL")
+# Each feature's column in a log, and what it is divided by.
+FEATURES = {
+    "player_health": 100,
+    "player_energy": 100,
+    "ai_health": 100,
+    "ai_energy": 100,
+    "round": 20,
+    "player_status": 5,
+    "ai_status": 5,
+}
+
+
+def _action_name(value: Any) -> Any:
+    text = str(value).strip().upper()
+    return dict(zip("012", ACTIONS, strict=True)).get(text, text)
+
+
+Amount = Annotated[float, Field(ge=-1e6, le=1e6)]
+StatusCount = Annotated[int, Field(ge=0, le=1000), BeforeValidator(lambda v: len(v) if isinstance(v, list) else v)]
+Action: TypeAlias = Annotated[Literal["ATTACK", "DEFEND", "SPECIAL"], BeforeValidator(_action_name)]
+
+
+class Message(BaseModel):
+    """Data from a user's game, which may carry fields of its own."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Fighter(Message):
+    health: Amount
+    energy: Amount
+    status: StatusCount = 0
+
+
+class BattleState(Message):
+    player: Fighter
+    ai: Fighter
+    round: Amount
+
+    def values(self) -> tuple[float, ...]:
+        """In the order of `FEATURES`."""
+        return feature_values(self.player, self.ai, self.round)
+
+
+def feature_values(player: Any, ai: Any, round: Any) -> tuple[Any, ...]:
+    return player.health, player.energy, ai.health, ai.energy, round, player.status, ai.status
+
+
+def scaled(values: tuple[Any, ...]) -> list[Any]:
+    """The network's inputs, from numbers or arrays in the order of `FEATURES`."""
+    return [value / scale for value, scale in zip(values, FEATURES.values(), strict=True)]

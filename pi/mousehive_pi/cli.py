@@ -1,0 +1,43 @@
+"""The `mousehive-pi` command."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+from mousehive_pi.commands import dispatch
+from mousehive_pi.options import LatencyOptions, ServeOptions
+
+
+def _latency(options: LatencyOptions) -> dict[str, Any]:
+    from mousehive_pi.runtime import Model
+
+    model = Model.load(options.path, options.seed, options.threads, options.hardware.optimize_for_inference)
+    report = model.latency(options.repeats) | {"game": model.spec.game["name"], "example": model.act(model.samples[0])}
+    print(
+        "A {game} action takes {median_ms:.3f} ms (99% within {p99_ms:.3f} ms), for example {example}".format(**report)
+    )
+    return report
+
+
+async def _serve(options: ServeOptions) -> dict[str, Any]:
+    from mousehive_pi.service import running
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("websockets").setLevel(logging.WARNING)
+    stop = asyncio.Event()
+    for number in signal.SIGINT, signal.SIGTERM:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with running(options) as server:
+        port = next(iter(server.sockets)).getsockname()[1]
+        print(f"Serving {options.path.name} on ws://{options.host}:{port}", flush=True)
+        await stop.wait()
+    return {"host": options.host, "port": port}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    def run(command: str, options: Any) -> dict[str, Any]:
+        return _latency(options) if command == "latency" else asyncio.run(_serve(options))
+
+    dispatch("mousehive-pi", {"serve": ServeOptions, "latency": LatencyOptions}, run, arguments)

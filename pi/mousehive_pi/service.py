@@ -1,0 +1,109 @@
+"""The WebSocket server: who may connect, how much they may send, and watching the model's file."""
+
+import asyncio
+import hmac
+import logging
+import random
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+from websockets import ConnectionClosed, Origin, Request, Response
+from websockets.asyncio.server import Server, ServerConnection, serve
+
+from mousehive_pi.battle_log import LogWriter
+from mousehive_pi.brain import Brain
+from mousehive_pi.errors import UserError, one_line
+from mousehive_pi.options import ServeOptions
+from mousehive_pi.players import Players
+from mousehive_pi.protocol import REQUESTS, Session, Shared
+
+MAX_MESSAGE_BYTES = 65_536
+MODEL_POLL_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+async def _reply(session: Session, message: str | bytes) -> dict[str, Any]:
+    request = None
+    try:
+        request = REQUESTS.validate_json(message)
+        return {"type": request.type, "id": request.id, **await session.answer(request)}
+    except (ValidationError, UserError) as error:
+        problem = one_line(error)
+    except Exception:  # such as a full disk; the details are for the log, not for a client
+        logger.exception("A request failed")
+        problem = "the service could not carry out the request"
+    return {"type": "error", "id": request and request.id, "error": problem}
+
+
+async def _converse(shared: Shared, rate: int, connection: ServerConnection) -> None:
+    session, allowance, last = Session(shared), float(rate), time.monotonic()
+    shared.connections += 1
+    try:
+        with suppress(ConnectionClosed):
+            async for message in connection:
+                now = time.monotonic()
+                allowance, last = min(rate, allowance + rate * (now - last)), now
+                if allowance >= 1:
+                    allowance -= 1
+                    reply = await _reply(session, message)
+                else:
+                    reply = {"type": "error", "id": None, "error": f"past the limit of {rate} messages a second"}
+                await connection.send(to_json(reply), text=True)
+    finally:
+        shared.connections -= 1
+
+
+async def _follow_model(brain: Brain) -> None:
+    while True:
+        await asyncio.sleep(MODEL_POLL_SECONDS)
+        if model := await asyncio.to_thread(brain.replacement):
+            brain.adopt(model)
+            logger.info("Now playing the new %s", brain.path)
+
+
+def _has_token(request: Request, token: str) -> bool:
+    """A browser cannot set headers, so the token may also be in the query."""
+    offered = [value.removeprefix("Bearer ") for value in request.headers.get_all("Authorization")]
+    offered += parse_qs(urlsplit(request.path).query).get("token", [])
+    return any(hmac.compare_digest(value.encode(errors="replace"), token.encode()) for value in offered)
+
+
+@asynccontextmanager
+async def running(options: ServeOptions) -> AsyncIterator[Server]:
+    token = options.token()
+    brain = Brain(options.path, options.hardware, options.seed)
+    log = LogWriter(options.log or options.state / "battles.jsonl")
+    shared = Shared(
+        brain, Players(options.state / "players.sqlite", options.difficulty), log, random.Random(options.seed)
+    )
+
+    def admit(connection: ServerConnection, request: Request) -> Response | None:
+        if token and not _has_token(request, token):
+            return connection.respond(HTTPStatus.UNAUTHORIZED, "A valid token is needed.\n")
+        if shared.connections >= options.max_connections:
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "Too many connections.\n")
+        return None
+
+    with closing(shared.players), shared.disk:
+        async with serve(
+            lambda connection: _converse(shared, options.max_rate, connection),
+            options.host,
+            options.port,
+            origins=[None, *map(Origin, options.origins)],
+            process_request=admit,
+            max_size=MAX_MESSAGE_BYTES,
+            compression=None,
+            backlog=options.max_connections,
+        ) as server:
+            follower = asyncio.create_task(_follow_model(brain))
+            try:
+                yield server
+            finally:
+                follower.cancel()
