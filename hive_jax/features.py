@@ -30,9 +30,9 @@ def features(rules: Rules) -> Features:
 
     clauses = np.zeros((window.shape[1], 2, len(ACTIONS)), np.float32)
     clauses[-1] = 1
-    for direction, offset in enumerate(OFFSETS[:4].tolist()):
+    for direction, (row, column) in enumerate(OFFSETS[:4].tolist()):
         for blocker in WALLS, MONSTERS:  # the weakest monster shows as 1 / its full health
-            clauses[entries.index((blocker, *offset)), 0, direction] = -2 * rules.monster_health
+            clauses[entries.index((blocker, row, column)), 0, direction] = -2 * rules.monster_health
     clauses[-1, :, FIRE] = 0
     clauses[:-1, 0, FIRE] = channel == AMMO
     clauses[:-1, 1, FIRE] = (channel == MONSTERS) & (abs(down) + abs(right) <= rules.range)

@@ -102,7 +102,7 @@ class HiveGame:
     def progress(self, state: HiveState) -> dict[str, Array]:
         fight = state.fight
         to_go = state.board.to_go[fight.has_gem.astype(jnp.int32), fight.hero.flat]
-        return {"hp": fight.hp, "to_go": to_go, "monster_health": sum(monster.health for monster in fight.monsters)}
+        return {"hp": fight.hp, "to_go": to_go, "monster_health": fight.monster_health}
 
     def imagine(self, state: HiveState, key: Key[Array, ""]) -> HiveState:
         """The hero knows of no monster in the fog, nor where the swarm last saw it."""

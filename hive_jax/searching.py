@@ -5,7 +5,7 @@ the last. What alpha-beta would have visited follows from the values afterwards.
 """
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,10 +70,10 @@ def check_depth(rules: Rules, depth: int) -> None:
         )
 
 
-def _largest_evaluation(rules: Rules, weights: HeroWeights) -> Array:
+def _largest_evaluation(rules: Rules, weights: HeroWeights) -> Any:
     threat = THREAT_RADIUS + THREAT_PER_HEALTH * rules.monster_health * len(rules.layout.monsters)
     largest_terms = 2 * CELLS, threat, rules.hp + RESOURCE_PER_AMMO * rules.ammo, rules.max_turns + 1
-    return reduce(lambda total, pair: total + pair[0] * pair[1], zip(weights, largest_terms, strict=True), 0)  # type: ignore[arg-type]
+    return sum(weight * term for weight, term in zip(weights, largest_terms, strict=True))
 
 
 class _Tree(NamedTuple):
@@ -91,8 +91,7 @@ class _Tree(NamedTuple):
         weights, cell = self.weights, fight.hero.flat
         objective = self.states.board.to_go.at[self.games, fight.has_gem.astype(jnp.int32), cell].get(mode="clip")
         loop = self.states.visits.at[self.games, cell].get(mode="clip")
-        health = sum(monster.health for monster in fight.monsters)
-        threat = jnp.maximum(0, THREAT_RADIUS - fight.nearest_monster()) + THREAT_PER_HEALTH * health
+        threat = jnp.maximum(0, THREAT_RADIUS - fight.nearest_monster()) + THREAT_PER_HEALTH * fight.monster_health
         resource = fight.hp + RESOURCE_PER_AMMO * fight.ammo
         place = materialise(-objective.astype(fight.hp.dtype) * weights.objective - loop * weights.loop)
         return place - threat * weights.threat + resource * weights.resource

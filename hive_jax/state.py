@@ -40,6 +40,10 @@ class Fight(NamedTuple):
     has_gem: Bool[Array, "..."]
     monsters: tuple[Monster, ...]
 
+    @property
+    def monster_health(self) -> Int[Array, "..."]:
+        return reduce(jnp.add, (monster.health for monster in self.monsters))
+
     def nearest_monster(self) -> Int[Array, "..."]:
         return reduce(jnp.minimum, (monster.distance(self.hero) for monster in self.monsters))
 

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from mouse_jax.maze import CELLS, GONE, SIZE
 from mouse_jax.rules import Rules
@@ -26,7 +26,7 @@ def observe(state: MouseState, rules: Rules) -> Float[Array, "828"]:
         state.terminated & ~state.won,
         state.step / rules.max_steps,
     ]
-    parts = [
+    parts: list[ArrayLike] = [
         ~maze.floor.ravel(),
         bitboard.unpack(state.small_cheese, CELLS) * SCALE,
         maze.junctions,

@@ -51,7 +51,9 @@ class PlannerWeights(NamedTuple):
 
 
 DEFAULT_WEIGHTS = PlannerWeights()
-BLIND_WEIGHTS = PlannerWeights(4.386, 2.033, 1.153, -0.615, -5.351, 0.023, -0.526, 1.37, -0.131, -0.358, 2.5, 2.159, 0.444, 0.606)
+BLIND_WEIGHTS = PlannerWeights(
+    4.386, 2.033, 1.153, -0.615, -5.351, 0.023, -0.526, 1.37, -0.131, -0.358, 2.5, 2.159, 0.444, 0.606
+)
 LOWEST_WEIGHTS = PlannerWeights(0, -2, -2, -3, -10, 0, -1, -1, -1, -2, -2, -1, 0, -1)
 HIGHEST_WEIGHTS = PlannerWeights(7, 3, 3, 2, 2, 2, 1, 2, 2, 2, 6, 5, 2, 2)
 
@@ -61,11 +63,11 @@ class _Floor(NamedTuple):
 
     Attributes:
         neighbours: floor index of each neighbour, or of the cell itself at a wall.
-        index: floor index of each of the 121 cells.
+        rank: floor index of each of the 121 cells.
     """
 
     cells: Int[np.ndarray, "floor 1"]
-    index: Int[np.ndarray, "121"]
+    rank: Int[np.ndarray, "121"]
     neighbours: Int[np.ndarray, "4 floor"]
     is_open: Int[np.ndarray, "4 floor 1"]
     distances: Int[np.ndarray, "floor floor"]
@@ -106,7 +108,7 @@ def sample_cats(
     routes = tuple(draw_route(maze, cat, stream(seeds, 2 * futures + i), moves) for i, cat in enumerate(cats))
 
     def move(cats: tuple[Wanderer, ...], i: Int[Array, ""]) -> tuple[tuple[Wanderer, ...], Array]:
-        slots = jnp.asarray(floor.index)[jnp.stack([cat.cell for cat in cats])] * len(keys) + jnp.arange(len(keys))
+        slots = jnp.asarray(floor.rank)[jnp.stack([cat.cell for cat in cats])] * len(keys) + jnp.arange(len(keys))
         occupied = jnp.zeros(floor.cells.size * len(keys), jnp.uint32)
         occupied = occupied.at[slots].add(1 << futures, mode="promise_in_bounds")
         return move_cats(maze, cats, routes, i, jnp.bool(True), jnp.bool(True)), occupied.reshape(-1, len(keys))
@@ -191,10 +193,10 @@ def best_programs(
         for radius in RINGS:
             none_near = bitboard.is_empty(bitboard.both(walks.cheese, floor.within(0, radius)))
             nearest = jnp.maximum(nearest, jnp.where(none_near, np.int8(radius + 1), 0))
-        outlook = (
-            -weights.distance_to_cheese * nearest
-            - weights.distance_to_all_cheese * mean_distance
-            - weights.cornered * catch_cost * cornered
+        outlook = -(
+            nearest * weights.distance_to_cheese
+            + mean_distance * weights.distance_to_all_cheese
+            + catch_cost * cornered * weights.cornered
         )
         outlook = jnp.where(bitboard.is_empty(walks.cheese), WIN_VALUE / catch_cost, outlook)
         return walks, (walks.value + outlook, walks.directions)

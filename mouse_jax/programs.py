@@ -96,7 +96,7 @@ def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
     repeats = np.ones(VOCABULARY + 1, np.uint8)
     repeats[FIRST_NUM:LOOP] = rules.repeats
 
-    def read(carry: tuple[Plan, Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, None]:
+    def read(carry: tuple, inputs: tuple) -> tuple[tuple, None]:
         (plan, state, count), (token, successor) = carry, inputs
         state = successor[state, token]
         is_direction = state == READY
@@ -113,6 +113,6 @@ def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
 
     tokens = jnp.where((program >= 0) & (program < VOCABULARY), program, VOCABULARY).astype(jnp.uint8)
     zero, word = jnp.uint8(0), jnp.uint32(0)
-    start = Plan(jnp.bool(True), zero, zero, zero, word, word), jnp.uint8(READY), jnp.uint8(1)
+    start: tuple = Plan(jnp.bool(True), zero, zero, zero, word, word), jnp.uint8(READY), jnp.uint8(1)
     (plan, state, _), _ = jax.lax.scan(read, start, (tokens, successors))
     return plan._replace(valid=state != broken, moves=jnp.where(state != broken, plan.moves, 0))

@@ -138,6 +138,6 @@ def export(
     with atomic(destination, overwrite) as draft:
         draft.write_bytes(content)
 
-    report = gaps | exported.latency(repeats=20 if len(content) > 50e6 else 200)
+    report: dict[str, Any] = gaps | exported.latency(repeats=20 if len(content) > 50e6 else 200)
     report |= {"states": states, "bytes": len(content), "quantize": quantize}
     return report | {"destination": str(destination)}

@@ -8,17 +8,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int, Key, PyTree
 
 from mousehive import hosted
-from mousehive.table import GAMES, SHIPPED, make_game
+from mousehive.options import GameOptions
+from mousehive.policies import game_from
+from mousehive.table import GAMES, SHIPPED, load_game, make_game
 from mousehive_pi.card import TEMPERATURE, TOP_K
 from mousehive_pi.difficulty import EASIEST, HARDEST, Behaviour
 from mousehive_pi.errors import UserError
+from mousehive_pi.model_spec import ModelConfig
 from mousehive_pi.sampling import Sampling
 from mousehive_pi.settings import differences
 from policy_jax import Game, Policy
 from policy_jax.game import State, describe_game
 from policy_jax.model.checkpoints import load_model
 from policy_jax.model.lookahead import with_lookahead
-from policy_jax.model.model import Model
+from policy_jax.model.model import Model, check_same_game, new_model
 
 TORCH_SUFFIXES = (".pt", ".pth", ".safetensors")
 SHIPPED_FOLDER = Path(__file__).parent / "checkpoints"
@@ -35,6 +38,21 @@ def locate(name_or_path: str | Path) -> Path:
 
 def open_model(name_or_path: str | Path) -> Model:
     return load_model(locate(name_or_path))
+
+
+def starting_point(
+    options: GameOptions, start: str | None, config: ModelConfig, game: Game | None = None
+) -> tuple[Game, Model]:
+    """The model named `start` with its game, or else new weights for the game that the flags or `game` give."""
+    if start is None:
+        game = game_from(options, game)
+        return game, new_model(game, config, options.seed)
+    model = open_model(start)
+    game = game_from(options, load_game(model.spec.game))
+    check_same_game(model.spec, game, start)
+    if changes := model.spec.config.unlike(config):
+        raise UserError(f"{start} is another model than the config describes: there, {changes[0]}")
+    return game, model
 
 
 def open_player(name_or_path: str | Path) -> Model | hosted.Hosted:

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mousehive_pi.ai_config import AiConfig, BattleTraining
+from mousehive_pi.ai_config import AiConfig, BattleTraining, unlisted
 from mousehive_pi.battle_log import SUFFIXES
 from mousehive_pi.commands import Options
+from mousehive_pi.model_spec import ModelConfig
 from mousehive_pi.settings import LOWER_CASE, Settings, merged
 from policy_jax.evolution.settings import EvolutionSettings
 from policy_jax.training.settings import TrainingSettings
@@ -83,7 +84,7 @@ class PlayerOptions(GameOptions):
 class RolloutOptions(PlayerOptions):
     """Play many whole games, and report how they went."""
 
-    batch: int = Field(8192, ge=1, le=100_000_000)
+    batch: int = Field(default=8192, ge=1, le=100_000_000)
     """How many games."""
     out: Path | None = None
     """Save a row a game, as .csv, .json or .npz."""
@@ -94,13 +95,13 @@ class RolloutOptions(PlayerOptions):
 class PlayOptions(PlayerOptions):
     """Show one game of a rollout: in the terminal, in a window, or as a GIF."""
 
-    index: int = Field(0, ge=0, lt=100_000_000)
+    index: int = Field(default=0, ge=0, lt=100_000_000)
     """Which game of the seed's rollout."""
     window: bool = False
     """Animate it in a matplotlib window."""
     gif: Path | None = None
     """Save it as a GIF."""
-    fps: float | None = Field(None, ge=0.1, le=50)
+    fps: float | None = Field(default=None, ge=0.1, le=50)
     """Frames a second. Without this the terminal prints every turn at once."""
     overwrite: bool = False
     """Replace an existing file."""
@@ -109,17 +110,20 @@ class PlayOptions(PlayerOptions):
 class EvolveOptions(GameOptions, EvolutionSettings):
     """Evolve weights, and compare them with the defaults on held-out games."""
 
-    target: Literal["swarm", "hero", "planner", "blind-planner"] = "swarm"
+    target: Literal["swarm", "hero", "planner", "blind-planner", "network"] = "swarm"
     """What evolves. Targets other than the swarm have search defaults of their own: see docs/evolution.md."""
-    games: int = Field(32, ge=1, le=65_536)
+    games: int = Field(default=32, ge=1, le=65_536)
     """Games for each individual in each generation."""
     bounds: Ranges | None = None
     """A low,high pair for each weight, such as 0.1,5 0.1,3 0.1,5."""
     depth: int | None = None
     """Plies that the hero searches. [3]"""
-    held_out: int = Field(8192, ge=2, le=10_000_000)
+    start: str | None = None
+    """network: a checkpoint or shipped name to improve. [new weights]"""
+    model: ModelConfig = unlisted(ModelConfig())
+    held_out: int = Field(default=8192, ge=2, le=10_000_000)
     """Games for the final comparison."""
-    landscape: int | None = Field(None, ge=2, le=100)
+    landscape: int | None = Field(default=None, ge=2, le=100)
     """swarm: also sweep this many values of each weight, and draw landscape.png."""
     out: Path | None = None
     """The folder for results. [a new one under runs/]"""
@@ -130,6 +134,10 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     def _fits_its_target(self) -> Self:
         if self.landscape and self.target != "swarm":
             raise ValueError("a landscape is drawn only for the swarm's three weights")
+        if self.target == "network" and (self.bounds or self.depth):
+            raise ValueError("a network has no bounds and no search depth")
+        if self.start and self.target != "network":
+            raise ValueError("--start is for --target network")
         if self.resume and not self.out:
             raise ValueError("--resume needs the run's folder as --out")
         return self
@@ -140,9 +148,9 @@ class GenerateDataOptions(PlayerOptions):
 
     out: Path
     """The dataset's folder."""
-    games: int = Field(10_000, ge=1, le=100_000_000)
+    games: int = Field(default=10_000, ge=1, le=100_000_000)
     """How many games."""
-    actions: int = Field(1, ge=1, le=32)
+    actions: int = Field(default=1, ge=1, le=32)
     """Keep this many of a search's best actions for each state."""
     winning_only: bool = False
     """Keep only the games that were won."""
@@ -174,7 +182,7 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
     """Retrain the battle AI whenever this log has grown, and export it to battle.tflite in --out."""
     judge: Literal["duel", "log"] = "duel"
     """--watch: compare models in the built-in duel or, for a game unlike it, on held-out battles of the log."""
-    cycles: int | None = Field(None, ge=1)
+    cycles: int | None = Field(default=None, ge=1)
     """--watch: stop after this many retrainings."""
     training: BattleTraining = BattleTraining()
     cluster: Cluster | None = None
@@ -214,7 +222,7 @@ class _Checked(Options):
 
     source: str
     """An Orbax checkpoint or run, a .pt or .safetensors file, or a shipped name such as mouse."""
-    states: int = Field(64, ge=1, le=4096)
+    states: int = Field(default=64, ge=1, le=4096)
     """How many states from real games the result is checked on."""
     overwrite: bool = False
     """Replace an existing file."""

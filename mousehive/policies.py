@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from mousehive.options import GameOptions, PlayerOptions
 from mousehive.saved_weights import RESULT_FILE, load_result
@@ -114,6 +114,10 @@ def find_policy(name_or_path: str | Path, **settings: Any) -> Recipe:
     )
 
 
+@overload
+def load_policy(name_or_path: str | Path, game: None = None, **settings: Any) -> Recipe: ...
+@overload
+def load_policy(name_or_path: str | Path, game: Game, **settings: Any) -> Policy: ...
 def load_policy(name_or_path: str | Path, game: Game | None = None, **settings: Any) -> Policy | Recipe:
     """A policy for `rollout`. Given its game, it can also be called, as `policy(policy.params, states, keys)`.
 
@@ -121,6 +125,10 @@ def load_policy(name_or_path: str | Path, game: Game | None = None, **settings: 
     """
     recipe = find_policy(name_or_path, **settings)
     return recipe if game is None else recipe.for_game(game)
+
+
+def _game_name(options: GameOptions) -> str | None:
+    return options.game or ("hive" if options.swarm else None)
 
 
 def game_from(options: GameOptions, saved: Game | None = None) -> Game:
@@ -133,13 +141,13 @@ def game_from(options: GameOptions, saved: Game | None = None) -> Game:
             raise UserError(f"{options.swarm} holds the {swarm.target}'s weights, not the swarm's")
         changes = {"swarm_weights": swarm.weights} | changes
     if saved is None or options.rules or options.game not in (None, saved.name):
-        return make_game(options.game or (saved.name if saved else options.swarm and "hive"), options.rules, **changes)
+        return make_game(_game_name(options) or (saved.name if saved else None), options.rules, **changes)
     return change_rules(saved, **changes)
 
 
 def game_and_policy(options: PlayerOptions) -> tuple[Game, Policy]:
     setting_names = PlayerOptions.model_fields.keys() - GameOptions.model_fields.keys() - {"policy"}
-    entry = choose("game", GAMES, options.game or (options.swarm and "hive"))
+    entry = choose("game", GAMES, _game_name(options))
     name = options.policy or entry.default_policy or next(iter(entry.policies))
     recipe = find_policy(name, **options.model_dump(include=setting_names, exclude_none=True))
     game = game_from(options, recipe.game)

@@ -19,6 +19,10 @@ from policy_jax.viewing import View
 T = TypeVar("T")
 
 
+def _no_view(game: Game) -> View:
+    raise UserError(f"the {game.name} game has no view to draw it with")
+
+
 @dataclass(frozen=True)
 class Entry:
     """One game. Its first rule set is the default, and so is its first policy unless it names another.
@@ -33,7 +37,7 @@ class Entry:
     game: Callable[[Any], Game]
     rule_sets: dict[str, Any]
     policies: dict[str, Callable[..., Policy]]
-    view: Callable[[Any], View]
+    view: Callable[[Any], View] = _no_view
     checkpoints: dict[str, str] = field(default_factory=dict)
     lookahead: Lookahead = field(default_factory=Lookahead)
     rule_files: dict[str, Callable[[Path], Any]] = field(default_factory=dict)

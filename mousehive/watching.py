@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from battle_jax.lessons import lessons
@@ -18,7 +19,6 @@ from mousehive.table import load_game
 from mousehive_pi.battle_log import Row, read_log
 from mousehive_pi.errors import UserError, one_line
 from mousehive_pi.files import claim_folder, read_json, write_json
-from mousehive_pi.settings import differences
 from policy_jax import Purpose, rollout
 from policy_jax.model.checkpoints import load_model, save_model
 from policy_jax.model.model import Model, new_model
@@ -53,7 +53,7 @@ def _read(path: Path, memory: int) -> _Log:
 
 def _logged_merit(model: Model, held_out: Samples) -> float:
     """How much the model favours moves that turned out well, in battles that it was not trained on."""
-    logits = model.first_logits(model.variables, held_out.observations)
+    logits = model.first_logits(model.variables, jnp.asarray(held_out.observations))
     return float(
         (np.take_along_axis(np.asarray(jax.nn.softmax(logits)), held_out.actions, 1)[:, 0] * held_out.weight).sum()
     )
@@ -86,8 +86,8 @@ class Watcher:
 
     def _first_model(self) -> Model:
         """The starting model; or, where the config asks for another kind, a new one that imitates it."""
-        model, wanted = open_model(self.options.start or "battle"), self.options.model.model_dump(exclude_unset=True)
-        if not differences(model.spec.config.model_dump(include=set(wanted)), wanted):
+        model = open_model(self.options.start or "battle")
+        if not model.spec.config.unlike(self.options.model):
             return model
         game = load_game(model.spec.game)
         dataset = generate(game, model.policy(game), self.scratch / "data", PRIMING_GAMES, self.options.seed)
@@ -103,8 +103,7 @@ class Watcher:
         name = f"model-{len(self.state['cycles'])}"
         shutil.rmtree(self.folder / name, ignore_errors=True)  # left by a kill before the state was saved
         save_model(model, self.folder / name)
-        quantize = "fp16" if self.options.hardware.use_fp16 else None
-        conversion.export(self.folder / name, self.folder / EXPORT_FILE, quantize, overwrite=True)
+        conversion.export(self.folder / name, self.folder / EXPORT_FILE, self.options.hardware.quantize, overwrite=True)
         self.model, self.state["model"] = model, name
 
     def _save_state(self) -> None:

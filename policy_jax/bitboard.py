@@ -25,18 +25,18 @@ def unpack(board: Bitboard, cells: int) -> Bool[Array, "... cells"]:
     return bits.reshape(*words.shape[:-1], -1)[..., :cells].astype(bool)
 
 
-def only(cell: Int[Array, "..."]) -> Bitboard:
+def only(cell: Int[ArrayLike, "..."]) -> Bitboard:
     """The set of one cell; empty for a cell outside 0-127."""
     index = jnp.asarray(cell).astype(jnp.uint32)
     # XLA defines a shift by 32 or more as 0, which leaves the bit in just one word.
     return tuple(jnp.uint32(1) << (index - word * WORD_BITS) for word in range(WORDS))
 
 
-def contains(board: Bitboard, cell: Int[Array, "..."]) -> Bool[Array, "..."]:
+def contains(board: Bitboard, cell: Int[ArrayLike, "..."]) -> Bool[Array, "..."]:
     return ~is_empty(both(board, only(cell)))
 
 
-def without(board: Bitboard, cell: Int[Array, "..."]) -> Bitboard:
+def without(board: Bitboard, cell: Int[ArrayLike, "..."]) -> Bitboard:
     return tuple(word & ~bit for word, bit in zip(board, only(cell), strict=True))
 
 
@@ -65,7 +65,7 @@ def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt8[Arr
     columns = np.arange(size * size) % size
     has_right, has_left = pack(columns < size - 1), pack(columns > 0)
 
-    def spread(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def spread(carry: tuple) -> tuple:
         steps, frontier, unseen, digits = carry
         edge = tuple(frontier)
         sideways = _shifted(both(edge, has_right), 1), _shifted(both(edge, has_left), -1)
@@ -75,6 +75,6 @@ def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt8[Arr
         return steps + 1, frontier, unseen & ~frontier, digits
 
     first = jnp.stack(only(start))
-    carry = jnp.uint32(0), first, jnp.stack(floor) & ~first, jnp.zeros((7, WORDS), jnp.uint32)
+    carry: tuple = jnp.uint32(0), first, jnp.stack(floor) & ~first, jnp.zeros((7, WORDS), jnp.uint32)
     digits = jax.lax.while_loop(lambda carry: carry[1].any(), spread, carry)[-1]
     return reduce(or_, (unpack(tuple(digits[i]), size * size).astype(jnp.uint8) << i for i in range(7)))

@@ -23,13 +23,13 @@ class ProgramSpace(gymnasium.spaces.MultiDiscrete):
     """Token sequences, of which `sample` gives only valid ones. `batch` adds leading axes."""
 
     def __init__(self, grammar: Grammar, batch: tuple[int, ...] = ()) -> None:
-        super().__init__(np.full((*batch, grammar.length), grammar.vocabulary), np.int32)
+        super().__init__(np.full((*batch, grammar.length), grammar.vocabulary))
         self.grammar = grammar
 
     def sample(self, mask: Any = None, probability: Any = None) -> Int[np.ndarray, "... tokens"]:
         if mask is not None or probability is not None:
             raise UserError("programs are sampled from their grammar, with no mask or probability")
-        tokens, state = np.zeros(self.shape, np.int32), np.zeros(self.shape[:-1], int)
+        tokens, state = np.zeros(self.shape, self.dtype), np.zeros(self.shape[:-1], int)
         used = self.grammar.used_tokens
         for position, masks in enumerate(self.grammar.used_masks):
             tokens[..., position] = used[(masks[state] * self.np_random.uniform(1, 2, masks[state].shape)).argmax(-1)]
@@ -120,7 +120,7 @@ class GameVectorEnv(VectorEnv):
         self._reset = jax.jit(jax.vmap(partial(_reset, game)))
         self._step = jax.jit(jax.vmap(partial(_step_and_reset, game)))
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:  # type: ignore[override]
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self.states, observations = self._reset(_seeds(self.np_random, self.num_envs))
         return np.array(observations), {}

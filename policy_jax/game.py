@@ -84,6 +84,8 @@ class Game(Protocol):
     grammar: ClassVar[Grammar]
     opponent_rules: ClassVar[tuple[str, ...]]
 
+    def __hash__(self) -> int: ...
+
     @property
     def rules(self) -> Any: ...
 

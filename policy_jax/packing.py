@@ -21,7 +21,7 @@ class Packed:
         like = jax.eval_shape(lambda: game.init(jax.random.key(0)))
         self.game, (self._leaves, self._structure) = game, jax.tree.flatten(like)
         self._edges = np.cumsum([2, *(math.prod(leaf.shape) for leaf in self._leaves)]).tolist()
-        self._places = self._structure.unflatten(zip(self._edges, self._leaves, strict=False))
+        self._places = jax.tree.unflatten(self._structure, zip(self._edges, self._leaves, strict=False))
         self._reset, self._step = jax.jit(self._first), jax.jit(self._next)
         self._observe = jax.jit(lambda words: game.observe(self.state(words)))
 
@@ -57,7 +57,8 @@ class Packed:
         return np.array(self._observe(words))
 
     def state(self, words: Any) -> State:
-        return self._structure.unflatten(_leaf(words, *place) for place in zip(self._edges, self._leaves, strict=False))
+        places = zip(self._edges, self._leaves, strict=False)
+        return jax.tree.unflatten(self._structure, (_leaf(words, *place) for place in places))
 
     def field(self, words: Int[np.ndarray, " words"], name: str) -> Any:
         """One scalar of the state, without unpacking the rest."""

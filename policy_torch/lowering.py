@@ -55,7 +55,7 @@ class _Lowering(torch.fx.Interpreter):
     def _rule(self, name: str) -> Callable[..., Operand]:
         for table, rule in (ARITHMETIC, self._arithmetic), (COMPARISONS, self._compare), (REDUCTIONS, self._reduce):
             if name in table:
-                return partial(rule, table[name])  # type: ignore[arg-type]
+                return partial(rule, table[name])
         if name in FUNCTIONS:
             return partial(self._function, FUNCTIONS[name])
         return (lambda x, *_: self._reshape(x, self.shape)) if name in RESHAPES else getattr(self, f"lower_{name}")
@@ -155,7 +155,7 @@ class _Lowering(torch.fx.Interpreter):
         return self.out.add("GATHER", [table, flat], self.shape, self.dtype, "Gather", axis=axis)
 
     def lower_linear(self, x: Operand, weight: np.ndarray, bias: np.ndarray) -> Value:
-        inputs = [x, self.out.weights(weight), bias]
+        inputs: list[Operand] = [x, self.out.weights(weight), bias]
         return self.out.add(
             "FULLY_CONNECTED",
             inputs,
@@ -170,7 +170,7 @@ class _Lowering(torch.fx.Interpreter):
         self, x: Operand, weight: np.ndarray, bias: np.ndarray, stride: list[int], padding: list[int]
     ) -> Operand:
         x = self.lower_pad(self.lower_permute(x, [0, 2, 3, 1]), [0, 0, *[padding[1]] * 2, *[padding[0]] * 2])
-        inputs = [x, self.out.weights(weight.transpose(0, 2, 3, 1), allow_int8=False), bias]
+        inputs: list[Operand] = [x, self.out.weights(weight.transpose(0, 2, 3, 1), allow_int8=False), bias]
         batch, channels, rows, columns = self.shape
         settings = {"padding": Padding.VALID, "strideH": stride[0], "strideW": stride[1]}
         result = self.out.add("CONV_2D", inputs, (batch, rows, columns, channels), self.dtype, "Conv2D", **settings)

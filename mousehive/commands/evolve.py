@@ -1,6 +1,7 @@
 """`mousehive evolve`."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,20 @@ from mousehive_pi.files import claim_folder
 from policy_jax import EvolutionSettings, Game, Purpose, evolve, rollout
 from policy_jax.evolution import plots
 from policy_jax.evolution.engine import Evolved
-from policy_jax.evolution.fitness import GameFitness
+from policy_jax.evolution.fitness import GameFitness, NetworkFitness
 from policy_jax.game import describe_game
 from policy_jax.randomness import root_key
 from policy_jax.results import mean_interval
 
 CHECKPOINT_FILE = "checkpoint.npz"
+NETWORK_SETTINGS = {
+    "algorithm": "openai-es",
+    "population": 32,
+    "games": 128,
+    "sigma": 0.01,
+    "learning_rate": 0.001,
+    "fresh_games": True,
+}
 
 
 def print_generation(generation: int, best: float, mean: float) -> None:
@@ -65,7 +74,7 @@ def _sweep(
     options: EvolveOptions, target: Target, fitness: GameFitness, bounds: np.ndarray
 ) -> tuple[dict, np.ndarray, list]:
     """The fitness at every point of a grid, on the search's first games, and the best of those points."""
-    axes = dict(zip(target.names, np.linspace(*bounds.T, options.landscape).T, strict=True))
+    axes = dict(zip(target.names, np.linspace(bounds[:, 0], bounds[:, 1], options.landscape or 1).T, strict=True))
     grid = np.stack(np.meshgrid(*axes.values(), indexing="ij"), -1).astype(np.float32)
     points = grid.reshape(-1, len(axes))
     costs = fitness(points, jax.random.fold_in(root_key(options.seed, Purpose.TUNING), 0))
@@ -107,7 +116,11 @@ def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dic
             fitness.measure(rollout(*target.setup(game, weights, **settings), options.held_out, options.seed))
         )
 
-    report = {"best": best, "names": target.names, "live_share": fitness.live_steps / max(fitness.lane_steps, 1)}
+    report: dict[str, Any] = {
+        "best": best,
+        "names": target.names,
+        "live_share": fitness.live_steps / max(fitness.lane_steps, 1),
+    }
     report |= compare(folder, result, target.label, target.maximise, held_out(default), held_out(best))
     if options.landscape:
         axes, costs, swept = _sweep(options, target, fitness, bounds)
@@ -123,12 +136,36 @@ def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dic
     return report
 
 
+def _evolve_network(options: EvolveOptions, folder: Path) -> dict[str, Any]:
+    # Flax and Orbax take seconds to import.
+    from mousehive.networks import starting_point
+    from policy_jax.model.checkpoints import save_model
+
+    game, model = starting_point(options, options.start, options.model)
+    policy, tables = model.policy(game), {"tables": model.variables["tables"]}
+    start = model.variables["params"]
+    result = evolve(
+        NetworkFitness(game, policy, options.games, lambda params: {"params": params, **tables}),
+        start,
+        search_settings(options),
+        seed=options.seed,
+        checkpoint=folder / CHECKPOINT_FILE,
+        identity={"target": options.target, "games": options.games, "game": describe_game(game)},
+        on_generation=print_generation,
+    )
+    evolved = replace(model, variables={"params": jax.device_get(result.best), **tables})
+    if not (saved := folder / "checkpoints" / str(len(result.history))).exists():
+        save_model(evolved, saved)
+    won = (rollout(game, one.policy(game), options.held_out, options.seed).won for one in (model, evolved))
+    return {"best": str(saved), **compare(folder, result, "win rate", True, *won)}
+
+
 def run(options: EvolveOptions) -> dict[str, Any]:
-    given = options.model_dump(exclude_unset=True)
-    options = EvolveOptions(**TARGETS[options.target].settings | given)
+    target, given = TARGETS.get(options.target), options.model_dump(exclude_unset=True)
+    options = EvolveOptions(**(target.settings if target else NETWORK_SETTINGS) | given)
     folder = options.out or Path("runs", time.strftime(f"{options.target}-%Y%m%d-%H%M%S"))
     claim_folder(folder, CHECKPOINT_FILE, options.resume)
-    report = _evolve_weights(options, TARGETS[options.target], folder)
+    report = _evolve_weights(options, target, folder) if target else _evolve_network(options, folder)
     print(f"Saved in {folder}")
     games = options.population * options.generations * options.games
     return {"target": options.target, "algorithm": options.algorithm, "games": games, "out": str(folder), **report}

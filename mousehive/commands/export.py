@@ -8,7 +8,7 @@ from mousehive.options import ExportOptions
 
 
 def run(options: ExportOptions) -> dict[str, Any]:
-    quantize = options.quantize or ("fp16" if options.hardware.use_fp16 else None)
+    quantize = options.quantize or options.hardware.quantize
     report = conversion.export(
         locate(options.source), options.destination, quantize, options.states, options.seed, options.overwrite
     )

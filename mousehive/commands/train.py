@@ -6,36 +6,18 @@ from typing import Any
 import jax
 from jax.experimental import multihost_utils
 
-from mousehive.networks import open_model
+from mousehive.networks import starting_point
 from mousehive.options import TrainOptions
-from mousehive.policies import game_from, load_policy
+from mousehive.policies import load_policy
 from mousehive.sources import game_of, open_data
-from mousehive.table import load_game
 from mousehive.terminal import progress_bar
-from mousehive_pi.errors import UserError
 from mousehive_pi.files import claim_folder, write_json
-from mousehive_pi.settings import differences
 from policy_jax import Game, devices
-from policy_jax.model.model import Model, check_same_game, new_model
 from policy_jax.training.datasets import Dataset
 from policy_jax.training.loop import Trainer
 from policy_jax.training.recording import generate
 
 SETTINGS_FILE = "settings.json"
-
-
-def _starting_point(options: TrainOptions) -> tuple[Game, Model]:
-    if options.start is None:
-        data = options.supervised and options.supervised.data
-        game = game_from(options, game_of(data) if data else None)
-        return game, new_model(game, options.model, options.seed)
-    model = open_model(options.start)
-    game = game_from(options, load_game(model.spec.game))
-    check_same_game(model.spec, game, options.start)
-    given = options.model.model_dump(exclude_unset=True)
-    if changes := differences(model.spec.config.model_dump(include=set(given)), given):
-        raise UserError(f"{options.start} is another model than the config describes: there, {changes[0]}")
-    return game, model
 
 
 def _dataset(options: TrainOptions, game: Game) -> Dataset | None:
@@ -74,7 +56,8 @@ def _wait_for_other_hosts(name: str) -> None:
 def train(options: TrainOptions) -> Trainer:
     folder: Path = options.out
     claim_folder(folder, SETTINGS_FILE, options.resume)
-    game, model = _starting_point(options)
+    data = options.supervised and options.supervised.data
+    game, model = starting_point(options, options.start, options.model, game_of(data) if data else None)
     _wait_for_other_hosts("folder")
     if jax.process_index() == 0:
         if not (folder / SETTINGS_FILE).exists():

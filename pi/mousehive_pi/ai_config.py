@@ -1,6 +1,6 @@
 """The sections of `ai_config.yaml`. The trainer, the exporter and the service all accept the one file."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -10,25 +10,29 @@ from mousehive_pi.settings import Settings
 
 
 class BattleTraining(Settings):
-    batch_size: int = Field(32, ge=1, le=2**24)
+    batch_size: int = Field(default=32, ge=1, le=2**24)
     """Battle logs: rows in each gradient step."""
-    learning_rate: float = Field(0.001, gt=0)
+    learning_rate: float = Field(default=0.001, gt=0)
     """Battle logs: the peak learning rate."""
-    epochs: int = Field(10, ge=1, le=1_000_000)
+    epochs: int = Field(default=10, ge=1, le=1_000_000)
     """Battle logs: passes over the rows."""
-    episodes_per_update: int = Field(100, ge=1)
+    episodes_per_update: int = Field(default=100, ge=1)
     """--watch: retrain after this many new battles."""
-    max_memory: int = Field(10_000, ge=1, le=10_000_000)
+    max_memory: int = Field(default=10_000, ge=1, le=10_000_000)
     """--watch: retrain on this many of the newest rows."""
 
 
 class Hardware(Settings):
-    max_cache_mb: float = Field(256, ge=0, le=65_536)
+    max_cache_mb: float = Field(default=256, ge=0, le=65_536)
     """serve: memory for cached predictions."""
     optimize_for_inference: bool = True
     """serve: use LiteRT's XNNPACK kernels."""
     use_fp16: bool = False
     """export and --watch: store weights as fp16."""
+
+    @property
+    def quantize(self) -> Literal["fp16"] | None:
+        return "fp16" if self.use_fp16 else None
 
 
 def unlisted(default: Any) -> Any:

@@ -24,7 +24,7 @@ SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv")
 class Row(Message):
     """One move. `outcome` is the battle's, from the AI's side, and `probability` the chance that this move had."""
 
-    format_version: int = Field(FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     battle: Annotated[str, BeforeValidator(str)] | None = None
     actor: Annotated[Literal["ai", "player"], LOWER_CASE] = "ai"
     player_health: Amount
@@ -37,7 +37,7 @@ class Row(Message):
     action: Action
     outcome: Annotated[Literal["win", "loss", "draw"], LOWER_CASE] | None = None
     difficulty: float | None = None
-    probability: float | None = Field(None, gt=0, le=1)
+    probability: float | None = Field(default=None, gt=0, le=1)
     fallback: bool = False
 
     def seen_by_actor(self) -> tuple[float, ...]:

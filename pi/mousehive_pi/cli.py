@@ -14,7 +14,10 @@ def _latency(options: LatencyOptions) -> dict[str, Any]:
     from mousehive_pi.runtime import Model
 
     model = Model.load(options.path, options.seed, options.threads, options.hardware.optimize_for_inference)
-    report = model.latency(options.repeats) | {"game": model.spec.game["name"], "example": model.act(model.samples[0])}
+    report: dict[str, Any] = model.latency(options.repeats) | {
+        "game": model.spec.game["name"],
+        "example": model.act(model.samples[0]),
+    }
     print(
         "A {game} action takes {median_ms:.3f} ms (99% within {p99_ms:.3f} ms), for example {example}".format(**report)
     )

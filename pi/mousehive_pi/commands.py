@@ -24,7 +24,7 @@ class Options(Settings):
 
     positional: ClassVar[tuple[str, ...]] = ()
 
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds every random draw."""
 
 

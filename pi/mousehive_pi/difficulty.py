@@ -17,13 +17,13 @@ BEHAVIOUR_RANGES = {
 
 
 class DifficultySettings(Settings):
-    initial_level: float = Field(0.5, ge=EASIEST, le=HARDEST)
+    initial_level: float = Field(default=0.5, ge=EASIEST, le=HARDEST)
     """A new player's level."""
-    adaptation_rate: float = Field(0.1, ge=0, le=1)
+    adaptation_rate: float = Field(default=0.1, ge=0, le=1)
     """A battle moves the level by half of this."""
-    min_level: float = Field(EASIEST, ge=EASIEST, le=HARDEST)
+    min_level: float = Field(default=EASIEST, ge=EASIEST, le=HARDEST)
     """The easiest level."""
-    max_level: float = Field(HARDEST, ge=EASIEST, le=HARDEST)
+    max_level: float = Field(default=HARDEST, ge=EASIEST, le=HARDEST)
     """The hardest level."""
 
     @model_validator(mode="after")

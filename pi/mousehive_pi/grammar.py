@@ -101,7 +101,7 @@ class Grammar:
         for masks, token in zip(self.masks, np.moveaxis(actions.clip(0, self.vocabulary - 1), -1, 0), strict=True):
             is_valid &= masks[state, token]
             state = self.transitions[state, token]
-        return is_valid
+        return np.asarray(is_valid)
 
     def check_choice(self, action: Any) -> np.ndarray:
         """int32[1]: an action of one token, checked."""

@@ -12,7 +12,7 @@ from mousehive_pi import card
 from mousehive_pi.errors import UserError, one_line
 from mousehive_pi.files import check_format
 from mousehive_pi.grammar import Grammar
-from mousehive_pi.settings import LOWER_CASE, Settings
+from mousehive_pi.settings import LOWER_CASE, Settings, differences
 
 FORMAT_VERSION = 1
 START_TOKEN = 0
@@ -45,33 +45,33 @@ class ModelConfig(Settings):
 
     type: Annotated[Literal["transformer", "mlp"], LOWER_CASE] = "transformer"
     """`mlp` is the 64-32 network, for actions of one token."""
-    hidden_dim: int = Field(64, ge=1, le=16_384)
+    hidden_dim: int = Field(default=64, ge=1, le=16_384)
     """The transformer's width."""
-    num_layers: int = Field(2, ge=1, le=128)
+    num_layers: int = Field(default=2, ge=1, le=128)
     """Transformer blocks."""
-    num_heads: int = Field(4, ge=1)
+    num_heads: int = Field(default=4, ge=1)
     """Query heads."""
-    num_kv_heads: int = Field(2, ge=1)
+    num_kv_heads: int = Field(default=2, ge=1)
     """Key and value heads, each shared by a group of query heads."""
-    ff_dim: int = Field(128, ge=1, le=65_536)
+    ff_dim: int = Field(default=128, ge=1, le=65_536)
     """The feed-forward width."""
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(default=0.0, ge=0, lt=1)
     """Used in supervised training only."""
     cursor: bool = True
     """Show each position the game's designed look-up features."""
     conv_channels: tuple[int, ...] = (16, 32)
     """For a picture: one 3x3 convolution of stride 2 for each."""
-    state_dim: int = Field(card.STATE_DIM, ge=1)
+    state_dim: int = Field(default=card.STATE_DIM, ge=1)
     """Set by the game."""
     picture_shape: tuple[int, int, int] | None = None
     """Set by the game."""
-    vocab_size: int = Field(card.VOCABULARY, ge=1)
+    vocab_size: int = Field(default=card.VOCABULARY, ge=1)
     """Set by the game."""
-    max_program_length: int = Field(card.MAX_TOKENS, ge=1)
+    max_program_length: int = Field(default=card.MAX_TOKENS, ge=1)
     """Set by the game."""
     end_token: int | None = card.END
     """Set by the game."""
-    table_shapes: dict[str, tuple[int, ...]] = Field({})
+    table_shapes: dict[str, tuple[int, ...]] = Field(default={})
 
     @model_validator(mode="before")
     @classmethod
@@ -87,7 +87,7 @@ class ModelConfig(Settings):
     def _fits_together(self) -> Self:
         if self.hidden_dim % self.num_heads or self.num_heads % self.num_kv_heads:
             raise ValueError("num_heads must divide hidden_dim, and num_kv_heads must divide num_heads")
-        if self.type == "mlp" and self.max_program_length > 1:
+        if self.type == "mlp" and self.max_program_length > 1 and "max_program_length" in self.model_fields_set:
             raise ValueError("an mlp chooses a single token, so this game needs the transformer")
         return self
 
@@ -110,6 +110,11 @@ class ModelConfig(Settings):
     def state_tokens(self) -> int:
         return 1 if self.picture_shape else len(self.segments)
 
+    def unlike(self, wanted: "ModelConfig") -> list[str]:
+        """How this config differs from the keys that were given for another."""
+        given = wanted.model_dump(exclude_unset=True)
+        return differences(self.model_dump(include=set(given)), given)
+
     def for_game(self, shape: tuple[int, ...], grammar: Grammar, tables: dict[str, np.ndarray]) -> "ModelConfig":
         """Fills in the keys that the game decides, and refuses any that were given otherwise."""
         decided = {
@@ -123,7 +128,7 @@ class ModelConfig(Settings):
         for name in self.model_fields_set & decided.keys():
             if getattr(self, name) != decided[name]:
                 raise UserError(f"model.{name} is {getattr(self, name)}, but this game needs {decided[name]}")
-        return ModelConfig(**self.model_dump() | decided)
+        return ModelConfig.model_validate(self.model_dump() | decided)
 
 
 @dataclass(frozen=True, eq=False)

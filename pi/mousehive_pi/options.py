@@ -30,9 +30,9 @@ class _ModelOptions(Options, AiConfig):
 class LatencyOptions(_ModelOptions):
     """Time a model's whole actions on the samples in its file."""
 
-    repeats: int = Field(500, ge=1, le=1_000_000)
+    repeats: int = Field(default=500, ge=1, le=1_000_000)
     """How many actions."""
-    threads: int = Field(1, ge=1, le=256)
+    threads: int = Field(default=1, ge=1, le=256)
     """Threads for the interpreter."""
 
 
@@ -41,7 +41,7 @@ class ServeOptions(_ModelOptions):
 
     host: str = "127.0.0.1"
     """Any address but loopback needs a token."""
-    port: int = Field(8765, ge=0, le=65_535)
+    port: int = Field(default=8765, ge=0, le=65_535)
     """0 takes any free port."""
     token_file: Path | None = None
     """Holds the token that clients must show. [$MOUSEHIVE_TOKEN]"""
@@ -51,9 +51,9 @@ class ServeOptions(_ModelOptions):
     """The folder for players' levels and the battle log."""
     log: Path | None = None
     """The battle log. [battles.jsonl in --state]"""
-    max_connections: int = Field(256, ge=1, le=65_535)
+    max_connections: int = Field(default=256, ge=1, le=65_535)
     """Connections at once."""
-    max_rate: int = Field(1000, ge=1)
+    max_rate: int = Field(default=1000, ge=1)
     """Messages a second on one connection."""
     difficulty: DifficultySettings = DifficultySettings()
     hardware: Hardware = Hardware()

@@ -16,9 +16,11 @@ from policy_jax.batching import take
 from policy_jax.chunking import GAMES_PER_LANE, Chunked, plan_lanes
 from policy_jax.game import Game, Outcome, Policy, State
 from policy_jax.results import Results
+from policy_jax.rollouts import chunk_player
 
 MAX_GAMES_EACH = 65_536
 GENES_AT_ONCE = 2**20
+TIE_BREAK = 1e-6
 
 
 def population_size(population: PyTree) -> int:
@@ -44,7 +46,7 @@ class FunctionFitness(PopulationFitness):
         self._scorer = lru_cache(lambda capacity: Chunked(self.mesh, capacity, partial(self._score, capacity)))
 
     def _score(self, capacity: int, population: PyTree, key: Key[Array, ""], first: Array, _: Array) -> Array:
-        scores = jax.vmap(self.function, (0, None))(take(population, first + jnp.arange(capacity)), key)
+        scores = jnp.asarray(jax.vmap(self.function, (0, None))(take(population, first + jnp.arange(capacity)), key))
         if scores.shape != (capacity,):
             raise UserError(f"a fitness function must return one number, not shape {scores.shape[1:]}")
         return scores
@@ -123,3 +125,32 @@ class GameFitness(PopulationFitness):
             self.live_steps += int(outcomes.turns.sum())
             self.lane_steps += int(lane_steps.sum())
         return totals / self.games
+
+
+@dataclass(eq=False)
+class NetworkFitness(PopulationFitness):
+    """The win rate of each network in turn, since weights that differ by lane would lose every matrix product.
+
+    A tiny share of the mean score breaks ties, which guides a network that never wins yet.
+    """
+
+    game: Game
+    policy: Policy
+    games: int
+    params: Callable[[PyTree], PyTree]
+
+    def __post_init__(self) -> None:
+        mesh = devices.local_mesh(at_most=self.games)
+        sizes = plan_lanes(self.policy, -(-self.games // mesh.size), games_per_lane=4)
+        self._player = chunk_player(self.game, self.policy.act, mesh, *sizes)
+
+    def compile(self, population: PyTree, key: Key[Array, ""]) -> object:
+        return self._player.compile(self.params(take(population, 0)), key)
+
+    def __call__(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, " population"]:
+        def score(individual: PyTree) -> float:
+            chunks = self._player.run(self.params(individual), key, self.games)
+            return sum(chunk.won.sum() + TIE_BREAK * chunk.score.sum() for chunk in chunks) / self.games
+
+        population = jax.device_get(population)
+        return np.array([score(take(population, index)) for index in range(population_size(population))])

@@ -12,21 +12,21 @@ MAX_POPULATION = 10_000_000
 class EvolutionSettings(Settings):
     algorithm: Annotated[Literal["ga", "cma-es", "openai-es", "random"], LOWER_CASE] = "ga"
     """`random` is plain random search, as a baseline."""
-    population: int = Field(20, ge=2, le=MAX_POPULATION)
+    population: int = Field(default=20, ge=2, le=MAX_POPULATION)
     """Individuals in a generation."""
-    generations: int = Field(25, ge=1, le=1_000_000)
+    generations: int = Field(default=25, ge=1, le=1_000_000)
     """Populations to evaluate."""
-    elites: int = Field(2, ge=0)
+    elites: int = Field(default=2, ge=0)
     """ga: the best individuals, which pass on unchanged."""
-    tournament: int = Field(3, ge=1, le=16)
+    tournament: int = Field(default=3, ge=1, le=16)
     """ga: a parent is the best of this many picks."""
-    mutation_rate: float = Field(0.15, ge=0, le=1)
+    mutation_rate: float = Field(default=0.15, ge=0, le=1)
     """ga: the chance that a gene mutates."""
-    mutation_sd: float = Field(0.5, gt=0)
+    mutation_sd: float = Field(default=0.5, gt=0)
     """ga: the standard deviation of a mutation."""
-    sigma: float = Field(0.2, gt=0)
+    sigma: float = Field(default=0.2, gt=0)
     """The spread around the starting weights, as a share of each weight's range if it has bounds."""
-    learning_rate: float = Field(0.05, gt=0)
+    learning_rate: float = Field(default=0.05, gt=0)
     """openai-es: Adam's step, in the same units as sigma."""
     fresh_games: bool = False
     """Draw new games for each generation; within one, all individuals still meet the same."""

@@ -87,7 +87,7 @@ class Decoder:
         shape = grammar.length, batch
         decoded = Decoded(jnp.full(shape, grammar.end_token or 0), jnp.zeros(shape), jnp.zeros(shape))
         prediction, memory = self.network.apply(variables, observations, method="start")
-        state, decoded = emit(jnp.int32(0), prediction, jnp.zeros(batch, jnp.int32), decoded)  # type: ignore[arg-type]
+        state, decoded = emit(jnp.int32(0), prediction, jnp.zeros(batch, jnp.int32), decoded)
         if grammar.length > 1:
             decoded = jax.lax.while_loop(is_unfinished, resume, (jnp.int32(1), memory, state, decoded))[-1]
         return jax.tree.map(jnp.transpose, decoded)

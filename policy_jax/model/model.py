@@ -36,8 +36,8 @@ class Model:
     def weight_count(self) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
-    def decoder(self, precision: Precision = "auto", **network: bool) -> Decoder:
-        return Decoder(Network(self.spec.config, compute_dtype(precision), **network), self.spec.grammar)
+    def decoder(self, precision: Precision = "auto", remat: bool = False, training: bool = False) -> Decoder:
+        return Decoder(Network(self.spec.config, compute_dtype(precision), remat, training), self.spec.grammar)
 
     @property
     def cpu_lanes(self) -> int:

@@ -90,9 +90,9 @@ class Learner:
 
     def placed(self, progress: Progress) -> Progress:
         """Inside `jit`: puts each leaf where it belongs."""
-        weights = jax.tree.map(self._weight_sharding, progress[:2])
+        params, optimiser = jax.tree.map(self._weight_sharding, progress[:2])
         return jax.lax.with_sharding_constraint(
-            progress, Progress(*weights, jax.tree.map(lambda _: self.split, progress.games))
+            progress, Progress(params, optimiser, jax.tree.map(lambda _: self.split, progress.games))
         )
 
     def on_each_device(self, work: Callable[..., PyTree], *, result_is_split: bool) -> Callable[..., PyTree]:

@@ -113,7 +113,7 @@ class Trainer:
         self.ends = list(accumulate(stage.steps for stage in self.stages))
         self.identity = settings.model_dump(
             mode="json", include=set(TrainingSettings.model_fields), exclude=MAY_CHANGE_IN_RUN
-        )  # type: ignore[arg-type]
+        )
         self.identity |= {"seed": seed, "game": model.spec.game, "dataset": dataset and dataset.manifest["source"]}
         self.position, self.checkpoint = Position(), next(reversed(checkpoints.saved_steps(folder)), None)
         if self.checkpoint:
@@ -137,7 +137,8 @@ class Trainer:
         if self.checkpoint and self.position.step > first:
             leaves, structure = jax.tree.flatten(progress[1:])
             progress = Progress(
-                progress.params, *structure.unflatten(checkpoints.restore(self.checkpoint, "training", leaves))
+                progress.params,
+                *jax.tree.unflatten(structure, checkpoints.restore(self.checkpoint, "training", leaves)),
             )
         return progress
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int, Key, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from mousehive_pi.errors import UserError
 from mousehive_pi.sampling import Sampling
@@ -27,7 +27,7 @@ EXPLORING = Sampling(temperature=1, top_k=0)
 class _Games(NamedTuple):
     """The games in play. Lane `l` plays games `l`, `l + lanes`, and so on."""
 
-    index: Int[Array, " lanes"]
+    number: Int[Array, " lanes"]
     state: State
     turn: Int[Array, " lanes"]
 
@@ -102,7 +102,7 @@ class Reinforcement:
         observe = jax.vmap(game.observe)
 
         def turn(games: _Games, _: None) -> tuple[_Games, tuple]:
-            seats = self._seats(games.index)._replace(state=games.state, turn=games.turn)
+            seats = self._seats(games.number)._replace(state=games.state, turn=games.turn)
             player_keys, world_keys = lanes.turn_keys(seats)
             action_keys, future_keys = jax.vmap(jax.random.split, out_axes=1)(player_keys)
             decoded = self.decoder.sample(variables, observe(games.state), action_keys, EXPLORING)
@@ -112,10 +112,10 @@ class Reinforcement:
                 rewards = jax.vmap(imagined)(games.state, decoded.tokens, future_keys)
             else:
                 rewards = jax.vmap(partial(shaped_reward, game, settings.reward))(games.state, after.state)
-            ended, index = after.state.terminated | after.state.truncated, games.index + settings.lanes
+            ended, index = after.state.terminated | after.state.truncated, games.number + settings.lanes
             fresh = _Games(index, self._seats(index).state, jnp.zeros_like(index))
             record = games.state, decoded, rewards, ended, jax.vmap(game.outcome)(after.state).won
-            return select(ended, fresh, _Games(games.index, after.state, after.turn)), record
+            return select(ended, fresh, _Games(games.number, after.state, after.turn)), record
 
         games, (states, decoded, rewards, ended, won) = jax.lax.scan(turn, games, length=settings.turns)
         last_value = self.decoder.first(variables, observe(games.state)).values[:, 0]
@@ -125,9 +125,10 @@ class Reinforcement:
         )
         spread = jnp.sqrt(jax.lax.psum((advantages**2).sum(), AXIS) / jax.lax.psum(is_live.sum(), AXIS))
         experience = _Experience(states, decoded, advantages / (spread + 1e-8), advantages + decoded.values)
-        return games, *jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (experience, (ended, won)))
+        experience, results = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (experience, (ended, won)))
+        return games, experience, results
 
-    def _loss(self, exploration: Array, variables: PyTree, batch: _Experience, _: Key[Array, ""]) -> Sums:
+    def _loss(self, exploration: float, variables: PyTree, batch: _Experience, _: Key[Array, ""]) -> Sums:
         settings, old = self.settings, batch.decoded
         new = self.decoder.score(variables, jax.vmap(self.game.observe)(batch.state), old.tokens)
         is_live = self.decoder.is_live(old.tokens)
@@ -137,7 +138,7 @@ class Reinforcement:
             ratio * batch.advantages, jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip) * batch.advantages
         )
         value_error = (new.values - batch.targets) ** 2
-        per_token = {
+        per_token: dict[str, ArrayLike] = {
             "loss": settings.value_weight * value_error - gain - exploration * new.entropies,
             "value_error": value_error,
             "entropy": new.entropies,

@@ -12,23 +12,23 @@ MAX_BATCH = 2**24
 
 
 class StageSettings(Settings):
-    batch: int = Field(512, ge=1, le=MAX_BATCH)
+    batch: int = Field(default=512, ge=1, le=MAX_BATCH)
     """States in each gradient step, over all devices."""
-    accumulate: int = Field(1, ge=1)
+    accumulate: int = Field(default=1, ge=1)
     """Split each device's share of a batch into this many parts, to save memory."""
     optimiser: Annotated[Literal["adamw", "muon"], LOWER_CASE] = "adamw"
     """Muon orthogonalises the updates of hidden matrices, and leaves the rest to AdamW."""
-    learning_rate: float = Field(1e-3, gt=0)
+    learning_rate: float = Field(default=1e-3, gt=0)
     """The peak rate."""
     schedule: Annotated[Literal["cosine", "linear", "constant"], LOWER_CASE] = "cosine"
     """How the rate falls after a short warm-up."""
-    weight_decay: float = Field(0.0, ge=0)
+    weight_decay: float = Field(default=0.0, ge=0)
     """Applied to matrices only."""
-    value_weight: float = Field(0.5, ge=0)
+    value_weight: float = Field(default=0.5, ge=0)
     """The value loss's share of the whole."""
-    evaluate_every: int = Field(200, ge=1)
+    evaluate_every: int = Field(default=200, ge=1)
     """Steps between evaluations."""
-    checkpoint_every: int = Field(200, ge=1)
+    checkpoint_every: int = Field(default=200, ge=1)
     """Steps between checkpoints."""
 
 
@@ -37,17 +37,17 @@ class SupervisedSettings(StageSettings):
     """A policy whose games become the dataset."""
     teacher_weights: tuple[float, ...] | None = None
     """Pins a planner's or minimax's weights, so that the run does not change when their defaults do."""
-    games: int = Field(10_000, ge=1, le=100_000_000)
+    games: int = Field(default=10_000, ge=1, le=100_000_000)
     """How many games the teacher plays."""
-    top_k: int = Field(1, ge=1, le=32)
+    top_k: int = Field(default=1, ge=1, le=32)
     """Actions for each state from a teacher that searches."""
     data: Path | None = None
     """Instead of a teacher: a dataset, a .pt file of the original generator, or a battle log."""
     winning_only: bool = False
     """Learn only from games that were won."""
-    epochs: int = Field(1, ge=1, le=1_000_000)
+    epochs: int = Field(default=1, ge=1, le=1_000_000)
     """Passes over the data."""
-    validation: float = Field(0.05, ge=0, le=0.5)
+    validation: float = Field(default=0.05, ge=0, le=0.5)
     """The share of games kept out of training."""
 
     @model_validator(mode="after")
@@ -58,25 +58,25 @@ class SupervisedSettings(StageSettings):
 
 
 class ReinforcementSettings(StageSettings):
-    steps: int = Field(100, ge=1, le=100_000_000)
+    steps: int = Field(default=100, ge=1, le=100_000_000)
     """Rounds of playing and then learning."""
-    lanes: int = Field(512, ge=1, le=MAX_BATCH)
+    lanes: int = Field(default=512, ge=1, le=MAX_BATCH)
     """Games in play at once."""
-    turns: int = Field(16, ge=1, le=1024)
+    turns: int = Field(default=16, ge=1, le=1024)
     """Turns that each lane plays in a round."""
-    epochs: int = Field(1, ge=1, le=100)
+    epochs: int = Field(default=1, ge=1, le=100)
     """Passes over a round's turns."""
-    clip: float = Field(0.2, gt=0)
+    clip: float = Field(default=0.2, gt=0)
     """PPO's limit on the change in a token's probability."""
-    entropy: float = Field(0.01, ge=0)
+    entropy: float = Field(default=0.01, ge=0)
     """The bonus for exploring, which falls to 0 over the stage."""
-    discount: float = Field(0.99, ge=0, le=1)
+    discount: float = Field(default=0.99, ge=0, le=1)
     """For each turn."""
-    trace: float = Field(0.9, ge=0, le=1)
+    trace: float = Field(default=0.9, ge=0, le=1)
     """GAE's lambda, for each token."""
-    futures: int = Field(0, ge=0, le=256)
+    futures: int = Field(default=0, ge=0, le=256)
     """Average each reward over this many imagined replays of its turn, to take luck out of it."""
-    reward: dict[str, float] = Field({"won": 1.0})
+    reward: dict[str, float] = Field(default={"won": 1.0})
 
     @model_validator(mode="after")
     def _splits_evenly(self) -> Self:
@@ -95,5 +95,5 @@ class TrainingSettings(Settings):
     """Recompute each block in the backward pass, to save memory."""
     shard_weights: bool = False
     """Split weights and optimiser state over the devices, instead of copying them to each."""
-    evaluation_games: int = Field(1024, ge=0, le=1_000_000)
+    evaluation_games: int = Field(default=1024, ge=0, le=1_000_000)
     """Games in each evaluation; 0 plays none."""

@@ -28,7 +28,7 @@ class Stream:
             raise UserError(f"{dataset.folder} has nothing to train on" + ": no game was won" * winning_only)
         self._read = lru_cache(SHARDS_AT_ONCE)(lambda shard: self._rows(shard, held_out=False))
 
-    def _side(self, game: np.ndarray, won: np.ndarray, held_out: bool) -> Bool[np.ndarray, " rows"]:
+    def _side(self, game: np.ndarray, won: np.ndarray, *, held_out: bool) -> Bool[np.ndarray, " rows"]:
         if self.winning_only and np.isnan(won).any():
             raise UserError("this data has no game results, so it cannot be filtered to winning games")
         # Multiples of the golden ratio spread evenly, so even a few games split in the right proportion.
@@ -37,7 +37,7 @@ class Stream:
 
     def _rows(self, shard: int, held_out: bool) -> Samples:
         samples = self.dataset.read(shard)
-        return samples.rows(self._side(samples.game, samples.won, held_out))
+        return samples.rows(self._side(samples.game, samples.won, held_out=held_out))
 
     def held_out(self) -> Samples:
         parts = []

@@ -23,14 +23,15 @@ VALIDATION_BATCH = 256
 def imitation_loss(
     decoder: Decoder, value_weight: float, variables: PyTree, batch: Samples, key: Key[Array, ""] | None
 ) -> Sums:
-    scored = decoder.score(variables, batch.observations, batch.actions, key)
+    actions = jnp.asarray(batch.actions)
+    scored = decoder.score(variables, jnp.asarray(batch.observations), actions, key)
     won, weight = batch.won[:, None], batch.weight[:, None]
     value_error = jnp.where(jnp.isnan(won), 0, scored.values - jnp.nan_to_num(won)) ** 2
     # Pushing a probability down by its log would never stop, so an avoided action's loss is -log(1 - p).
     avoided = jnp.log1p(-0.999 * jnp.exp(scored.log_probabilities))
     policy_loss = -abs(weight) * jnp.where(weight >= 0, scored.log_probabilities, avoided)
     per_token = {"loss": policy_loss + value_weight * value_error, "accuracy": scored.is_likeliest, "tokens": 1.0}
-    is_live = decoder.is_live(batch.actions) & (batch.game >= 0)[:, None]
+    is_live = decoder.is_live(actions) & (batch.game >= 0)[:, None]
     return {name: jnp.where(is_live, values, 0.0).sum() for name, values in per_token.items()}
 
 

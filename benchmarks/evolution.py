@@ -1,0 +1,59 @@
+"""Evolution of the swarm's weights."""
+
+import random
+import time
+
+import jax
+import numpy as np
+
+import hive_jax
+from benchmarks.timing import Figures, peak_gigabytes
+from mousehive.targets import TARGETS
+from policy_jax import evolve
+from policy_jax.evolution.fitness import GameFitness
+from tests.reference import genetic
+
+SWARM, GAMES = TARGETS["swarm"], 32
+LOWER, UPPER = np.array(SWARM.bounds).T
+
+
+def _fitness(games: int = GAMES) -> GameFitness:
+    game = hive_jax.HiveGame()
+    return SWARM.fitness(game, hive_jax.minimax(game), games)
+
+
+def genetic_algorithm() -> Figures:
+    fitness = _fitness()
+    result = evolve(fitness, LOWER, lower=LOWER, upper=UPPER, maximise=False)
+    rng, began = random.Random(0), time.perf_counter()
+    genetic.evolve(hive_jax.RANDOM_MAPS, rng, generations=3)
+    python = (time.perf_counter() - began) * 25 / 3
+    return {
+        "seconds for 16,000 games": result.seconds,
+        "seconds to compile": result.compile_seconds,
+        "plain Python, scaled from 3 generations of 25": python,
+        "ratio": python / result.seconds,
+        "% of lane-steps in live games": 100 * fitness.live_steps / fitness.lane_steps,
+    }
+
+
+def generation(size: int, games: int = GAMES) -> Figures:
+    fitness, key = _fitness(games), jax.random.key(0)
+    population = np.random.default_rng(0).uniform(LOWER, UPPER, (size, 3)).astype(np.float32)
+    fitness.compile(population, key)
+    began = time.perf_counter()
+    fitness(population, key)
+    return {
+        f"population {size:,}: microseconds a game": 1e6 * (time.perf_counter() - began) / (size * games),
+        f"population {size:,}: % live": 100 * fitness.live_steps / fitness.lane_steps,
+    }
+
+
+def generation_on_one_core() -> Figures:
+    return generation(2048)
+
+
+def large_populations() -> Figures:
+    return (
+        generation(1000) | generation(2048) | generation(10_000) | generation(100_000) | {"peak GB": peak_gigabytes()}
+    )

@@ -1,0 +1,189 @@
+import asyncio
+import json
+import random
+import shutil
+import time
+
+import numpy as np
+import pytest
+from websockets import ConnectionClosed, InvalidStatus
+
+import mousehive
+from mousehive import conversion
+from mousehive.networks import SHIPPED_FOLDER
+from mousehive_pi import cli, players, protocol
+from mousehive_pi.ai_config import Hardware
+from mousehive_pi.battle_log import LogWriter, read_log
+from mousehive_pi.brain import ENTRY_BYTES, Brain
+from mousehive_pi.difficulty import DifficultySettings
+from mousehive_pi.errors import UserError
+from mousehive_pi.options import SHIPPED_MODEL
+from mousehive_pi.runtime import Model
+from policy_jax import rollout
+from tests.conftest import ROOT, finish, process
+from tests.serving import OPENING, ask, client, duel, serving
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("state"), "--origins", "https://game.example") as running:
+        yield running
+
+
+def wait_for_version(socket, version):
+    for _ in range(600):
+        if ask(socket, type="status")["model_version"] >= version:
+            return
+        time.sleep(0.05)
+    pytest.fail("the model was not swapped")
+
+
+def test_actions_are_legal_and_sampled_anew_from_cached_probabilities(server):
+    with client(server) as socket:
+        replies = [ask(socket, type="action", id=n, state=OPENING, legal=["defend", "Special"]) for n in range(200)]
+        assert [reply["id"] for reply in replies] == list(range(200))
+        chances = {reply["action"]: reply["probability"] for reply in replies}
+        assert chances.keys() == {"DEFEND", "SPECIAL"} and sum(chances.values()) == pytest.approx(1)
+        assert ask(socket, type="status")["cache"]["hits"] >= 199
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("not json", "JSON"),
+        ("[" * 10_000, "JSON"),
+        (b"\xff\xfe", "JSON"),
+        ('{"type": "dance"}', "dance"),
+        ('{"type": "action"}', "state is required"),
+        (json.dumps({"type": "action", "state": OPENING | {"round": float("nan")}}), "round"),
+        (json.dumps({"type": "action", "state": OPENING, "legal": []}), "legal"),
+        (json.dumps({"type": "status", "player": "x" * 200}), "player"),
+        ('{"type": "outcome", "winner": "ai"}', "no battle in progress"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_malformed_message_gets_an_error_and_the_connection_lives(server, message, cause):
+    with client(server) as socket:
+        socket.send(message)
+        assert cause in json.loads(socket.recv())["error"]
+        assert ask(socket, type="status")["game"] == "battle"
+
+
+def test_browsers_need_a_listed_origin_and_messages_a_bounded_size(server):
+    with pytest.raises(InvalidStatus, match="403"):
+        client(server, origin="https://other.example")
+    with client(server, origin="https://game.example") as socket, pytest.raises(ConnectionClosed, match="1009"):
+        ask(socket, type="status", padding="x" * 70_000)
+
+
+def test_tokens_rates_and_connections_are_enforced(mistake, tmp_path):
+    assert "needs a token" in mistake("serve", "--host", "0.0.0.0", "--state", tmp_path, main=cli.main)
+    (tmp_path / "token").write_text("a-long-enough-secret\n")
+    with serving(tmp_path, "--token-file", tmp_path / "token", "--max-rate", 2, "--max-connections", 1) as server:
+        with pytest.raises(InvalidStatus, match="401"):
+            client(server, "/?token=wrong")
+        with client(server, additional_headers={"Authorization": "Bearer a-long-enough-secret"}) as socket:
+            assert "limit of 2" in str([ask(socket, type="status") for _ in range(30)])
+            with pytest.raises(InvalidStatus, match="503"):
+                client(server, "/?token=a-long-enough-secret")
+
+
+def test_the_example_client_plays(server):
+    assert "'recorded'" in finish(process(ROOT / "examples/battle_client.py", server.address))
+
+
+def test_weak_and_strong_players_settle_near_half(server):
+    rng, levels = np.random.default_rng(0), []
+    with client(server) as socket:
+        for name, skill in ("weak", 0.1), ("strong", 0.9):
+            battles = [duel(socket, name, skill, rng) for _ in range(250)][50:]
+            assert 0.4 <= np.mean([won for won, _ in battles]) <= 0.6
+            levels.append(np.mean([reply["difficulty"] for _, reply in battles]))
+    assert levels[0] + 0.2 < levels[1]
+
+
+def test_a_kill_loses_no_acknowledged_battle_or_level(tmp_path):
+    name, log = "=cmd|../../x", tmp_path / "battles.jsonl"
+    for round, level in (1, 0.55), (2, 0.6):
+        with serving(tmp_path) as server, client(server) as socket:
+            ask(socket, type="action", player=name, state=OPENING)
+            ask(socket, type="move", player=name, state=OPENING, action="defend")
+            assert ask(socket, type="outcome", player=name, winner="player")["difficulty"] == pytest.approx(level)
+            server.kill()
+        with open(log, "a") as file:
+            file.write('{"battle": "torn')
+        assert [(row.actor, row.outcome) for row in read_log(log)] == [("ai", "loss"), ("player", "loss")] * round
+    assert not any(b"cmd" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_a_fault_is_logged_and_answered_with_a_marked_legal_fallback(tmp_path, caplog, monkeypatch):
+    brain, store = Brain(SHIPPED_MODEL, Hardware(), 0), players.Players(tmp_path / "p", DifficultySettings())
+    session = protocol.Session(protocol.Shared(brain, store, LogWriter(tmp_path / "log.jsonl"), random.Random(0)))
+    monkeypatch.setattr(brain.model, "prefill_unchecked", lambda _: {"logits": np.full((1, 3), np.nan)})
+    request = protocol.ActionRequest(type="action", state=OPENING, legal=["SPECIAL", "DEFEND"])
+    reply = asyncio.run(session.answer(request))
+    assert (reply["action"], reply["fallback"], "Inference failed" in caplog.text) == ("DEFEND", True, True)
+    monkeypatch.setattr(players, "MAX_PLAYERS", 0)
+    with pytest.raises(UserError, match="limit of 0 players"):
+        store.level("new")
+
+
+def test_the_cache_stays_within_its_memory():
+    brain = Brain(SHIPPED_MODEL, Hardware(max_cache_mb=0.01, optimize_for_inference=False), 0)
+    for health in range(100):
+        brain.probabilities((health / 100, 1, 1, 1, 0.05, 0, 0))
+    assert 0 < len(brain.cache) * ENTRY_BYTES <= 0.01 * 2**20
+
+
+def test_it_serves_the_mouse_and_keeps_its_model_when_the_new_file_is_bad(tmp_path):
+    path = tmp_path / "model.tflite"
+    conversion.export(SHIPPED_FOLDER / "mouse", path)
+    good, observation = path.read_bytes(), Model.load(path).samples[0].tolist()
+    with serving(tmp_path, path) as server, client(server) as socket:
+        for bad, cause in (good[:5000], "partly copied"), (SHIPPED_MODEL.read_bytes(), "plays battle"):
+            path.write_bytes(bad)
+            assert any(cause in line for line in server.stderr)
+            assert ask(socket, type="action", observation=observation)["action"][-1] == 112
+        assert "shape" in ask(socket, type="action", observation=[1, 2])["error"]
+        path.write_bytes(good)
+        wait_for_version(socket, 2)
+
+
+def full_strength(source):
+    return rollout(mousehive.make_game("battle"), mousehive.load_policy(source), 32_768, seed=99).win_rate
+
+
+def test_ten_cycles_on_easy_battles_do_not_weaken_the_model(command, tmp_path):
+    rng, out, log = np.random.default_rng(1), tmp_path / "watch", tmp_path / "battles.jsonl"
+    with serving(tmp_path, "--difficulty.max-level", 0.2) as server, client(server) as socket:
+        for _ in range(10):
+            assert {duel(socket, "easy", 0.6, rng)[1]["difficulty"] for _ in range(100)} == {0.2}
+            assert (
+                len(
+                    command(
+                        "train", "--watch", log, "--out", out, "--cycles", 1, "--resume", "--training.max-memory", 2000
+                    )["cycles"]
+                )
+                == 1
+            )
+    assert full_strength(out / json.loads((out / "watch.json").read_text())["model"]) >= full_strength("battle") - 0.005
+
+
+def test_serve_play_retrain_export_and_swap(command, tmp_path):
+    flags = "--game battle --model.type mlp --supervised.teacher random --supervised.games 200 --evaluation-games 0"
+    command("train", *flags.split(), "--out", tmp_path / "novice")
+    command("convert", tmp_path / "novice", tmp_path / "novice.pt")
+    command("export", tmp_path / "novice.pt", served := tmp_path / "served.tflite")
+    rng, out = np.random.default_rng(2), tmp_path / "watch"
+    with serving(tmp_path, served) as server, client(server) as socket:
+        for _ in range(400):
+            duel(socket, "regular", 0.3, rng)
+        watch = "--watch", tmp_path / "battles.jsonl", "--start", tmp_path / "novice"
+        (tmp_path / "fp16.yaml").write_text("hardware: {use_fp16: true}")
+        (cycle,) = command("train", *watch, "--config", tmp_path / "fp16.yaml", "--out", out, "--cycles", 1)["cycles"]
+        assert cycle["accepted"] and Model.load(out / "battle.tflite").quantize == "fp16"
+        shutil.copy(out / "battle.tflite", served)
+        wait_for_version(socket, 2)
+        assert ask(socket, type="status")["cache"]["entries"] == 0
+        assert duel(socket, "regular", 0.3, rng)[1]["recorded"] > 0
+    assert full_strength(out / "model-1") > full_strength(tmp_path / "novice") + 0.05
