@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, Key, PyTree
+from jaxtyping import Array, Int, Key, PyTree, UInt32
 
 from mousehive_pi.errors import UserError
 from policy_jax import randomness
@@ -14,21 +14,24 @@ from policy_jax.game import Act, Game, Outcome, State
 
 
 class Seat(NamedTuple):
-    """Games in play, or waiting for a lane: their states, their keys and the turns played so far."""
+    """Games in play, or waiting for a lane: their states, their keys and the turns played so far.
+
+    A game's key is only ever folded, never drawn from. It travels as data, since JAX takes a move for a use.
+    """
 
     state: State
-    key: Key[Array, " games"]
+    key_data: UInt32[Array, "games 2"]
     turn: Int[Array, " games"]
 
 
 def new_games(game: Game, root: Key[Array, ""], indices: Int[Array, " games"]) -> Seat:
     keys = jax.vmap(randomness.game_key, (None, 0))(root, indices)
     states = jax.vmap(game.init)(jax.vmap(randomness.start_key)(keys))
-    return Seat(states, keys, jnp.zeros(indices.shape, jnp.int32))
+    return Seat(states, jax.random.key_data(keys), jnp.zeros(indices.shape, jnp.int32))
 
 
 def turn_keys(seats: Seat) -> tuple[Key[Array, " games"], Key[Array, " games"]]:
-    return jax.vmap(randomness.turn_keys)(seats.key, seats.turn)
+    return jax.vmap(randomness.turn_keys)(jax.random.wrap_key_data(seats.key_data), seats.turn)
 
 
 def checked_actions(game: Game, actions: Int[Array, "games ..."], games: int) -> Int[Array, "games tokens"]:
@@ -45,7 +48,7 @@ def checked_actions(game: Game, actions: Int[Array, "games ..."], games: int) ->
 
 def advance(game: Game, seats: Seat, actions: Int[Array, "games tokens"], keys: Key[Array, " games"]) -> Seat:
     states = jax.vmap(game.step)(seats.state, checked_actions(game, actions, len(keys)), keys)
-    return Seat(states, seats.key, seats.turn + 1)
+    return Seat(states, seats.key_data, seats.turn + 1)
 
 
 def play_turn(game: Game, act: Act, params: PyTree, seats: Seat) -> tuple[Seat, Int[Array, "games tokens"]]:

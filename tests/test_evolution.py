@@ -94,11 +94,11 @@ def test_the_default_run_gains_on_any_number_of_devices_and_its_result_plays(com
 
 
 def test_evolved_hero_weights_play_from_their_file(command, mistake, tmp_path):
-    arguments = "evolve", "--target", "hero", "--generations", 4, "--games", 128, "--held-out", 2048, "--out", tmp_path
+    arguments = "evolve", "--target", "hero", "--generations", 14, "--out", tmp_path
     report = command(*arguments)
     assert report["improvement_interval"][0] > 0
     assert (
-        command("rollout", "--policy", tmp_path / "result.json", "--batch", 2048)["win_rate"]
+        command("rollout", "--policy", tmp_path / "result.json", "--batch", 8192)["win_rate"]
         == report["evolved_fitness"]
     )
     assert "--resume" in mistake(*arguments)

@@ -94,7 +94,7 @@ class Dataset:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                     np.save(file, column, allow_pickle=False)
         self.shards.append({"samples": len(samples.game), **counts})
-        self.manifest["complete"] = is_last
+        self.manifest["complete"] = bool(is_last)
         write_json(self.folder / MANIFEST, self.manifest, overwrite=True)
 
     def columns(self, shard: int, *names: str) -> list[np.ndarray]:
