@@ -19,6 +19,7 @@ BENCHMARKS = {
     "genetic_algorithm": ("evolution", 1),
     "generation_on_one_core": ("evolution", 1),
     "large_populations": ("evolution", 2),
+    "algorithms": ("evolution", 2),
     "default_model": ("models", 1),
     "card_size_step": ("models", 1),
     "exported_program": ("models", 1),

@@ -9,8 +9,9 @@ import numpy as np
 import hive_jax
 from benchmarks.timing import Figures, peak_gigabytes
 from mousehive.targets import TARGETS
-from policy_jax import evolve
+from policy_jax import EvolutionSettings, Purpose, evolve
 from policy_jax.evolution.fitness import GameFitness
+from policy_jax.randomness import root_key
 from tests.reference import genetic
 
 SWARM, GAMES = TARGETS["swarm"], 32
@@ -57,3 +58,19 @@ def large_populations() -> Figures:
     return (
         generation(1000) | generation(2048) | generation(10_000) | generation(100_000) | {"peak GB": peak_gigabytes()}
     )
+
+
+def algorithms() -> Figures:
+    """The held-out gain over the default swarm, after 16,000 games, for five seeds."""
+    fitness, judge, figures = _fitness(), _fitness(8192), {}
+    default = np.array(SWARM.default(fitness.game))
+    for algorithm in "ga", "cma-es", "openai-es", "random":
+        settings, gains = EvolutionSettings(algorithm=algorithm), []
+        for seed in range(5):
+            best = evolve(
+                fitness, np.array(default), settings, lower=LOWER, upper=UPPER, maximise=False, seed=seed
+            ).best
+            before, after = judge(np.array([default, best], np.float32), root_key(seed, Purpose.EVALUATION))
+            gains.append(100 * (1 - after / before))
+        figures |= {f"{algorithm}: % gain, {pick.__name__}": float(pick(gains)) for pick in (np.median, min, max)}
+    return figures

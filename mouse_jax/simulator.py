@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class LightweightGameSimulator:
-    """`rules` is a checkpoint's `rules`, a `Rules`, or a rule set's name. The wrong ones would shift every loop count."""
+    """`rules` is a checkpoint's `rules`, a `Rules`, or a rule set's name. Wrong ones would shift every loop count."""
 
     def __init__(self, level: int = 3, *, rules: Rules | dict[str, Any] | str, seed: int | None = None) -> None:
         if level != 3:

@@ -1,24 +1,21 @@
-"""Lets a PyTorch or TFLite model play inside a JAX rollout, by calling back to the host each turn.
+"""Lets a PyTorch or TFLite model play the JAX games.
 
 It gets the same sampling noise as the Flax model would, so the same weights play the same games.
 """
 
-import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Float, Key
 
 from mousehive_pi.model_spec import ModelSpec
 from mousehive_pi.sampling import Sampling
 from policy_jax.game import Game, Policy, State
 from policy_jax.model.decoding import gumbel_noise
 from policy_jax.model.model import check_same_game
-
-_ONE_AT_A_TIME = threading.Lock()  # each device calls from its own thread
 
 
 class Hosted(NamedTuple):
@@ -28,27 +25,20 @@ class Hosted(NamedTuple):
     sample: Callable[[np.ndarray, Sampling, np.ndarray], np.ndarray]
     logits: Callable[[np.ndarray], np.ndarray]
 
-    def first_logits(self, _: None, observations: Float[Array, "batch ..."]) -> Float[Array, "batch vocabulary"]:
-        logits = jax.ShapeDtypeStruct((len(observations), self.spec.grammar.vocabulary), np.float32)
-        return _on_host(self.logits, logits, observations)
+    def first_logits(self, _: None, observations: Float[Array, "batch ..."]) -> Float[np.ndarray, "batch vocabulary"]:
+        return self.logits(np.array(observations))
 
     def policy(self, game: Game, sampling: Sampling, name: str) -> Policy:
         check_same_game(self.spec, game, name)
+        inputs = jax.jit(lambda states, keys: (jax.vmap(game.observe)(states), gumbel_noise(game.grammar, keys)))
 
-        def act(_: None, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
-            actions = jax.ShapeDtypeStruct((len(keys), game.grammar.length), np.int32)
-            inputs = jax.vmap(game.observe)(states), gumbel_noise(game.grammar, keys)
-            return _on_host(lambda seen, noise: self.sample(seen, sampling, noise), actions, *inputs)
+        def act(_: None, states: State, keys: Key[Array, " games"]) -> Any:
+            (observations, noise), is_live = jax.device_get(inputs(states, keys)), ~np.asarray(states.terminated)
+            actions = np.zeros((len(keys), game.grammar.length), np.int32)
+            actions[is_live] = self.sample(observations[is_live], sampling, noise[:, is_live])
+            return actions
 
-        return Policy(act, None, name, "observation", 64)
-
-
-def _on_host(function: Callable[..., np.ndarray], result: jax.ShapeDtypeStruct, *inputs: Array) -> Array:
-    def call(*arrays: Array) -> np.ndarray:
-        with _ONE_AT_A_TIME:
-            return function(*map(np.array, arrays))
-
-    return jax.pure_callback(call, result, *inputs)
+        return Policy(act, None, name, "observation", on_host=True)
 
 
 def open_torch(path: Path) -> Hosted:

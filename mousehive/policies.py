@@ -109,9 +109,8 @@ def find_policy(name_or_path: str | Path, **settings: Any) -> Recipe:
         return _network(source, source != name, settings)
     if ":" in name:
         return _imported(name, settings)
-    raise UserError(
-        f"'{name}' is not a file, a module:function, or one of the policies {', '.join([*names, 'transformer', 'transformer' + SEARCH])}"
-    )
+    choices = ", ".join([*names, "transformer", "transformer" + SEARCH])
+    raise UserError(f"'{name}' is not a file, a module:function, or one of the policies {choices}")
 
 
 @overload

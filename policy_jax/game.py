@@ -137,6 +137,7 @@ class Policy:
         sees: whether `act` reads the full state or only what the observation shows.
         cpu_lanes: how many games one CPU core should play at once to stay within its cache.
         propose: for searches, `(params, states, keys, k) -> int32[games, k, tokens]`, best first.
+        on_host: `act` is plain Python on real arrays, so the games are stepped from the host around it.
         explain: `(params, states) -> {name: [games]}`, figures about a decision, shown beside it.
     """
 
@@ -147,6 +148,7 @@ class Policy:
     cpu_lanes: int = 256
     propose: Callable[..., Int[Array, "games k tokens"]] | None = None
     explain: Callable[[PyTree, State], dict[str, Array]] | None = None
+    on_host: bool = False
 
     @classmethod
     def from_search(

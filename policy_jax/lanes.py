@@ -1,16 +1,17 @@
 """The loop that plays many games in a fixed number of lanes, refilling each as its game ends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, Key, PyTree, UInt32
 
 from mousehive_pi.errors import UserError
 from policy_jax import randomness
 from policy_jax.batching import select, take
-from policy_jax.game import Act, Game, Outcome, State
+from policy_jax.game import Act, Game, Outcome, Policy, State
 
 
 class Seat(NamedTuple):
@@ -113,3 +114,23 @@ def play_range(
         return None, act(params, seats.state, keys)
 
     return play_jobs(game, decide, lambda job: take(waiting, job), jobs, capacity, lanes)[0]
+
+
+_new_games, _turn_keys, _advance = (
+    jax.jit(new_games, static_argnums=0),
+    jax.jit(turn_keys),
+    jax.jit(advance, static_argnums=0),
+)
+
+
+def turn_by_turn(
+    game: Game, policy: Policy, root: Key[Array, ""], indices: Int[Array, " games"]
+) -> Iterator[tuple[State, Array, Key[Array, " games"], State]]:
+    """Steps games from the host until all have ended, yielding (states, actions, the games' keys, new states)."""
+    act = policy.act if policy.on_host else jax.jit(policy.act)
+    seats = _new_games(game, root, indices)
+    while not np.logical_or(seats.state.terminated, seats.state.truncated).all():
+        player_keys, world_keys = _turn_keys(seats)
+        before, actions = seats.state, act(policy.params, seats.state, player_keys)
+        seats = _advance(game, seats, actions, jax.random.clone(world_keys))
+        yield before, actions, world_keys, seats.state

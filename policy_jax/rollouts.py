@@ -1,6 +1,7 @@
 """Plays whole games on every device, in chunks of bounded size."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from numbers import Integral
@@ -41,6 +42,13 @@ def chunk_player(game: Game, act: Act, mesh: Mesh, lane_count: int, capacity: in
     return Chunked(mesh, capacity, partial(lanes.play_range, game, act, capacity, lane_count))
 
 
+def _hosted_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -> Iterator[Outcome]:
+    for first in range(0, games, policy.cpu_lanes):
+        indices = jnp.arange(first, min(first + policy.cpu_lanes, games))
+        last = deque(lanes.turn_by_turn(game, policy, root, indices), maxlen=1)[0][-1]
+        yield jax.device_get(jax.vmap(game.outcome)(last))
+
+
 def rollout(
     game: Game,
     policy: Policy | PolicyRecipe | Act,
@@ -60,16 +68,21 @@ def rollout(
     """
     if not isinstance(games, Integral) or not 1 <= games <= MAX_GAMES:
         raise UserError(f"the batch must be a whole number of games from 1 to {MAX_GAMES:,}, not {games}")
-    mesh = devices.local_mesh(at_most=games)
+    devices.use_all_cores()
     policy = as_policy(game, policy)
+    mesh = devices.local_mesh(at_most=1 if policy.on_host else games)
     params, root = policy.params if params is None else params, root_key(seed, purpose)
 
     began = time.perf_counter()
-    player = chunk_player(game, policy.act, mesh, *plan_lanes(policy, -(-games // mesh.size), games_per_lane=8))
-    player.compile(params, root)
+    if policy.on_host:
+        playing = _hosted_chunks(game, policy, root, games)
+    else:
+        player = chunk_player(game, policy.act, mesh, *plan_lanes(policy, -(-games // mesh.size), games_per_lane=8))
+        player.compile(params, root)
+        playing = player.run(params, root, games)
     ready = time.perf_counter()
     chunks = []
-    for chunk in player.run(params, root, games):
+    for chunk in playing:
         chunks.append(chunk)
         if progress:
             progress(len(chunk.won))
@@ -93,14 +106,10 @@ def replay(
     """Game `index` of a rollout, turn by turn: the state before, the action, the game's key, the state after."""
     if not 0 <= index < MAX_GAMES:
         raise UserError(f"the index must be from 0 to {MAX_GAMES - 1:,}, not {index}")
-    policy = as_policy(game, policy)
-    turn = jax.jit(partial(lanes.play_turn, game, policy.act))
-    seats = jax.jit(partial(lanes.new_games, game))(root_key(seed, Purpose.EVALUATION), jnp.array([index]))
-    while not (seats.state.terminated | seats.state.truncated)[0]:
-        before = seats
-        seats, actions = turn(policy.params, seats)
-        states = take(jax.device_get((before.state, seats.state)), 0)
-        yield states[0], np.ravel(actions), lanes.turn_keys(before)[1][0], states[1]
+    turns = lanes.turn_by_turn(game, as_policy(game, policy), root_key(seed, Purpose.EVALUATION), jnp.array([index]))
+    for before, actions, keys, after in turns:
+        states = take(jax.device_get((before, after)), 0)
+        yield states[0], np.ravel(actions), keys[0], states[1]
 
 
 def sample_turns(

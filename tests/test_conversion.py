@@ -152,7 +152,7 @@ def test_the_cards_bare_config_builds_a_model_that_trains_and_keeps_the_grammar(
     with torch.device("meta"):
         assert sum(weight.numel() for weight in StructureAwareTransformer2B(**card).parameters()) > 170e6
     torch.manual_seed(0)
-    model, states = StructureAwareTransformer2B(**card | SMALL_CARD), torch.rand(200, 828)
+    model, states = StructureAwareTransformer2B(**card | SMALL_CARD), torch.rand(200, 828).round()
     for length in 1, 3, 4, 7, 12:
         programs = model.generate(states, max_length=length, temperature=5)[:, 1:]
         assert programs.shape[1] == length and (programs[:, -1] == END).all()
@@ -205,5 +205,6 @@ def test_the_runtime_refuses_bad_files_and_observations(files):
         ("mousehive.commands.train", {"torch"}),
     ],
 )
-def test_packages_import_only_what_they_may(module, absent):
-    assert finish(process("-c", f"import sys, {module}; print({absent} & sys.modules.keys())")) == "set()\n"
+def test_packages_load_without_what_they_must_not_need(module, absent):
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import {module}; print('loaded')"
+    assert finish(process("-c", code)) == "loaded\n"

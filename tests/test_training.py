@@ -86,6 +86,14 @@ def test_a_sharded_run_moves_from_four_devices_to_one_and_two(undisturbed, tmp_p
     chex.assert_trees_all_close(weights(folder), undisturbed, atol=2e-3)
 
 
+def test_an_awkward_number_of_cores_still_trains():
+    code = """
+from policy_jax.training import loop, settings
+print(loop._mesh(settings.TrainingSettings(reinforcement={"lanes": 16, "batch": 32})).size)
+"""
+    assert finish(process("-c", code, devices=6)) == "4\n"
+
+
 def test_two_processes_on_loopback_train_as_one_does(undisturbed, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

@@ -71,9 +71,7 @@ def train(options: TrainOptions) -> Trainer:
         dataset = _dataset(options, game)
 
     trainer = Trainer(game, model, options, folder, options.seed, dataset)
-    print(
-        f"Training {model.weight_count:,} weights on {jax.device_count()} x {jax.devices()[0].device_kind}", flush=True
-    )
+    print(f"Training {model.weight_count:,} weights on {devices.describe(trainer.mesh)}", flush=True)
     with progress_bar("Training", trainer.ends[-1], trainer.position.step) as advance:
         try:
             trainer.run(lambda: advance(1), _print_evaluation)

@@ -21,9 +21,7 @@ class Sampling:
 
     def __post_init__(self) -> None:
         if not 0 <= self.temperature <= HOTTEST or self.top_k < 0:
-            raise UserError(
-                f"temperature must be from 0 to {HOTTEST:g} and top_k at least 0, not {self.temperature} and {self.top_k}"
-            )
+            raise UserError(f"temperature must be from 0 to {HOTTEST:g} and top_k at least 0, but got {self}")
 
     def choose(self, logits: np.ndarray, allowed: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """An allowed index along the last axis, whatever the logits. `noise` is Gumbel noise."""

@@ -31,7 +31,9 @@ def choose(
     sampling: Sampling, logits: Float[Array, "batch used"], allowed: Bool[Array, "batch used"], noise: Array
 ) -> Int[Array, " batch"]:
     """Picks an allowed token whatever the logits, NaN and infinite ones included. `noise` is Gumbel noise."""
-    logits = jnp.where(allowed, jnp.clip(jnp.nan_to_num(logits), -LARGEST_LOGIT, LARGEST_LOGIT), -jnp.inf)
+    logits = jnp.where(
+        allowed, jnp.clip(jnp.nan_to_num(logits, nan=-LARGEST_LOGIT), -LARGEST_LOGIT, LARGEST_LOGIT), -jnp.inf
+    )
     if 0 < sampling.top_k < logits.shape[-1]:
         logits = jnp.where((logits[..., None, :] > logits[..., None]).sum(-1) < sampling.top_k, logits, -jnp.inf)
     return (logits - logits.max(-1, keepdims=True) + sampling.temperature * noise).argmax(-1)

@@ -78,7 +78,7 @@ class Learner:
     def __init__(self, settings: StageSettings, updates: int, mesh: Mesh, shard_weights: bool) -> None:
         if settings.batch % (mesh.size * settings.accumulate):
             raise UserError(
-                f"a batch of {settings.batch} does not split over {mesh.size} devices x {settings.accumulate} accumulation steps"
+                f"a batch of {settings.batch} does not split over {mesh.size} devices x {settings.accumulate} parts"
             )
         self.settings, self.mesh, self.shard_weights = settings, mesh, shard_weights
         self.optimiser = make_optimiser(settings, updates)

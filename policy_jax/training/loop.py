@@ -87,6 +87,15 @@ def _stop_requests() -> Iterator[Callable[[], bool]]:
             signal.signal(number, handler)
 
 
+def _mesh(settings: TrainingSettings) -> Mesh:
+    """As many devices as the batches split over evenly: 8 of 10 cores, say. A job on several hosts needs them all."""
+    devices.use_all_cores()
+    sizes = [stage.batch // stage.accumulate for stage in (settings.supervised, settings.reinforcement) if stage]
+    common = math.gcd(*sizes, settings.reinforcement.lanes if settings.reinforcement else 0)
+    count = max(count for count in range(1, jax.device_count() + 1) if common % count == 0)
+    return Mesh(np.array(jax.devices()[: count if jax.process_count() == 1 else None]), (devices.AXIS,))
+
+
 class Trainer:
     """Trains `model` in `folder`, going on from the newest checkpoint there if it has one."""
 
@@ -99,9 +108,8 @@ class Trainer:
         seed: int = 0,
         dataset: Dataset | None = None,
     ) -> None:
-        devices.use_all_cores()
         self.game, self.model, self.settings, self.folder, self.seed = game, model, settings, folder, seed
-        mesh = Mesh(np.array(jax.devices()), (devices.AXIS,))
+        self.mesh = mesh = _mesh(settings)
         self.stages: list[Stage] = []
         if (supervised := settings.supervised) and dataset:
             stream = Stream(dataset, supervised.validation, supervised.winning_only, seed)

@@ -66,6 +66,8 @@ def generate(
     progress: Callable[[int], object] | None = None,
 ) -> Dataset:
     """Writes the dataset, or finishes one that was cut short. Actions that a decoder cannot emit are left out."""
+    if policy.on_host:
+        raise UserError(f"'{policy.name}' does not run in JAX: use the checkpoint that it was made from, or convert it")
     if top_k > 1 and policy.propose is None:
         raise UserError(f"'{policy.name}' gives one action for a state, so top_k must be 1")
     source = {"policy": policy.name, "games": games, "seed": seed, "top_k": top_k, "winning_only": winning_only}
