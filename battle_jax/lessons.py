@@ -15,21 +15,21 @@ RAREST = 0.1  # caps the weight of a move that was unlikely to be played
 def lessons(rows: Sequence[Row], winners_only: bool = False) -> Samples:
     """Fallbacks teach nothing. A move that the AI sampled is never copied, since it may have been weakened.
 
-    It is weighted by how much better than usual at that difficulty its battle ended, over the chance that it
+    Its weight is how much better its battle ended than its state and level predict, over the chance that it
     had. Any other move is an example to copy; with `winners_only`, only if its actor won.
     """
     rows = [row for row in rows if not row.fallback]
     features = np.array([scaled(row.seen_by_actor()) for row in rows], np.float32).reshape(-1, len(FEATURES))
     scores = np.array([row.actor_score for row in rows], np.float32)
     chances = np.array([row.probability for row in rows], np.float32)
-    levels = np.array([round(row.difficulty or 0, 1) for row in rows])
+    levels = np.array([row.difficulty or 0 for row in rows])
 
     was_sampled = ~np.isnan(chances)
     weights = np.where(was_sampled, 0, scores == 1 if winners_only else 1).astype(np.float32)
-    for level in np.unique(levels):
-        judged = was_sampled & ~np.isnan(scores) & (levels == level)
-        if judged.any():
-            weights[judged] = (scores[judged] - scores[judged].mean()) / (len(ACTIONS) * chances[judged].clip(RAREST))
+    if (judged := was_sampled & ~np.isnan(scores)).any():
+        prospects = np.column_stack([features, levels, np.ones(len(rows))])[judged]
+        surprise = scores[judged] - prospects @ np.linalg.lstsq(prospects, scores[judged])[0]
+        weights[judged] = surprise / (len(ACTIONS) * chances[judged].clip(RAREST))
 
     groups = (row.battle.encode() if row.battle else seen.tobytes() for row, seen in zip(rows, features, strict=True))
     actions = np.array([ACTIONS.index(row.action) for row in rows], np.int32)[:, None]

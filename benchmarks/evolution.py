@@ -67,9 +67,7 @@ def algorithms() -> Figures:
     for algorithm in "ga", "cma-es", "openai-es", "random":
         settings, gains = EvolutionSettings(algorithm=algorithm), []
         for seed in range(5):
-            best = evolve(
-                fitness, np.array(default), settings, lower=LOWER, upper=UPPER, maximise=False, seed=seed
-            ).best
+            best = evolve(fitness, default, settings, lower=LOWER, upper=UPPER, maximise=False, seed=seed).best
             before, after = judge(np.array([default, best], np.float32), root_key(seed, Purpose.EVALUATION))
             gains.append(100 * (1 - after / before))
         figures |= {f"{algorithm}: % gain, {pick.__name__}": float(pick(gains)) for pick in (np.median, min, max)}

@@ -1,22 +1,26 @@
 """The tables behind the network's cursor: facts about the maze, and how wanderers spread through it."""
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from mouse_jax.maze import CELLS, GONE, SIZE, Maze
+from mouse_jax.observation import observe
 from mouse_jax.rules import Rules
+from mouse_jax.state import MouseState
 from mouse_jax.wanderers import DIE, choices
 from mousehive_pi import card
-from policy_jax.game import Features
+from policy_jax.game import Features, Insight
 
 SCENT_DECAYS = (0.1, 0.5, 0.8)  # per move: from "the nearest cheese" to "where most of it is"
 HORIZON, ESCAPE_MOVES = 12, 4
 
 
-def _presence(maze: Maze, cells: np.ndarray) -> Float[np.ndarray, "start moves cell"]:
-    """The chance that a lone wanderer is on a cell after some moves, if it came from any open side."""
+def _presence(
+    maze: Maze, cells: np.ndarray, headings: Float[np.ndarray, "start 4"]
+) -> Float[np.ndarray, "start moves cell"]:
+    """The chance that a lone wanderer is on a cell after some moves, given the odds of its heading."""
     step = np.eye(len(choices(maze)))[choices(maze)].sum(1) / DIE
-    headings = maze.is_open[cells][:, np.arange(4) ^ 1]
     poses = np.zeros((len(cells), CELLS + 1, 4))
     poses[np.arange(len(cells)), cells] = headings / np.maximum(headings.sum(1, keepdims=True), 1)
     chances = []
@@ -26,9 +30,8 @@ def _presence(maze: Maze, cells: np.ndarray) -> Float[np.ndarray, "start moves c
     return np.stack(chances, 1)
 
 
-def _encounters(maze: Maze, cells: np.ndarray, beside: np.ndarray, distances: np.ndarray) -> np.ndarray:
+def _encounters(presence: np.ndarray, beside: np.ndarray, distances: np.ndarray) -> np.ndarray:
     """For a step onto a node: the chance of a wanderer there before and after, of no way on, and its lead."""
-    presence = _presence(maze, cells)
     before, after = presence[:, :-1], presence[:, 1:]
     cornered = np.zeros_like(presence)
     for _ in range(ESCAPE_MOVES):
@@ -68,5 +71,28 @@ def features(rules: Rules) -> Features:
         "distances": distances,
     }
     tables = {name: table.astype(np.int32) for name, table in whole_numbers.items()}
-    tables |= {"kernels": kernels.astype(np.float32), "encounters": _encounters(maze, cells, beside, distances)}
+    presence = _presence(maze, cells, maze.is_open[cells][:, np.arange(4) ^ 1])  # it came from any open side
+    tables |= {"kernels": kernels.astype(np.float32), "encounters": _encounters(presence, beside, distances)}
     return Features(tables, (list(range(card.WALLS, card.WALLS + CELLS)), (~maze.floor).ravel().astype(float).tolist()))
+
+
+def insight(rules: Rules) -> Insight:
+    """The same features, worked out from the cats' true headings.
+
+    A cat's place moves to unused padding, with its heading folded into the row, and so finds a row of its own in
+    `encounters`. The network itself is unchanged.
+    """
+    maze, tables = rules.maze, features(rules).tables
+    cells, node_at = np.append(np.flatnonzero(maze.floor), GONE), tables["node_at"]
+    known = (_presence(maze, cells, np.tile(heading, (len(cells), 1))) for heading in np.eye(4))
+    encounters = [_encounters(presence, tables["around"][:, 1:], tables["distances"]) for presence in known]
+    slots = card.PADDING + 1 + np.arange(4).reshape(2, 2)
+    tables["places"][1:3] = slots
+    tables["node_at"] = np.concatenate([node_at + len(cells) * block for block in range(5)])
+    tables["encounters"] = np.concatenate([tables["encounters"], *encounters])
+
+    def observe_headings(state: MouseState) -> Float[Array, "828"]:
+        places = [[cat.cell // SIZE + len(node_at) * (1 + cat.heading), cat.cell % SIZE] for cat in state.cats]
+        return observe(state, rules).at[slots].set(jnp.array(places, jnp.float32))
+
+    return Insight(tables, observe_headings)

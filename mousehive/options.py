@@ -121,7 +121,7 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     start: str | None = None
     """network: a checkpoint or shipped name to improve. [new weights]"""
     model: ModelConfig = unlisted(ModelConfig())
-    held_out: int = Field(default=8192, ge=2, le=10_000_000)
+    held_out: int = Field(default=8192, ge=2, le=65_536)
     """Games for the final comparison."""
     landscape: int | None = Field(default=None, ge=2, le=100)
     """swarm: also sweep this many values of each weight, and draw landscape.png."""

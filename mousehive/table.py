@@ -11,6 +11,7 @@ import hive_jax
 import hive_jax.drawing
 import mouse_jax
 import mouse_jax.drawing
+import mouse_jax.features
 from mousehive_pi.errors import UserError
 from policy_jax import Game, Policy
 from policy_jax.game import Lookahead
@@ -56,7 +57,7 @@ GAMES = {
         },
         view=mouse_jax.drawing.MouseView,
         checkpoints={"standard": "mouse", "original": "mouse-original"},
-        lookahead=Lookahead(candidates=8, futures=32, blind=False),
+        lookahead=Lookahead(candidates=4, futures=32, blind=False, trust=0.015, insight=mouse_jax.features.insight),
         rule_files={"maze": mouse_jax.Maze.load},
     ),
     "hive": Entry(
@@ -65,7 +66,7 @@ GAMES = {
         policies={"minimax": hive_jax.minimax, "random": hive_jax.random_player},
         view=hive_jax.drawing.HiveView,
         checkpoints={"random": "hive"},
-        lookahead=Lookahead(futures=2, trust=0.02),
+        lookahead=Lookahead(candidates=2, futures=1, trust=0.03, depth=6),
         rule_files={"map": hive_jax.Map.load},
     ),
     "battle": Entry(

@@ -51,13 +51,22 @@ class Features(NamedTuple):
     masks_actions: bool = False
 
 
+class Insight(NamedTuple):
+    """Tables and an observation that stand in for a network's own, to show it part of the hidden state."""
+
+    tables: dict[str, np.ndarray]
+    observe: Callable[[State], Float[Array, "..."]]
+
+
 class Lookahead(NamedTuple):
     """How a network searches one game.
 
     Attributes:
-        candidates: actions sampled from the network; where actions are single tokens, every legal one is tried.
+        candidates: actions sampled from the network; where actions are single tokens, its likeliest.
         futures: simulations of each. The value head judges the best and the worst of them.
+        depth: turns that the network plays on in those futures, before the value head is asked.
         blind: simulate from `Game.imagine`, so that the search sees no more than the observation.
+        insight: from the rules, a way to tell the network what a search that is not blind knows.
         trust: how much a candidate's log-probability counts beside its simulated value.
     """
 
@@ -65,6 +74,8 @@ class Lookahead(NamedTuple):
     futures: int = 32
     blind: bool = True
     trust: float = 0.0
+    depth: int = 0
+    insight: Callable[[Any], Insight] | None = None
 
 
 class Game(Protocol):

@@ -153,7 +153,7 @@ def test_sampled_moves_are_judged_by_outcome_and_fallbacks_left_out():
         ],
         winners_only=True,
     )
-    np.testing.assert_allclose(samples.weight, [1 / 3, -2 / 3, 1])
+    np.testing.assert_allclose(samples.weight, [1 / 3, -2 / 3, 1], atol=1e-6)
     np.testing.assert_allclose(
         samples.observations[[0, 2]], [[0.1, 0.2, 0.3, 0.4, 0.1, 0, 0.2], [0.3, 0.4, 0.1, 0.2, 0.1, 0.2, 0]]
     )

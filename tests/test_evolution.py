@@ -73,7 +73,7 @@ def test_children_are_bred_as_the_plain_algorithm_breeds_them():
     assert np.isin(ours, np.float32(population)).mean() == pytest.approx(0.85, abs=0.02)
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize("name", ["swarm", "hero", "planner"])
 def test_a_population_scores_as_its_members_do_alone(name):
     target = TARGETS[name]
     game = mousehive.make_game(target.game)

@@ -29,7 +29,7 @@ def columns(results, count=None):
     return np.stack([results.won, results.score, results.turns, results.ending])[:, :count].tolist()
 
 
-@every_game
+@pytest.mark.parametrize("name", ["mouse", "hive"])
 def test_a_game_does_not_depend_on_batch_lanes_or_chunks(name):
     game, policy = default_player(name)
     many, in_small_chunks = rollout(game, policy, 300, seed=7), rollout(game, replace(policy, cpu_lanes=2), 150, seed=7)

@@ -175,8 +175,8 @@ def test_serve_play_retrain_export_and_swap(command, tmp_path):
     command("convert", tmp_path / "novice", tmp_path / "novice.pt")
     command("export", tmp_path / "novice.pt", served := tmp_path / "served.tflite")
     rng, out = np.random.default_rng(2), tmp_path / "watch"
-    with serving(tmp_path, served) as server, client(server) as socket:
-        for _ in range(400):
+    with serving(tmp_path, served, "--difficulty.max-level", 0.3) as server, client(server) as socket:
+        for _ in range(700):
             duel(socket, "regular", 0.3, rng)
         watch = "--watch", tmp_path / "battles.jsonl", "--start", tmp_path / "novice"
         (tmp_path / "fp16.yaml").write_text("hardware: {use_fp16: true}")

@@ -111,26 +111,28 @@ def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dic
     best = target.tidy(result.best)
     print("Best weights: " + ", ".join(f"{name} {value}" for name, value in zip(target.names, best, strict=True)))
 
-    def held_out(weights: list) -> np.ndarray:
-        return np.asarray(
-            fitness.measure(rollout(*target.setup(game, weights, **settings), options.held_out, options.seed))
-        )
-
     report: dict[str, Any] = {
         "best": best,
         "names": target.names,
         "live_share": fitness.live_steps / max(fitness.lane_steps, 1),
     }
-    report |= compare(folder, result, target.label, target.maximise, held_out(default), held_out(best))
+    contenders = {"default": default, "evolved": best}
     if options.landscape:
-        axes, costs, swept = _sweep(options, target, fitness, bounds)
-        marks = {"default": default, "best of the sweep": swept, "evolved": best}
-        plots.plot_landscape(folder / "landscape.png", axes, costs, target.label, marks)
-        report["sweep"] = {"best": swept, "fitness": costs.min(), "held_out": held_out(swept).mean()}
+        axes, costs, contenders["best of the sweep"] = _sweep(options, target, fitness, bounds)
+        plots.plot_landscape(folder / "landscape.png", axes, costs, target.label, contenders)
+
+    judge, games = replace(fitness, games=options.held_out), root_key(options.seed, Purpose.EVALUATION)
+    scores = np.concatenate(list(judge.each_game(np.array(list(contenders.values()), np.float32), games)))
+    held_out = scores.reshape(len(contenders), -1)
+    report |= compare(folder, result, target.label, target.maximise, held_out[0], held_out[1])
+    if options.landscape:
+        report["sweep"] = {
+            "best": contenders["best of the sweep"],
+            "fitness": costs.min(),
+            "held_out": held_out[2].mean(),
+        }
         print(
-            "Best of the sweep: {best}, {fitness:.3f} on the search's games, {held_out:.3f} held out".format(
-                **report["sweep"]
-            )
+            "Best of the sweep: {best}, {fitness:.3f} in the search, {held_out:.3f} held out".format(**report["sweep"])
         )
     save_result(folder / RESULT_FILE, options.target, game, settings, report)
     return report

@@ -1,7 +1,7 @@
 """Scores a whole population on every device: by playing games, or by a user's own function."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
@@ -115,16 +115,19 @@ class GameFitness(PopulationFitness):
         return self._player(*self._sizes(population)[1:]).compile(population, key)
 
     def __call__(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, " population"]:
-        jobs, lane_count, capacity = self._sizes(population)
         totals, done = np.zeros(population_size(population)), 0
+        for scores in self.each_game(population, key):
+            np.add.at(totals, (done + np.arange(len(scores))) // self.games, scores)
+            done += len(scores)
+        return totals / self.games
+
+    def each_game(self, population: PyTree, key: Key[Array, ""]) -> Iterator[Float[np.ndarray, " games"]]:
+        """The measure of every game, individual by individual, in chunks."""
+        jobs, lane_count, capacity = self._sizes(population)
         for outcomes, lane_steps in self._player(lane_count, capacity).run(population, key, jobs):
-            np.add.at(
-                totals, (done + np.arange(len(outcomes.won))) // self.games, np.asarray(self.measure(outcomes), float)
-            )
-            done += len(outcomes.won)
             self.live_steps += int(outcomes.turns.sum())
             self.lane_steps += int(lane_steps.sum())
-        return totals / self.games
+            yield np.asarray(self.measure(outcomes), float)
 
 
 @dataclass(eq=False)

@@ -41,8 +41,16 @@ def plot_landscape(
     limits = {"vmin": costs.min(), "vmax": np.quantile(list(views.values()), 0.95)}
     for panel, ((x, y), view) in zip(figure.subplots(1, 3), views.items(), strict=True):
         mesh = panel.pcolormesh(values[x], values[y], view, cmap="viridis_r", **limits)
-        for (name, weights), marker in zip(marks.items(), "os*", strict=True):
-            panel.plot(weights[x], weights[y], marker, markersize=11, markeredgecolor="black", label=name)
+        for (name, weights), marker in zip(marks.items(), "o*s", strict=True):
+            panel.plot(
+                weights[x],
+                weights[y],
+                marker,
+                markersize=14 if marker == "*" else 8,
+                zorder=2 + (marker == "*"),
+                markeredgecolor="black",
+                label=name,
+            )
         panel.set(xlabel=names[x], ylabel=names[y])
     figure.colorbar(mesh, label=label, extend="max")
     figure.legend(*panel.get_legend_handles_labels(), loc="outside upper center", ncols=3)

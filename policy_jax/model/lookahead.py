@@ -9,79 +9,90 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 from mousehive_pi.errors import UserError
 from mousehive_pi.sampling import Sampling
 from policy_jax.batching import take
-from policy_jax.game import Game, Lookahead, Policy, State
-from policy_jax.model.decoding import Decoder
+from policy_jax.game import Game, Insight, Lookahead, Policy, State
 from policy_jax.model.model import Model, check_same_game
+from policy_jax.randomness import turn_keys
 from policy_jax.training.rewards import shaped_reward
 
 
-def _candidates(
-    decoder: Decoder,
-    search: Lookahead,
-    sampling: Sampling,
-    variables: PyTree,
-    observations: Array,
-    keys: Key[Array, " games"],
-) -> tuple[Int[Array, "games k length"], Float[Array, "games k"]]:
-    """Actions and their log-probabilities."""
-    if decoder.grammar.length == 1:
-        first = decoder.first(variables, observations)
-        log_probabilities = jax.nn.log_softmax(first.logits[:, 0], where=first.legal[:, 0])
-        return jnp.indices(log_probabilities.shape)[1][..., None], log_probabilities
-    keys = jax.vmap(partial(jax.random.split, num=search.candidates))(keys)
-    decoded = decoder.sample(variables, observations.repeat(search.candidates, 0), keys.ravel(), sampling)
-    log_probabilities = (decoded.log_probabilities * decoder.is_live(decoded.tokens)).sum(-1)
-    return decoded.tokens.reshape(*keys.shape, -1), log_probabilities.reshape(keys.shape)
+class _Search:
+    def __init__(self, model: Model, game: Game, settings: Lookahead, sampling: Sampling) -> None:
+        self.game, self.settings, self.sampling, self.decoder = game, settings, sampling, model.decoder()
+        tables = model.variables["tables"]
+        sight = settings.insight(game.rules) if settings.insight and tables else Insight(tables, game.observe)
+        self.variables, self.observe = model.variables | {"tables": sight.tables}, jax.vmap(sight.observe)
+        weights = dict(model.spec.reward)
+        self.discount, self.reward = weights.pop("discount", 1.0), partial(shaped_reward, game, weights)
 
+    def candidates(
+        self, variables: PyTree, states: State, keys: Key[Array, " games"]
+    ) -> tuple[Int[Array, "games n length"], Float[Array, "games n"]]:
+        """Actions and their log-probabilities."""
+        decoder, count, observations = self.decoder, self.settings.candidates, self.observe(states)
+        if decoder.grammar.length == 1:
+            first = decoder.first(variables, observations)
+            log_probabilities = jax.nn.log_softmax(first.logits[:, 0], where=first.legal[:, 0])
+            log_probabilities, tokens = jax.lax.top_k(log_probabilities, min(count, decoder.grammar.vocabulary))
+            return tokens[..., None], log_probabilities
+        keys = jax.vmap(partial(jax.random.split, num=count))(keys)
+        decoded = decoder.sample(variables, observations.repeat(count, 0), keys.ravel(), self.sampling)
+        log_probabilities = (decoded.log_probabilities * decoder.is_live(decoded.tokens)).sum(-1)
+        return decoded.tokens.reshape(*keys.shape, -1), log_probabilities.reshape(keys.shape)
 
-def _propose(
-    game: Game,
-    decoder: Decoder,
-    search: Lookahead,
-    sampling: Sampling,
-    reward: dict[str, float],
-    variables: PyTree,
-    states: State,
-    keys: Key[Array, " games"],
-    k: int,
-) -> Int[Array, "games k length"]:
-    sample_keys, future_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-    actions, log_probabilities = _candidates(
-        decoder, search, sampling, variables, jax.vmap(game.observe)(states), sample_keys
-    )
-    if k > actions.shape[1]:
-        raise UserError(f"this search compares {actions.shape[1]} actions, so it cannot give its best {k}")
-    weights = {name: weight for name, weight in reward.items() if name != "discount"}
-
-    def simulate(state: State, action: Int[Array, " length"], key: Key[Array, ""]) -> tuple[Array, State, Array]:
+    def simulate(self, state: State, action: Int[Array, " length"], key: Key[Array, ""]) -> tuple[Array, State, Array]:
         """The mean reward, the best and worst futures, and the shares of those two that give the same mean."""
+        futures = self.settings.futures
 
         def future(keys: Key[Array, "2"]) -> tuple[Array, State]:
-            before = game.imagine(state, keys[0]) if search.blind else state
-            after = game.step(before, action, keys[1])
-            return shaped_reward(game, weights, before, after), after
+            before = self.game.imagine(state, keys[0]) if self.settings.blind else state
+            after = self.game.step(before, action, keys[1])
+            return self.reward(before, after), after
 
-        rewards, afters = jax.vmap(future)(jax.random.split(key, (search.futures, 2)))
-        ranked = jnp.stack([rewards.argmax(), search.futures - 1 - rewards[::-1].argmin()])
+        rewards, afters = jax.vmap(future)(jax.random.split(key, (futures, 2)))
+        ranked = jnp.stack([rewards.argmax(), futures - 1 - rewards[::-1].argmin()])
         spread = rewards.max() - rewards.min()
         bad_luck = jnp.where(spread > 0, (rewards.max() - rewards.mean()) / spread, 0.5)
-        return rewards.mean(), take(afters, ranked), jnp.stack([1 - bad_luck, bad_luck])
+        shares = jnp.stack([1 - bad_luck, bad_luck]) if futures > 1 else jnp.ones(1)
+        return rewards.mean(), take(afters, ranked[: len(shares)]), shares
 
-    # A game's candidates all meet the same futures, so that luck does not decide between them.
-    rewards, afters, shares = jax.vmap(jax.vmap(simulate, (None, 0, None)))(states, actions, future_keys)
-    flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[3:]), afters)
-    values = decoder.first(variables, jax.vmap(game.observe)(flat)).values[:, 0] * ~flat.terminated
-    worth = rewards + reward.get("discount", 1.0) * (shares * values.reshape(shares.shape)).sum(-1)
-    worth = jnp.where(log_probabilities > -jnp.inf, jnp.nan_to_num(worth + search.trust * log_probabilities), -jnp.inf)
-    best = jax.lax.top_k(worth, k)[1]
-    best = jnp.where(jnp.take_along_axis(worth, best, 1) > -jnp.inf, best, best[:, :1])  # too few are legal
-    return jnp.take_along_axis(actions, best[..., None], 1)
+    def play_on(self, variables: PyTree, states: State, keys: Key[Array, " futures"]) -> Float[Array, " futures"]:
+        """The rewards of the network's greedy play for `depth` turns, and then the value head's word on the rest."""
+        depth = self.settings.depth
+
+        def play(states: State, turn: Int[Array, ""]) -> tuple[State, Array]:
+            player_keys, world_keys = jax.vmap(turn_keys, (0, None))(keys, turn)
+            actions = self.decoder.sample(variables, self.observe(states), player_keys, Sampling(temperature=0)).tokens
+            afters = jax.vmap(self.game.step)(states, actions, world_keys)
+            return afters, self.discount**turn * jax.vmap(self.reward)(states, afters)
+
+        states, rewards = jax.lax.scan(play, states, jnp.arange(depth)) if depth else (states, jnp.zeros((0, 1)))
+        values = self.decoder.first(variables, self.observe(states)).values[:, 0]
+        return rewards.sum(0) + self.discount**depth * values * ~states.terminated
+
+    def propose(
+        self, variables: PyTree, states: State, keys: Key[Array, " games"], k: int
+    ) -> Int[Array, "games k length"]:
+        sample_keys, future_keys, later_keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(keys)
+        actions, log_probabilities = self.candidates(variables, states, sample_keys)
+        if k > actions.shape[1]:
+            raise UserError(f"this search compares {actions.shape[1]} actions, so it cannot give its best {k}")
+
+        # A game's candidates all meet the same futures, so that luck does not decide between them.
+        rewards, afters, shares = jax.vmap(jax.vmap(self.simulate, (None, 0, None)))(states, actions, future_keys)
+        afters = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[3:]), afters)
+        values = self.play_on(variables, afters, later_keys.repeat(shares[0].size)).reshape(shares.shape)
+        worth = rewards + self.discount * (shares * values).sum(-1) + self.settings.trust * log_probabilities
+
+        worth, best = jax.lax.top_k(jnp.where(log_probabilities > -jnp.inf, jnp.nan_to_num(worth), -jnp.inf), k)
+        best = jnp.where(worth > -jnp.inf, best, best[:, :1])  # fewer than k are legal
+        return jnp.take_along_axis(actions, best[..., None], 1)
 
 
 def with_lookahead(
-    model: Model, game: Game, search: Lookahead, sampling: Sampling, name: str = "transformer+search"
+    model: Model, game: Game, settings: Lookahead, sampling: Sampling, name: str = "transformer+search"
 ) -> Policy:
     check_same_game(model.spec, game, name)
-    propose = partial(_propose, game, model.decoder(), search, sampling, model.spec.reward)
-    lanes = max(1, model.cpu_lanes // search.candidates)
-    return Policy.from_search(propose, model.variables, name, lanes, "observation" if search.blind else "state")
+    search, lanes = _Search(model, game, settings, sampling), max(1, model.cpu_lanes // settings.candidates)
+    return Policy.from_search(
+        search.propose, search.variables, name, lanes, "observation" if settings.blind else "state"
+    )

@@ -117,8 +117,7 @@ class Network(nn.Module):
         return WalkTables(**self._tables()) if "jump" in self.config.table_shapes else None
 
     def _embed(self, tokens: Int[Array, "batch length"], features: Array | None, summary: Array) -> Array:
-        # As a product, the look-up's gradient is a product too, where indexing would need a slow scatter.
-        x = jnp.dot(jax.nn.one_hot(tokens, len(self.tokens)), self.tokens, precision="highest") + summary
+        x = jnp.asarray(self.tokens)[tokens] + summary
         return x if features is None else x + self.cursor(features)
 
     def _blocks(
