@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
@@ -21,7 +22,7 @@ from mousehive_pi.files import refuse_existing, write_json
 from mousehive_pi.model_spec import ModelConfig
 from mousehive_pi.sampling import Sampling
 from mousehive_pi.settings import read_config
-from policy_jax import Game, devices, lanes, rollout
+from policy_jax import Game, batching, devices, lanes, rollout
 from policy_jax.model.model import new_model
 from policy_jax.rollouts import sample_turns
 
@@ -61,6 +62,12 @@ def _mouse_moves(batch: int) -> float:
     return float(np.prod(games.programs_per_second(batch, budget=0.3)))
 
 
+def _unrolled_mouse_moves(unroll: int, batch: int) -> float:
+    with patch.object(batching, "ACCELERATOR_UNROLL", unroll):
+        jax.clear_caches()
+        return _mouse_moves(batch)
+
+
 def _hive_decisions(batch: int) -> float:
     game = hive_jax.HiveGame()
     states = jax.device_put(sample_turns(game, hive_jax.minimax(game), batch)[0])
@@ -93,7 +100,7 @@ def _training_flops(config: ModelConfig, batch: int) -> float:
 
 
 def measurements(
-    sizes: tuple[int, ...], config: ModelConfig, training_batch: int
+    sizes: tuple[int, ...], config: ModelConfig, training_batch: int, unrolls: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, int, Callable[[], float]]]:
     """Every path at its first size before any at its second, so that a run that is cut short covers them all."""
     paths = {
@@ -108,6 +115,8 @@ def measurements(
         yield from ((name, size, partial(measure, size)) for name, measure in paths.items())
         if size == sizes[0]:
             yield "training FLOP/s", training_batch, partial(_training_flops, config, training_batch)
+    for unroll in unrolls:
+        yield f"mouse moves/s, unroll {unroll}", max(sizes), partial(_unrolled_mouse_moves, unroll, max(sizes))
 
 
 def within(limit: float, work: Iterator[tuple[str, int, Callable[[], float]]]) -> Iterator[dict]:
@@ -122,7 +131,7 @@ def within(limit: float, work: Iterator[tuple[str, int, Callable[[], float]]]) -
 def table_row(row: dict) -> str:
     value, goal = row["value"], H100_GOALS.get(row["path"])
     share = f"{value / goal:8.1%} of the H100 goal" if value and goal else ""
-    return f"{row['path']:22}{row['batch']:>9,}{f'{value:.3g}' if value else 'skipped':>12}  {share}".rstrip()
+    return f"{row['path']:26}{row['batch']:>9,}{f'{value:.3g}' if value else 'skipped':>12}  {share}".rstrip()
 
 
 def main() -> None:
@@ -135,7 +144,10 @@ def main() -> None:
         plan = measurements((8192, 1024), ModelConfig(), 256 * jax.device_count())
     else:
         plan = measurements(
-            (8192, 262_144, 65_536, 1024), ModelConfig(**read_config(CARD)["model"]), 1024 * jax.device_count()
+            (8192, 262_144, 65_536, 1024),
+            ModelConfig(**read_config(CARD)["model"]),
+            1024 * jax.device_count(),
+            (1, 11, 33),
         )
 
     report = {"format_version": 1, "device": devices.describe(devices.local_mesh()), "jax": jax.__version__, "rows": []}

@@ -1,4 +1,4 @@
-"""Converts and exports model files. Each result is checked against its source before it gets its name."""
+"""Converts and exports model files. Each result is checked against its source before it is written."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,11 +56,21 @@ def open_twin(path: Path) -> tuple[StructureAwareTransformer2B, ModelSpec]:
     return to_torch(model) if isinstance(model, Model) else model, spec
 
 
+def _move_to_device(params: dict[str, Any]) -> None:
+    """One array at a time, where a call would copy them all before it let go of any."""
+    for name in params:
+        if isinstance(params[name], dict):
+            _move_to_device(params[name])
+        else:
+            params[name] = jax.device_put(params[name]).block_until_ready()
+
+
 def outputs(
     model: Model | StructureAwareTransformer2B | runtime.Model, probe: Probe
 ) -> Float[np.ndarray, "states length vocabulary+1"]:
     """The logits and the value at each position of each action, in float32."""
     if isinstance(model, Model):
+        _move_to_device(model.variables["params"])
         with jax.default_matmul_precision("highest"):
             logits, values, _ = jax.jit(model.decoder("float32").network.apply)(model.variables, *probe)
     elif isinstance(model, runtime.Model):
@@ -103,16 +113,16 @@ def convert(
     model, spec = open_either(source)
     seen = probe(spec, states, seed)
     expected = outputs(model, seen)
-    with atomic(destination, overwrite) as draft:
-        if is_torch:
-            policy_torch.save(to_torch(model) if isinstance(model, Model) else model, spec, draft)
-        else:
-            save_model(model if isinstance(model, Model) else from_torch(model, spec), draft)
-        del model
-        found = outputs(open_either(draft)[0], seen)
-        gaps = errors(expected, found)
-        if not agree(expected, found):
-            raise UserError(f"the converted model disagrees with its source ({gaps}), so nothing was written")
+    if is_torch == isinstance(model, Model):
+        model = to_torch(model) if isinstance(model, Model) else from_torch(model, spec)
+    found = outputs(model, seen)
+    gaps = errors(expected, found)
+    if not agree(expected, found):
+        raise UserError(f"the converted model disagrees with its source ({gaps}), so nothing was written")
+    if isinstance(model, Model):
+        save_model(model, destination)
+    else:
+        policy_torch.save(model, spec, destination, overwrite)
     return gaps | {"states": states, "bytes": size_of(destination), "destination": str(destination)}
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mousehive_pi.ai_config import AiConfig, BattleTraining, unlisted
+from mousehive_pi.ai_config import AiConfig, BattleTraining
 from mousehive_pi.battle_log import SUFFIXES
 from mousehive_pi.commands import Options
 from mousehive_pi.model_spec import ModelConfig
@@ -120,7 +120,7 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     """Plies that the hero searches. [3]"""
     start: str | None = None
     """network: a checkpoint or shipped name to improve. [new weights]"""
-    model: ModelConfig = unlisted(ModelConfig())
+    model: ModelConfig = ModelConfig()
     held_out: int = Field(default=8192, ge=2, le=65_536)
     """Games for the final comparison."""
     landscape: int | None = Field(default=None, ge=2, le=100)

@@ -28,15 +28,16 @@ def to_torch(model: Model) -> StructureAwareTransformer2B:
 
 
 def from_torch(twin: StructureAwareTransformer2B, spec: ModelSpec) -> Model:
-    """The weights are views of the twin's."""
-    tables, params = {}, {}
-    for name, tensor in twin.state_dict().items():
-        array, path = tensor.numpy(), re.sub(r"\.(\d+)\.", r"_\1.", name)
+    """Empties `twin` as it goes, as `to_torch` does."""
+    tables, params, state = {}, {}, twin.state_dict()
+    twin.to("meta")
+    for name in list(state):
+        array, path = state.pop(name).numpy(), re.sub(r"\.(\d+)\.", r"_\1.", name)
         if name.startswith("tables."):
             tables[name.removeprefix("tables.")] = array
         elif name.endswith("weight") and array.ndim > 1:
             kernel = array.transpose(2, 3, 1, 0).reshape(-1, len(array)) if array.ndim == 4 else array.T
-            params[path.replace("weight", "kernel")] = kernel
+            params[path.replace("weight", "kernel")] = kernel.copy()
         else:
             params[path.replace("weight", "scale")] = array
     return Model(spec, {"params": unflatten_dict(params, sep="."), "tables": tables})

@@ -9,7 +9,10 @@ import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Bool, Int
 
+from policy_jax import devices
+
 T = TypeVar("T")
+ACCELERATOR_UNROLL = 3  # rounds to a kernel launch; benchmarks/accelerator.py tries others
 
 
 def select(condition: Bool[Array, "..."], if_true: T, if_false: T) -> T:
@@ -44,6 +47,8 @@ def repeat(needed: Int[Array, ""], most: int, body: Callable[[Int[Array, ""], T]
     A CPU stops when the whole `vmap` batch is done, with no per-lane masking. An accelerator runs every
     round, since a count that depends on data would cost it a trip to the host each time.
     """
+    if not devices.on_cpu():
+        return jax.lax.fori_loop(0, most, body, carry, unroll=ACCELERATOR_UNROLL)
     batch_needs = _batch_max(needed.astype(jnp.int32))
     rounds = jax.lax.platform_dependent(cpu=lambda: batch_needs, default=lambda: jnp.int32(most))
     return jax.lax.fori_loop(0, rounds, body, carry)

@@ -47,7 +47,7 @@ def save(model: StructureAwareTransformer2B, spec: ModelSpec, path: str | Path, 
 def read_data(path: str | Path) -> Any:
     """A `.pt` file's tensors and plain data. Nothing in it is ever run."""
     try:
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise UserError(
             f"{path} holds Python objects, which are never loaded; if it is a model, it {UNPUBLISHED}"

@@ -19,7 +19,7 @@ from policy_jax import rollout
 from policy_jax.model.checkpoints import load_model
 from policy_jax.model.cursor import WalkTables
 from policy_jax.model.decoding import Decoder, choose
-from policy_jax.model.layers import Cache, attend
+from policy_jax.model.layers import Block, Cache, attend
 from policy_jax.model.model import new_model
 from policy_jax.model.network import Prediction
 from policy_jax.rollouts import sample_turns
@@ -70,6 +70,15 @@ def test_bfloat16_and_rematerialisation_keep_the_gradient():
     plain, rough = gradient(model.decoder("float32")), gradient(model.decoder("bfloat16", remat=True))
     assert rough.dtype == jnp.float32
     assert 0 < np.linalg.norm(rough - plain) < 0.03 * np.linalg.norm(plain)
+
+
+def test_in_bfloat16_every_product_of_a_block_is_bfloat16_both_ways():
+    block, x = Block(ModelConfig(), jnp.bfloat16, training=False), jnp.ones((2, 5, 64))
+    params = jax.eval_shape(lambda: block.init(jax.random.key(0), x, None, 0))
+    gradient = jax.jit(jax.grad(lambda params: block.apply(params, x, None, 0)[0].sum()))
+    module = jax.export.export(gradient, platforms=("cuda",))(params).mlir_module()
+    products = [line for line in module.splitlines() if "dot_general %" in line]
+    assert len(products) > 12 and not any("f32" in line for line in products)
 
 
 class WildNetwork:

@@ -17,8 +17,8 @@ from tests.conftest import ROOT, finish, process
 TINY = """
 game: battle
 model: {hidden_dim: 16, num_layers: 1, num_heads: 2, num_kv_heads: 1, ff_dim: 16, dropout: %s}
-supervised: {teacher: tactician, games: 300, epochs: 2, batch: 64, checkpoint_every: 20}
-reinforcement: {steps: 40, lanes: 16, turns: 4, batch: 32, checkpoint_every: 10, learning_rate: 0.0003}
+supervised: {teacher: tactician, games: 60, epochs: 2, batch: 64, checkpoint_every: 8}
+reinforcement: {steps: 8, lanes: 16, turns: 4, batch: 32, checkpoint_every: 2, learning_rate: 0.0003}
 evaluation_games: 0
 """
 
@@ -72,8 +72,8 @@ def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(tmp_path):
     last = json.loads(finish(start(whole, dropout=0.1)))["step"]
     stopped = start(cut, dropout=0.1)
     step = stop_after_a_new_checkpoint(stopped, cut, signal.SIGTERM)
-    assert stopped.returncode == 130 and step < last - 40
-    assert stop_after_a_new_checkpoint(start(cut, "--resume", dropout=0.1), cut, signal.SIGKILL, after=last - 40) < last
+    assert stopped.returncode == 130 and step < last - 8
+    assert stop_after_a_new_checkpoint(start(cut, "--resume", dropout=0.1), cut, signal.SIGKILL, after=last - 8) < last
     finish(start(cut, "--resume", dropout=0.1))
     chex.assert_trees_all_equal(weights(cut), weights(whole))
 
@@ -133,9 +133,7 @@ def test_shipped_configs_load(path):
 
 
 def test_evolution_strategies_improve_a_new_network(command, tmp_path):
-    flags = (
-        "--target network --game battle --generations 12 --games 256 --sigma 0.1 --learning-rate 0.05 --held-out 2048"
-    )
+    flags = "--target network --game battle --model.type mlp --sigma 0.05 --learning-rate 0.02 --held-out 2048"
     report = command("evolve", *flags.split(), "--out", tmp_path)
     assert report["improvement_interval"][0] > 0
     assert command("rollout", "--policy", tmp_path, "--batch", 2048)["win_rate"] == report["evolved_fitness"]

@@ -2,9 +2,10 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, ClassVar, Literal, NoReturn, Union, get_args, get_origin
@@ -82,6 +83,19 @@ def _nested(flags: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+@contextmanager
+def _all_output_on_stderr() -> Iterator[None]:
+    """Native libraries write to the descriptor itself."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
 def dispatch(
     program: str,
     commands: Mapping[str, type[Options]],
@@ -101,7 +115,7 @@ def dispatch(
         flags = vars(parser.parse_args(arguments))
         command, as_json, config = flags.pop("command"), flags.pop("json", False), flags.pop("config", None)
         settings = commands[command].model_validate(merged(read_config(config) if config else {}, _nested(flags)))
-        with redirect_stdout(sys.stderr) if as_json else nullcontext():
+        with _all_output_on_stderr() if as_json else nullcontext():
             report = run(command, settings)
     except (UserError, pydantic.ValidationError, OSError) as error:
         print(f"{program}: error: {one_line(error)}", file=sys.stderr)

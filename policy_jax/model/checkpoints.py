@@ -22,10 +22,6 @@ RUN_FOLDER, INFO_FILE = "checkpoints", Path("info", "metadata")
 logging.getLogger("absl").setLevel(logging.ERROR)
 
 
-def _checkpointer() -> ocp.Checkpointer:
-    return ocp.Checkpointer(ocp.CompositeCheckpointHandler())
-
-
 def saved_steps(run: Path) -> list[Path]:
     """A run's finished checkpoints, oldest first. Orbax gives a folder its name only once it is whole."""
     return sorted(
@@ -44,7 +40,12 @@ def write(path: Path, model: Model, info: dict[str, Any] | None = None, training
     items = {"info": ocp.args.JsonSave(model.spec.to_dict() | (info or {})), "weights": ocp.args.PyTreeSave(weights)}
     if training is not None:
         items["training"] = ocp.args.PyTreeSave(training)
-    with _checkpointer() as checkpointer:
+    # Orbax would hold every encoded array until the end; a file for each lets it write a few at a time.
+    in_flight = max(0.1, 2e-9 * max(leaf.nbytes for leaf in jax.tree.leaves((weights, training))))
+    handler = ocp.PyTreeCheckpointHandler(save_concurrent_gb=in_flight, use_ocdbt=False)  # type: ignore[arg-type]
+    registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    registry.add(None, ocp.args.PyTreeSave, handler)
+    with ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=registry)) as checkpointer:
         checkpointer.save(path.resolve(), ocp.args.Composite(**items))
 
 
@@ -62,7 +63,7 @@ def read_info(checkpoint: Path) -> dict[str, Any]:
 @contextmanager
 def _reading(checkpoint: Path) -> Iterator[ocp.Checkpointer]:
     try:
-        with _checkpointer() as checkpointer:
+        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
             yield checkpointer
     except Exception as error:  # Orbax and TensorStore report a damaged file in many ways
         raise UserError(f"the checkpoint {checkpoint} is damaged or incomplete: {one_line(error):.200}") from error

@@ -16,7 +16,7 @@ class Cache(NamedTuple):
 
 
 class Linear(nn.Module):
-    """Multiplies in `dtype`, and sums in float32."""
+    """Multiplies in `dtype`. The product has that type too, or the backward pass would multiply in float32."""
 
     features: int
     dtype: Any = jnp.float32
@@ -28,7 +28,7 @@ class Linear(nn.Module):
         kernel = self.param("kernel", initial, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)
-        product = jnp.dot(rows, kernel.astype(self.dtype), preferred_element_type=jnp.float32)
+        product = rows @ kernel.astype(self.dtype)
         return (product + bias).reshape(*x.shape[:-1], -1)
 
 
@@ -68,7 +68,7 @@ def attend(
 ) -> Float[Array, "batch h g q d"]:
     """Causal attention, where query 0 stands at position `first`."""
     visible = jnp.arange(cache.keys.shape[2]) <= first + jnp.arange(queries.shape[3])[:, None]
-    scores = jnp.einsum("bhgqd,bhkd->bhgqk", queries, cache.keys, preferred_element_type=jnp.float32)
+    scores = jnp.einsum("bhgqd,bhkd->bhgqk", queries, cache.keys).astype(jnp.float32)
     weights = jax.nn.softmax(jnp.where(visible, scores * queries.shape[-1] ** -0.5, -1e30))
     return jnp.einsum("bhgqk,bhkd->bhgqd", weights.astype(queries.dtype), cache.values)
 

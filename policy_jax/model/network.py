@@ -32,7 +32,7 @@ class Network(nn.Module):
     """Its variables are `params`, and the game's `tables`, which are never trained.
 
     Attributes:
-        dtype: of the matrix products; weights and sums stay float32.
+        dtype: of the matrix products; weights, norms and the residual stream stay float32.
         remat: recompute each block in the backward pass, to save memory.
         training: turns dropout on.
     """
