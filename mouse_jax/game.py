@@ -60,6 +60,7 @@ class MouseGame:
     endings: ClassVar[tuple[str, ...]] = ("won", "caught", "out of steps", "out of runs")
     grammar: ClassVar[Grammar] = DECODER_GRAMMAR
     opponent_rules: ClassVar[tuple[str, ...]] = ()
+    check_action = staticmethod(check_program)
 
     @property
     def max_turns(self) -> int:
@@ -89,12 +90,14 @@ class MouseGame:
         )
 
     def step(self, state: MouseState, action: Int[Array, "12"], key: Key[Array, ""]) -> MouseState:
-        """Runs one program. An invalid one is an error where its tokens are known, outside `jit`."""
-        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(action)):
+        """Runs one program. An invalid one is an error, except under `jit` or `vmap`, where it sets `invalid`."""
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((state, action, key))):
             action = check_program(action)  # type: ignore[assignment]
-        return _step(self, state, action, key)
+        return self._step(state, action, key)
 
-    check_action = staticmethod(check_program)
+    @jax.jit(static_argnums=0)
+    def _step(self, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> MouseState:
+        return self.play(state, jnp.asarray(program), self.draw(state, key))
 
     def draw(self, state: MouseState, key: Key[Array, ""]) -> Draws:
         word = jax.random.bits(key)
@@ -199,11 +202,6 @@ class MouseGame:
     def outcome(self, state: MouseState) -> Outcome:
         ending = jnp.select([state.won, state.life == 0, state.step >= self.rules.max_steps], [0, 1, 2], 3)
         return Outcome(state.won, state.score, state.run, ending)
-
-
-@jax.jit(static_argnums=0)
-def _step(game: MouseGame, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> MouseState:
-    return game.play(state, jnp.asarray(program), game.draw(state, key))
 
 
 def _headings(word: Int[Array, ""], count: int) -> tuple[UInt8[Array, ""], ...]:

@@ -1,6 +1,6 @@
 """The token language: its checks, its text form, and what a program tells the mouse to do."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -27,9 +27,9 @@ DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
 MAX_MOVES = 33
 
 
-def check_program(tokens: Iterable[int]) -> Int[np.ndarray, "12"]:
+def check_program(tokens: Sequence[int] | Int[ArrayLike, " tokens"]) -> Int[np.ndarray, "12"]:
     """Pads a program with END, or raises an error that names the token at fault."""
-    given = np.asarray(list(tokens))
+    given = np.asarray(tokens)
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
         raise UserError(f"a program is a flat list of whole numbers, not {given.dtype}{list(given.shape)}")
     program = given.tolist()
@@ -58,12 +58,12 @@ def program_from_text(text: str, rules: Rules = STANDARD) -> Int[np.ndarray, "12
     for index, word in enumerate(words):
         if word not in tokens:
             raise UserError(f"'{word}' at index {index} is not one of {' '.join(tokens)}")
-    return check_program(tokens[word] for word in words)
+    return check_program([tokens[word] for word in words])
 
 
 def program_to_text(tokens: Int[ArrayLike, " tokens"], rules: Rules = STANDARD) -> str:
     words = _words(rules)
-    program = check_program(np.asarray(tokens)).tolist()
+    program = check_program(tokens).tolist()
     return " ".join([*(words[token] for token in program if token != END), "END"])
 
 

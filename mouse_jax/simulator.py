@@ -1,6 +1,6 @@
 """One game behind the model card's stateful interface."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class LightweightGameSimulator:
     def reset(self) -> None:
         self._words = self._packed.reset(self._generator)
 
-    def execute_program(self, program: Iterable[int]) -> None:
+    def execute_program(self, program: Sequence[int]) -> None:
         self._words = self._packed.step(self._words, check_program(program))
 
     @property

@@ -117,7 +117,7 @@ def test_an_invalid_program_is_an_error_outside_jit_and_a_flag_inside():
     state, program = game.init(key), jnp.array([UP, LOOP, 104, END] + [END] * 8)
     with pytest.raises(UserError, match="END cannot be the token at index 3"):
         game.step(state, program, key)
-    after = jax.jit(game.step)(state, program, key)
+    after = jax.jit(lambda state: game.step(state, program, key))(state)
     assert jax.tree.all(jax.tree.map(np.array_equal, after, state._replace(run=1, invalid=True)))
 
 
