@@ -54,7 +54,7 @@ def advance(game: Game, seats: Seat, actions: Int[Array, "games tokens"], keys: 
 
 def play_turn(game: Game, act: Act, params: PyTree, seats: Seat) -> tuple[Seat, Int[Array, "games tokens"]]:
     player_keys, world_keys = turn_keys(seats)
-    actions = act(params, seats.state, player_keys)
+    actions = checked_actions(game, act(params, seats.state, player_keys), len(player_keys))
     return advance(game, seats, actions, world_keys), actions
 
 
