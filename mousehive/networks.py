@@ -90,7 +90,9 @@ def sampling(
 
     def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         probabilities = jax.nn.softmax(model.first_logits(params, jax.vmap(game.observe)(states)))
-        return jax.vmap(jax.random.categorical)(keys, jnp.log(behaviour.chances(probabilities)))[:, None]
+        return jax.vmap(jax.random.categorical)(keys, jnp.log(jnp.stack(behaviour.chances(*probabilities.T), 1)))[
+            :, None
+        ]
 
     return replace(policy, act=act)
 

@@ -66,7 +66,7 @@ def test_the_win_rate_rises_with_each_level(command):
 def test_behaviour_weights_span_their_ranges():
     for end, level in enumerate((0.2, 0.95)):
         assert Behaviour(level).weights == pytest.approx({name: ends[end] for name, ends in BEHAVIOUR_RANGES.items()})
-        assert Behaviour(level).chances(np.array([0.1, 0.7, 0.2])).sum() == pytest.approx(1)
+        assert sum(Behaviour(level).chances(0.4, 0.4, 0.2)) == pytest.approx(1)
 
 
 def test_the_documents_config_loads_as_written_everywhere(tmp_path):

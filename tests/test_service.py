@@ -131,7 +131,7 @@ def test_a_fault_is_logged_and_answered_with_a_marked_legal_fallback(tmp_path, c
 def test_the_cache_stays_within_its_memory():
     brain = Brain(SHIPPED_MODEL, Hardware(max_cache_mb=0.01, optimize_for_inference=False), 0)
     for health in range(100):
-        brain.probabilities((health / 100, 1, 1, 1, 0.05, 0, 0))
+        brain.probabilities((health, 100, 100, 100, 1, 0, 0))
     assert 0 < len(brain.cache) * ENTRY_BYTES <= 0.01 * 2**20
 
 

@@ -1,5 +1,6 @@
 """A battle as the AI sees it: three actions, and seven features."""
 
+from operator import truediv
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -55,4 +56,4 @@ def feature_values(player: Any, ai: Any, round: Any) -> tuple[Any, ...]:
 
 def scaled(values: tuple[Any, ...]) -> list[Any]:
     """The network's inputs, from numbers or arrays in the order of `FEATURES`."""
-    return [value / scale for value, scale in zip(values, FEATURES.values(), strict=True)]
+    return list(map(truediv, values, FEATURES.values()))

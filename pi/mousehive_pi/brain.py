@@ -1,6 +1,7 @@
 """The model that the service plays: its cache of predictions, and its replacement when the file changes."""
 
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 from cachetools import LRUCache
 
 from mousehive_pi.ai_config import Hardware
+from mousehive_pi.battle import scaled
 from mousehive_pi.errors import UserError, one_line
 from mousehive_pi.runtime import Model
 
-ENTRY_BYTES = 600  # a cached battle state with its probabilities and the LRU's own records, measured generously
+ENTRY_BYTES = 800  # a cached battle state with its probabilities and the LRU's own records, measured generously
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +38,7 @@ class Brain:
     def adopt(self, model: Model) -> None:
         model.generator = self.generator
         self.model, self.game, self.version = model, model.spec.game["name"], self.version + 1
-        self.cache: LRUCache[tuple[float, ...], np.ndarray] = LRUCache(
+        self.cache: LRUCache[tuple[float, ...], list[float]] = LRUCache(
             int(self.hardware.max_cache_mb * 2**20 / ENTRY_BYTES)
         )
 
@@ -57,19 +59,20 @@ class Brain:
             return None
         return model
 
-    def probabilities(self, features: tuple[float, ...]) -> np.ndarray:
-        """The network's chance for each battle action."""
-        if (known := self.cache.get(features)) is not None:
+    def probabilities(self, values: tuple[float, ...]) -> list[float]:
+        """The network's chance for each action in a battle state. For three numbers, NumPy would be the slow way."""
+        if values in self.cache:
             self.hits += 1
-            return known
+            return self.cache[values]
         self.misses += 1
-        logits = self.model.prefill_unchecked(np.array([features], np.float32))["logits"][0].astype(float)
-        odds = np.exp(logits - logits.max())
-        if not (total := odds.sum()) >= 1:
+        (logits,) = self.model.prefill_unchecked(np.array([scaled(values)], np.float32))["logits"].tolist()
+        highest = max(logits)
+        odds = [math.exp(logit - highest) for logit in logits]
+        if not (total := sum(odds)) >= 1:
             raise FloatingPointError("the model's outputs are not finite")
-        probabilities = odds / total
+        probabilities = [share / total for share in odds]
         if self.cache.maxsize:
-            self.cache[features] = probabilities
+            self.cache[values] = probabilities
         return probabilities
 
     def status(self) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from mousehive_pi.settings import Settings
@@ -50,14 +49,15 @@ class Behaviour:
     def __init__(self, level: float) -> None:
         self.level, self.skill = level, (level - EASIEST) / (HARDEST - EASIEST)
         self.weights = {name: low + (high - low) * self.skill for name, (low, high) in BEHAVIOUR_RANGES.items()}
-        *odds, self._focus = self.weights.values()
-        self._casual = np.array(odds) / sum(odds)
+        *odds, focus = self.weights.values()
+        self._casual = [(1 - self.skill) * share / sum(odds) for share in odds]
+        self._top, self._sampled = self.skill * focus, self.skill * (1 - focus)
 
-    def chances(self, probabilities: Any) -> Any:
-        """The chance of each action, from the network's probabilities as a NumPy or JAX array [..., 3]."""
-        is_top = probabilities.argmax(-1)[..., None] == _ACTIONS
-        considered = self._focus * is_top + (1 - self._focus) * probabilities
-        return self.skill * considered + (1 - self.skill) * self._casual
-
-
-_ACTIONS = np.arange(3)
+    def chances(self, attack: Any, defend: Any, special: Any) -> tuple[Any, Any, Any]:
+        """The chance of each action, from the network's probabilities as numbers or as arrays over games."""
+        casual, top, sampled = self._casual, self._top, self._sampled
+        return (
+            casual[0] + sampled * attack + top * ((attack >= defend) & (attack >= special)),
+            casual[1] + sampled * defend + top * ((defend > attack) & (defend >= special)),
+            casual[2] + sampled * special + top * ((special > attack) & (special > defend)),
+        )

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from mousehive_pi.battle import ACTIONS, FEATURES, Action, BattleState, Message, scaled
+from mousehive_pi.battle import ACTIONS, FEATURES, Action, BattleState, Message
 from mousehive_pi.battle_log import LogWriter
 from mousehive_pi.brain import Brain
 from mousehive_pi.difficulty import Behaviour
@@ -111,11 +111,13 @@ class Session:
 
     def _choose(self, behaviour: Behaviour, values: tuple[float, ...], legal: Any) -> dict[str, Any]:
         try:
-            chances = behaviour.chances(self.shared.brain.probabilities(tuple(scaled(values)))).tolist()
+            chances = behaviour.chances(*self.shared.brain.probabilities(values))
             # The floor leaves a choice when the network rules out everything that is legal.
-            odds = {name: chance + 1e-12 for name, chance in zip(ACTIONS, chances, strict=True) if name in legal}
-            action = self.shared.random.choices(list(odds), list(odds.values()))[0]
-            move = {"action": action, "fallback": False, "probability": odds[action] / sum(odds.values())}
+            odds = [(chances[index] + 1e-12) * (name in legal) for index, name in enumerate(ACTIONS)]
+            total = sum(odds)
+            draw = self.shared.random.random() * total
+            index = (draw >= odds[0]) + (draw >= odds[0] + odds[1])
+            move = {"action": ACTIONS[index], "fallback": False, "probability": odds[index] / total}
         except Exception:
             move = self._fault(min(legal, key=ACTIONS.index))
         return {"actor": "ai", "difficulty": behaviour.level, **move}
