@@ -77,7 +77,8 @@ class BattleGame:
         return select(state.terminated, state._replace(reward=jnp.float32(0)), after)
 
     def observe(self, state: BattleState) -> Float[Array, "7"]:
-        return jnp.stack(scaled(feature_values(state.player, state.ai, state.round)))
+        player, ai = (side._asdict() | {"status": side.status} for side in (state.player, state.ai))
+        return jnp.stack(scaled(feature_values(player, ai, state.round)))
 
     def outcome(self, state: BattleState) -> Outcome:
         score = state.terminated * jnp.sign(state.ai.health - state.player.health)

@@ -88,7 +88,8 @@ def _resident_megabytes(process: int) -> float:
 
 def service() -> Figures:
     model = Model.load(SHIPPED_MODEL)
-    inference = seconds(lambda: len([model.prefill_unchecked(model.samples[:1]) for _ in range(1000)])) / 1000
+    features = model.samples[0].tolist()
+    inference = seconds(lambda: len([model.first_logits(features) for _ in range(1000)])) / 1000
     serve = "-m mousehive_pi serve --port 0 --max-rate 1000000 --hardware.max-cache-mb 1 --state"
     with (
         tempfile.TemporaryDirectory() as state,

@@ -119,7 +119,7 @@ def test_a_kill_loses_no_acknowledged_battle_or_level(tmp_path):
 def test_a_fault_is_logged_and_answered_with_a_marked_legal_fallback(tmp_path, caplog, monkeypatch):
     brain, store = Brain(SHIPPED_MODEL, Hardware(), 0), players.Players(tmp_path / "p", DifficultySettings())
     session = protocol.Session(protocol.Shared(brain, store, LogWriter(tmp_path / "log.jsonl"), random.Random(0)))
-    monkeypatch.setattr(brain.model, "prefill_unchecked", lambda _: {"logits": np.full((1, 3), np.nan)})
+    monkeypatch.setattr(brain.model, "first_logits", lambda _: [0.0, np.nan, 0.0])
     request = protocol.ActionRequest(type="action", state=OPENING, legal=["SPECIAL", "DEFEND"])
     reply = asyncio.run(session.answer(request))
     assert (reply["action"], reply["fallback"], "Inference failed" in caplog.text) == ("DEFEND", True, True)
@@ -132,7 +132,7 @@ def test_the_cache_stays_within_its_memory():
     brain = Brain(SHIPPED_MODEL, Hardware(max_cache_mb=0.01, optimize_for_inference=False), 0)
     for health in range(100):
         brain.probabilities((health, 100, 100, 100, 1, 0, 0))
-    assert 0 < len(brain.cache) * ENTRY_BYTES <= 0.01 * 2**20
+    assert 0 < brain.status()["cache"]["entries"] * ENTRY_BYTES <= 0.01 * 2**20
 
 
 def test_it_serves_the_mouse_and_keeps_its_model_when_the_new_file_is_bad(tmp_path):

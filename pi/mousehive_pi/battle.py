@@ -1,9 +1,11 @@
 """A battle as the AI sees it: three actions, and seven features."""
 
+from collections.abc import Mapping
 from operator import truediv
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 ACTIONS = ("ATTACK", "DEFEND", "SPECIAL")
 # Each feature's column in a log, and what it is divided by.
@@ -34,24 +36,21 @@ class Message(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
-class Fighter(Message):
+class Fighter(TypedDict):
     health: Amount
     energy: Amount
-    status: StatusCount = 0
+    status: Annotated[StatusCount, Field(default=0)]
 
 
-class BattleState(Message):
+class BattleState(TypedDict):
     player: Fighter
     ai: Fighter
     round: Amount
 
-    def values(self) -> tuple[float, ...]:
-        """In the order of `FEATURES`."""
-        return feature_values(self.player, self.ai, self.round)
 
-
-def feature_values(player: Any, ai: Any, round: Any) -> tuple[Any, ...]:
-    return player.health, player.energy, ai.health, ai.energy, round, player.status, ai.status
+def feature_values(player: Mapping[str, Any], ai: Mapping[str, Any], round: Any) -> tuple[Any, ...]:
+    """In the order of `FEATURES`."""
+    return player["health"], player["energy"], ai["health"], ai["energy"], round, player["status"], ai["status"]
 
 
 def scaled(values: tuple[Any, ...]) -> list[Any]:

@@ -1,12 +1,12 @@
 """The model that the service plays: its cache of predictions, and its replacement when the file changes."""
 
 import logging
-import math
+from functools import lru_cache
+from math import exp
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cachetools import LRUCache
 
 from mousehive_pi.ai_config import Hardware
 from mousehive_pi.battle import scaled
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 class Brain:
     def __init__(self, path: Path, hardware: Hardware, seed: int) -> None:
         self.path, self.hardware, self.generator = path, hardware, np.random.default_rng(seed)
-        self.version = self.hits = self.misses = 0
+        self.version = 0
         self._stamp = self._file_stamp()
         self.adopt(self._load())
 
@@ -38,9 +38,7 @@ class Brain:
     def adopt(self, model: Model) -> None:
         model.generator = self.generator
         self.model, self.game, self.version = model, model.spec.game["name"], self.version + 1
-        self.cache: LRUCache[tuple[float, ...], list[float]] = LRUCache(
-            int(self.hardware.max_cache_mb * 2**20 / ENTRY_BYTES)
-        )
+        self.probabilities = lru_cache(int(self.hardware.max_cache_mb * 2**20 / ENTRY_BYTES))(self._probabilities)
 
     def replacement(self) -> Model | None:
         """The file's model, if the file has changed and is good. It blocks, so the service calls it in a thread."""
@@ -59,22 +57,16 @@ class Brain:
             return None
         return model
 
-    def probabilities(self, values: tuple[float, ...]) -> list[float]:
+    def _probabilities(self, values: tuple[float, ...]) -> tuple[float, float, float]:
         """The network's chance for each action in a battle state. For three numbers, NumPy would be the slow way."""
-        if values in self.cache:
-            self.hits += 1
-            return self.cache[values]
-        self.misses += 1
-        (logits,) = self.model.prefill_unchecked(np.array([scaled(values)], np.float32))["logits"].tolist()
-        highest = max(logits)
-        odds = [math.exp(logit - highest) for logit in logits]
-        if not (total := sum(odds)) >= 1:
+        attack, defend, special = self.model.first_logits(scaled(values))
+        top = max(attack, defend, special)
+        attack, defend, special = exp(attack - top), exp(defend - top), exp(special - top)
+        if not (total := attack + defend + special) >= 1:
             raise FloatingPointError("the model's outputs are not finite")
-        probabilities = [share / total for share in odds]
-        if self.cache.maxsize:
-            self.cache[values] = probabilities
-        return probabilities
+        return attack / total, defend / total, special / total
 
     def status(self) -> dict[str, Any]:
-        cache = {"entries": len(self.cache), "hits": self.hits, "misses": self.misses}
+        hits, misses, _, entries = self.probabilities.cache_info()
+        cache = {"entries": entries, "hits": hits, "misses": misses}
         return {"game": self.game, "model_version": self.version, "cache": cache}

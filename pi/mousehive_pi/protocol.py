@@ -4,13 +4,14 @@ import asyncio
 import logging
 import random
 import uuid
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from mousehive_pi.battle import ACTIONS, FEATURES, Action, BattleState, Message
+from mousehive_pi.battle import ACTIONS, FEATURES, Action, BattleState, Message, feature_values
 from mousehive_pi.battle_log import LogWriter
 from mousehive_pi.brain import Brain
 from mousehive_pi.difficulty import Behaviour
@@ -51,7 +52,7 @@ class StatusRequest(_Request):
 
 
 Request = ActionRequest | MoveRequest | OutcomeRequest | StatusRequest
-REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="type")])
+parse_request = TypeAdapter[Request](Annotated[Request, Field(discriminator="type")]).validator.validate_json
 
 
 @dataclass
@@ -82,21 +83,22 @@ class Session:
         self.shared, self.battles, self.unrecorded = shared, dict[str, _Battle](), 0
 
     async def answer(self, request: Request) -> dict[str, Any]:
-        if isinstance(request, StatusRequest):
+        if request.type == "status":
             return self._status(request)
         if self.shared.brain.game != "battle":
             return self._play(request)
-        if isinstance(request, OutcomeRequest):
+        if request.type == "outcome":
             return await self._finish(request)
         if request.state is None:
             raise UserError("state is required")
         if self.unrecorded >= MAX_UNRECORDED_MOVES:
             raise UserError(f"this connection has {MAX_UNRECORDED_MOVES:,} moves with no outcome: report one")
-        battle, values = self._battle(request.player), request.state.values()
-        if isinstance(request, MoveRequest):
+        battle, values = self._battle(request.player), feature_values(**request.state)
+        if request.type == "move":
             move: dict[str, Any] = {"actor": "player", "action": request.action}
         else:
-            move = self._choose(battle.behaviour, values, request.legal or ACTIONS)
+            move = self._choose(battle.behaviour, values, request.legal)
+            move["difficulty"] = battle.behaviour.level
         battle.moves.append((values, move))
         self.unrecorded += 1
         return move
@@ -109,18 +111,18 @@ class Session:
             self.battles[name] = _Battle(player, Behaviour(self.shared.players.level(player)))
         return self.battles[name]
 
-    def _choose(self, behaviour: Behaviour, values: tuple[float, ...], legal: Any) -> dict[str, Any]:
+    def _choose(self, behaviour: Behaviour, values: tuple[float, ...], legal: list[Action] | None) -> dict[str, Any]:
         try:
-            chances = behaviour.chances(*self.shared.brain.probabilities(values))
-            # The floor leaves a choice when the network rules out everything that is legal.
-            odds = [(chances[index] + 1e-12) * (name in legal) for index, name in enumerate(ACTIONS)]
-            total = sum(odds)
-            draw = self.shared.random.random() * total
-            index = (draw >= odds[0]) + (draw >= odds[0] + odds[1])
-            move = {"action": ACTIONS[index], "fallback": False, "probability": odds[index] / total}
+            odds: Sequence[float] = behaviour.chances(*self.shared.brain.probabilities(values))
         except Exception:
-            move = self._fault(min(legal, key=ACTIONS.index))
-        return {"actor": "ai", "difficulty": behaviour.level, **move}
+            return {"actor": "ai", **self._fault(min(legal or ACTIONS, key=ACTIONS.index))}
+        if legal:  # the floor leaves a choice when the network rules out everything that is legal
+            odds = [(chance + 1e-12) * (name in legal) for name, chance in zip(ACTIONS, odds, strict=True)]
+        attack, defend, special = odds
+        total = attack + defend + special
+        draw = self.shared.random.random() * total
+        index = (draw >= attack) + (draw >= attack + defend)
+        return {"actor": "ai", "action": ACTIONS[index], "fallback": False, "probability": odds[index] / total}
 
     def _fault(self, fallback: Any) -> dict[str, Any]:
         logger.exception("Inference failed, so the fallback action was sent")
@@ -129,7 +131,7 @@ class Session:
 
     def _play(self, request: Request) -> dict[str, Any]:
         brain = self.shared.brain
-        if not isinstance(request, ActionRequest) or request.observation is None:
+        if request.type != "action" or request.observation is None:
             raise UserError(f"a {brain.game} model takes only status requests, and action requests with an observation")
         try:
             return {"action": brain.model.act(request.observation), "fallback": False}

@@ -3,6 +3,8 @@
 import json
 import time
 import zlib
+from collections.abc import Callable
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -54,7 +56,10 @@ class Model:
         self.generator = np.random.default_rng(seed)
         self._constants = np.array(self.spec.constants[0], int), np.array(self.spec.constants[1])
         kernels = OpResolverType.AUTO if xnnpack else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        interpreter = Interpreter(model_content=content, num_threads=threads, experimental_op_resolver_type=kernels)
+        self._open = partial(
+            Interpreter, model_content=content, num_threads=threads, experimental_op_resolver_type=kernels
+        )
+        interpreter = self._open()
         self._runners = {name: interpreter.get_signature_runner(name) for name in interpreter.get_signature_list()}
 
     @classmethod
@@ -65,13 +70,24 @@ class Model:
 
     def prefill(self, observation: Any) -> dict[str, np.ndarray]:
         """`logits` and `legal` for the first token, the state's `value`, and the `memory` for `resume`."""
-        return self.prefill_unchecked(
-            check_observations([observation], self.spec.config.observation_shape, self._constants)
-        )
-
-    def prefill_unchecked(self, batch: np.ndarray) -> dict[str, np.ndarray]:
-        """For float32[1, ...] that the caller has already checked."""
+        batch = check_observations([observation], self.spec.config.observation_shape, self._constants)
         return self._runners["prefill"](observation=batch)
+
+    @cached_property
+    def _bare_prefill(self) -> tuple[Callable[[], np.ndarray], Callable[[], None], Callable[[], np.ndarray]]:
+        """The input, the call and the logits of the file's first graph. An interpreter with runners cannot do this."""
+        interpreter, runner = self._open(), self._runners["prefill"]
+        interpreter.allocate_tensors()
+        ends = runner.get_input_details()["observation"], runner.get_output_details()["logits"]
+        observation, logits = (interpreter.tensor(end["index"]) for end in ends)
+        return observation, interpreter.invoke, logits
+
+    def first_logits(self, checked_observation: Any) -> list[float]:
+        """Skips the signature's runner, which takes longer than a small model does."""
+        observation, invoke, logits = self._bare_prefill
+        observation()[0] = checked_observation
+        invoke()
+        return logits().tolist()[0]
 
     def resume(self, previous: dict[str, np.ndarray], token: int, position: int) -> dict[str, np.ndarray]:
         return self._runners["decode"](memory=previous["memory"], step=np.array([token, position], np.int32))

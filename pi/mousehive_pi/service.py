@@ -21,7 +21,7 @@ from mousehive_pi.brain import Brain
 from mousehive_pi.errors import UserError, one_line
 from mousehive_pi.options import ServeOptions
 from mousehive_pi.players import Players
-from mousehive_pi.protocol import REQUESTS, Session, Shared
+from mousehive_pi.protocol import Session, Shared, parse_request
 
 MAX_MESSAGE_BYTES = 65_536
 MODEL_POLL_SECONDS = 0.5
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 async def _reply(session: Session, message: str | bytes) -> dict[str, Any]:
     request = None
     try:
-        request = REQUESTS.validate_json(message)
+        request = parse_request(message)
         return {"type": request.type, "id": request.id, **await session.answer(request)}
     except (ValidationError, UserError) as error:
         problem = one_line(error)
