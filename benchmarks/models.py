@@ -22,11 +22,11 @@ from policy_jax.model.model import new_model
 from policy_torch.export import to_tflite
 
 BATCH = 256
-torch.set_num_threads(1)
+torch.set_num_threads(jax.device_count())
 
 
 def _torch_seconds(work: Callable[[], object]) -> float:
-    """Eager, with oneDNN on or off: which is faster depends on the processor."""
+    """With oneDNN on or off: which is faster depends on the processor."""
     times = []
     for enabled in True, False:
         torch.backends.mkldnn.enabled = enabled
@@ -34,36 +34,45 @@ def _torch_seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def default_model() -> Figures:
+def _against_torch(work: str, ours: float, torch_work: Callable[[], object], compile: Callable[[], None]) -> Figures:
+    eager = _torch_seconds(torch_work)
+    compile()
+    compiled = _torch_seconds(torch_work)
+    rates = {"ours": ours, "torch eager": eager, "torch.compile": compiled}
+    return {f"{name}: {work}/s": BATCH / time for name, time in rates.items()} | {"ratio": min(eager, compiled) / ours}
+
+
+def decoding() -> Figures:
+    model, twin = open_model("mouse"), to_torch(open_model("mouse"))
+    observations = probe(model.spec, BATCH, 0).observations
+    inputs = jax.device_put((model.variables, observations, jax.random.split(jax.random.key(0), BATCH)))
+    ours = seconds(partial(jax.jit(model.decoder().sample, static_argnums=3), *inputs, Sampling()))
+
+    def compile() -> None:
+        twin.start, twin.resume = torch.compile(twin.start), torch.compile(twin.resume)
+
+    return _against_torch("programs", ours, partial(twin.generate, torch.from_numpy(observations)), compile)
+
+
+def training_step() -> Figures:
     model, twin = open_model("mouse"), to_torch(open_model("mouse"))
     observations, actions = probe(model.spec, BATCH, 0)
-    inputs, tokens = torch.from_numpy(observations), torch.from_numpy(actions).long()
-    sample = partial(
-        jax.jit(model.decoder().sample, static_argnums=3), *jax.device_put((model.variables, observations))
-    )
-    decoding = seconds(partial(sample, jax.random.split(jax.random.key(0), BATCH), Sampling()))
-    torch_decoding = _torch_seconds(partial(twin.generate, inputs))
-
+    # Neither side spends anything on the last token, which is always END.
+    inputs, tokens = torch.from_numpy(observations), torch.from_numpy(actions[:, : model.spec.grammar.choices]).long()
     optimiser = torch.optim.AdamW(twin.parameters(), fused=True)
 
     def torch_step() -> None:
         logits, values, _ = twin(inputs, tokens)
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten()) + (values - 1).square().mean()
         optimiser.zero_grad()
-        (
-            torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten()) + (values - 1).square().mean()
-        ).backward()
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(twin.parameters(), 1.0)
         optimiser.step()
 
-    training, torch_training = step_seconds(model, observations, actions, "float32"), _torch_seconds(torch_step)
-    return {
-        "decoded programs/s": BATCH / decoding,
-        "torch twin programs/s": BATCH / torch_decoding,
-        "decoding ratio": torch_decoding / decoding,
-        "training samples/s": BATCH / training,
-        "torch twin samples/s": BATCH / torch_training,
-        "training ratio": torch_training / training,
-    }
+    return _against_torch("samples", step_seconds(model, observations, actions, "float32"), torch_step, twin.compile)
+
+
+training_step_on_two_cores = training_step
 
 
 def card_size_step() -> Figures:

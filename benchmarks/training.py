@@ -19,14 +19,12 @@ def step_seconds(
 ) -> float:
     """Forward, backward, clipping and AdamW."""
     rows, key = len(actions), jax.random.key(0)
-    learner = Learner(StageSettings(batch=rows), 1000, devices.local_mesh(), shard_weights=False)
+    learner = Learner(StageSettings(batch=rows), model.spec.config, 1000, devices.local_mesh(), shard_weights=False)
     batch = put(
         Samples(observations, actions, np.zeros(rows, np.int32), *np.ones((2, rows), np.float32)), learner.split
     )
     loss = partial(imitation_loss, model.decoder(precision), 0.5)
-    step = jax.jit(
-        lambda progress, batch: learner.step(loss, progress, model.variables["tables"], batch, key)[0], donate_argnums=0
-    )
+    step = learner.jit(lambda progress, batch: learner.step(loss, progress, model.variables["tables"], batch, key)[0])
     first = jax.jit(lambda params: learner.placed(Progress(params, learner.optimiser.init(params))))(
         model.variables["params"]
     )
@@ -35,9 +33,9 @@ def step_seconds(
 
 def step_flops(model: Model, rows: int) -> int:
     """Of the blocks' matrix products alone: two for each weight and token, and twice that again going back."""
-    config, params = model.spec.config, model.variables["params"]
-    weights = sum(leaf.size for name in params if name.startswith("blocks") for leaf in jax.tree.leaves(params[name]))
-    return 6 * weights * rows * (config.state_tokens + config.max_program_length)
+    config, block = model.spec.config, model.variables["params"]["blocks_0"]
+    tokens = config.num_layers * model.spec.grammar.choices + (config.num_layers - 1) * config.state_tokens
+    return 6 * sum(leaf.size for leaf in jax.tree.leaves(block)) * rows * tokens
 
 
 def product_flops_per_second(dtype: str, size: int) -> float:

@@ -90,9 +90,8 @@ def sampling(
 
     def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         probabilities = jax.nn.softmax(model.first_logits(params, jax.vmap(game.observe)(states)))
-        return jax.vmap(jax.random.categorical)(keys, jnp.log(jnp.stack(behaviour.chances(*probabilities.T), 1)))[
-            :, None
-        ]
+        chances = jnp.stack(behaviour.chances(*probabilities.T), 1)
+        return jax.vmap(jax.random.categorical)(keys, jnp.log(chances))[:, None]
 
     return replace(policy, act=act)
 

@@ -38,7 +38,8 @@ class Chunked:
         split = P(devices.AXIS)
         self.mesh, self.capacity = mesh, capacity
         self.on_all = jax.jit(
-            jax.shard_map(on_one, mesh=mesh, in_specs=(P(), P(), split, split), out_specs=split, check_vma=False)
+            jax.shard_map(on_one, mesh=mesh, in_specs=(P(), P(), split, split), out_specs=split, check_vma=False),
+            compiler_options=devices.compiler_options(),
         )
 
     def share_out(self, first: int, jobs: int) -> tuple[Int[np.ndarray, " devices"], Int[np.ndarray, " devices"]]:

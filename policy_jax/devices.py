@@ -31,6 +31,11 @@ def cache_compiles() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
+def compiler_options() -> dict[str, int]:
+    """For `jax.jit`. On a CPU, LLVM's last level takes up to a third longer to compile, and makes no faster code."""
+    return {"xla_backend_optimization_level": 2} if on_cpu() else {}
+
+
 def join_cluster(coordinator: str, processes: int, process: int) -> None:
     """Joins a job of several hosts. Nothing is detected, since detection can query a cloud's metadata server."""
     jax.distributed.initialize(

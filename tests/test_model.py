@@ -74,8 +74,8 @@ def test_bfloat16_and_rematerialisation_keep_the_gradient():
 
 def test_in_bfloat16_every_product_of_a_block_is_bfloat16_both_ways():
     block, x = Block(ModelConfig(), jnp.bfloat16, training=False), jnp.ones((2, 5, 64))
-    params = jax.eval_shape(lambda: block.init(jax.random.key(0), x, None, 0))
-    gradient = jax.jit(jax.grad(lambda params: block.apply(params, x, None, 0)[0].sum()))
+    params = jax.eval_shape(lambda: block.init(jax.random.key(0), x, None, 0, 0))
+    gradient = jax.jit(jax.grad(lambda params: block.apply(params, x, None, 0, 0)[0].sum()))
     module = jax.export.export(gradient, platforms=("cuda",))(params).mlir_module()
     products = [line for line in module.splitlines() if "dot_general %" in line]
     assert len(products) > 12 and not any("f32" in line for line in products)
@@ -84,9 +84,12 @@ def test_in_bfloat16_every_product_of_a_block_is_bfloat16_both_ways():
 class WildNetwork:
     """Stands in for a network whose logits are anything at all."""
 
+    def clone(self, predicts):
+        return self
+
     def apply(self, logits, *inputs, method):
         row = logits[0 if method == "start" else inputs[2]][:, None]
-        return Prediction(jnp.tile(row, (1, 1, 9))[..., :113], row[..., 0], jnp.ones((len(row), 1, 113), bool)), None
+        return Prediction(row[..., :12], row[..., 0], jnp.ones((len(row), 1, 113), bool)), None
 
 
 def wild_logits(rng, count):

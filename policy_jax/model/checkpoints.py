@@ -42,7 +42,7 @@ def write(path: Path, model: Model, info: dict[str, Any] | None = None, training
         items["training"] = ocp.args.PyTreeSave(training)
     # Orbax would hold every encoded array until the end; a file for each lets it write a few at a time.
     in_flight = max(0.1, 2e-9 * max(leaf.nbytes for leaf in jax.tree.leaves((weights, training))))
-    handler = ocp.PyTreeCheckpointHandler(save_concurrent_gb=in_flight, use_ocdbt=False)  # type: ignore[arg-type]
+    handler = ocp.PyTreeCheckpointHandler(save_concurrent_gb=in_flight, use_ocdbt=False)
     registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
     registry.add(None, ocp.args.PyTreeSave, handler)
     with ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=registry)) as checkpointer:

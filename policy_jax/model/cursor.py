@@ -81,8 +81,7 @@ class WalkTables(NamedTuple):
     def features(self, trail: Trail) -> Float[Array, "batch features"]:
         around = self.around[trail.node]
         here, beside = around[:, :1], around[:, 1:]
-        felt = jnp.einsum("bi,nri->bnr", trail.items, self.kernels, precision="highest")
-        scent = jnp.log(jnp.take_along_axis(felt, around[..., None], 1) + FAINT)
+        scent = jnp.log(jnp.einsum("bnri,bi->bnr", self.kernels[around], trail.items, precision="highest") + FAINT)
         parts = (
             jax.nn.one_hot(trail.node, len(self.around)),
             beside != here,

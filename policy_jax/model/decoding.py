@@ -1,7 +1,7 @@
 """Grammar-masked sampling, on the device. Distributions range over `grammar.used_tokens` only."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,12 +48,17 @@ class Decoder:
     network: Network
     grammar: Grammar
 
+    def _apply(self, variables: PyTree, *inputs: Any, **options: Any) -> Any:
+        """The network, with logits for the used tokens alone: 12 of the mouse's 113."""
+        return self.network.clone(predicts=tuple(self.grammar.used_tokens.tolist())).apply(
+            variables, *inputs, **options
+        )
+
     def _among_used(
         self, prediction: Prediction, position: Array, state: Int[Array, "batch positions"]
     ) -> tuple[Array, Array]:
-        used = self.grammar.used_tokens
-        allowed = jnp.asarray(self.grammar.used_masks)[position, state] & prediction.legal[..., used]
-        return prediction.logits[..., used], allowed
+        legal = prediction.legal[..., self.grammar.used_tokens]
+        return prediction.logits, jnp.asarray(self.grammar.used_masks)[position, state] & legal
 
     def sample(
         self, variables: PyTree, observations: Float[Array, "batch ..."], keys: Key[Array, " batch"], sampling: Sampling
@@ -73,9 +78,7 @@ class Decoder:
 
         def resume(carry: tuple) -> tuple:
             position, memory, state, decoded = carry
-            prediction, memory = self.network.apply(
-                variables, memory, decoded.tokens[position - 1], position, method="resume"
-            )
+            prediction, memory = self._apply(variables, memory, decoded.tokens[position - 1], position, method="resume")
             return position + 1, memory, *emit(position, prediction, state, decoded)
 
         def is_unfinished(carry: tuple) -> Bool[Array, ""]:
@@ -88,7 +91,7 @@ class Decoder:
 
         shape = grammar.length, batch
         decoded = Decoded(jnp.full(shape, grammar.end_token or 0), jnp.zeros(shape), jnp.zeros(shape))
-        prediction, memory = self.network.apply(variables, observations, method="start")
+        prediction, memory = self._apply(variables, observations, method="start")
         state, decoded = emit(jnp.int32(0), prediction, jnp.zeros(batch, jnp.int32), decoded)
         if grammar.length > 1:
             decoded = jax.lax.while_loop(is_unfinished, resume, (jnp.int32(1), memory, state, decoded))[-1]
@@ -102,23 +105,20 @@ class Decoder:
         key: Key[Array, ""] | None = None,
     ) -> "Scored":
         """How the network rates given actions. `key` drives dropout."""
-        grammar = self.grammar
-        prediction = self.network.apply(
-            variables, observations, actions, rngs=None if key is None else {"dropout": key}
-        )
+        grammar, actions = self.grammar, actions[:, : self.grammar.choices]
+        prediction = self._apply(variables, observations, actions, rngs=None if key is None else {"dropout": key})
         transitions = jnp.asarray(grammar.transitions, jnp.int32)
-        states = jax.lax.scan(lambda s, token: (transitions[s, token], s), jnp.zeros_like(actions[:, 0]), actions.T)[
-            1
-        ].T
-        logits, allowed = self._among_used(prediction, jnp.arange(grammar.length), states)  # type: ignore[arg-type]
+        _, states = jax.lax.scan(lambda s, token: (transitions[s, token], s), jnp.zeros_like(actions[:, 0]), actions.T)
+        logits, allowed = self._among_used(prediction, jnp.arange(grammar.choices), states.T)
         log_probabilities = masked_log_softmax(logits, allowed)
         is_taken = actions[..., None] == grammar.used_tokens
-        return Scored(
+        scored = Scored(
             log_probabilities=(log_probabilities * (is_taken & allowed)).sum(-1),
             entropies=-(jnp.exp(log_probabilities) * log_probabilities).sum(-1),
             is_likeliest=jnp.asarray(grammar.used_tokens)[log_probabilities.argmax(-1)] == actions,
-            values=prediction.values,  # type: ignore[union-attr]
+            values=prediction.values,
         )
+        return jax.tree.map(lambda rows: jnp.pad(rows, ((0, 0), (0, grammar.length - grammar.choices))), scored)
 
     def first(self, variables: PyTree, observations: Float[Array, "batch ..."]) -> Prediction:
         """The prediction before any token, whose value is the state's."""
@@ -132,7 +132,7 @@ class Decoder:
 
 
 class Scored(NamedTuple):
-    """For each token of each action. A token that is illegal in its state counts for nothing."""
+    """For each token of each action. A token that is illegal in its state, or a forced last END, gets zeros."""
 
     log_probabilities: Float[Array, "batch length"]
     entropies: Float[Array, "batch length"]

@@ -16,17 +16,24 @@ class Cache(NamedTuple):
 
 
 class Linear(nn.Module):
-    """Multiplies in `dtype`. The product has that type too, or the backward pass would multiply in float32."""
+    """Multiplies in `dtype`. The product has that type too, or the backward pass would multiply in float32.
+
+    Attributes:
+        only: if given, the features to compute.
+    """
 
     features: int
     dtype: Any = jnp.float32
     gain: float = 1.0
+    only: tuple[int, ...] | None = None
 
     @nn.compact
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... features"]:
         initial = nn.initializers.variance_scaling(self.gain**2, "fan_in", "normal")
         kernel = self.param("kernel", initial, (x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        if self.only:
+            kernel, bias = kernel[:, list(self.only)], bias[(list(self.only),)]
         rows = x.reshape(-1, x.shape[-1]).astype(self.dtype)
         product = rows @ kernel.astype(self.dtype)
         return (product + bias).reshape(*x.shape[:-1], -1)
@@ -82,8 +89,9 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch length hidden"], cache: Cache | None, first: Int[Array, ""] | int
-    ) -> tuple[Float[Array, "batch length hidden"], Cache]:
+        self, x: Float[Array, "batch length hidden"], cache: Cache | None, first: Int[Array, ""] | int, skip: int
+    ) -> tuple[Float[Array, "batch length-skip hidden"], Cache]:
+        """`x` starts at position `first`. Its first `skip` tokens give keys and values, but get no output."""
         config, (batch, length, hidden) = self.config, x.shape
         dropout = nn.Dropout(config.dropout, deterministic=not self.training)
         residual_gain = (2 * config.num_layers) ** -0.5
@@ -97,9 +105,9 @@ class Block(nn.Module):
             fresh = [
                 jax.lax.dynamic_update_slice_in_dim(old, new, first, 2) for old, new in zip(cache, fresh, strict=True)
             ]
-        cache = Cache(*fresh)
-        attended = attend(queries.reshape(batch, config.num_kv_heads, -1, length, config.head_dim), cache, first)
-        attended = attended.reshape(batch, -1, length, config.head_dim).swapaxes(1, 2).reshape(x.shape)
+        cache, x, queries = Cache(*fresh), x[:, skip:], queries[:, :, skip:]
+        grouped = queries.reshape(batch, config.num_kv_heads, -1, *queries.shape[2:])
+        attended = attend(grouped, cache, first + skip).reshape(queries.shape).swapaxes(1, 2).reshape(x.shape)
         x += dropout(Linear(hidden, self.dtype, residual_gain, name="attention_out")(attended))
 
         widened = Linear(config.ff_dim, self.dtype, name="widen")(nn.RMSNorm(NORM_EPSILON, name="feed_forward_norm")(x))

@@ -35,12 +35,14 @@ class Network(nn.Module):
         dtype: of the matrix products; weights, norms and the residual stream stay float32.
         remat: recompute each block in the backward pass, to save memory.
         training: turns dropout on.
+        predicts: if given, the only tokens that get logits.
     """
 
     config: ModelConfig
     dtype: Any = jnp.float32
     remat: bool = False
     training: bool = False
+    predicts: tuple[int, ...] | None = None
 
     def setup(self) -> None:
         config = self.config
@@ -54,10 +56,10 @@ class Network(nn.Module):
             positions = config.state_tokens + config.max_program_length
             self.positions = self.param("positions", small, (positions, config.hidden_dim))
             self.cursor = Linear(config.hidden_dim, self.dtype, 2.0)
-            block = nn.remat(Block) if self.remat else Block
+            block = nn.remat(Block, static_argnums=(4,)) if self.remat else Block
             self.blocks = [block(config, self.dtype, self.training) for _ in range(config.num_layers)]
             self.norm = nn.RMSNorm(NORM_EPSILON)
-        self.policy_head = Linear(config.vocab_size, gain=0.1)
+        self.policy_head = Linear(config.vocab_size, gain=0.1, only=self.predicts)
         self.value_head = Linear(1, gain=0.1)
 
     def __call__(self, observations: Float[Array, "batch ..."], actions: Int[Array, "batch length"]) -> Prediction:
@@ -86,8 +88,8 @@ class Network(nn.Module):
         state = self.encoder(observations)
         summary = state.mean(1, keepdims=True)
         x = self._embed(jnp.pad(prefix, ((0, 0), (1, 0)), constant_values=START_TOKEN), features, summary)
-        x, caches = self._blocks(jnp.concatenate([state, x], 1), [None] * config.num_layers, 0)
-        return self._heads(self.norm(x[:, config.state_tokens :]), legal), Memory(caches, summary, trail)
+        x, caches = self._blocks(jnp.concatenate([state, x], 1), [None] * config.num_layers, 0, config.state_tokens)
+        return self._heads(self.norm(x), legal), Memory(caches, summary, trail)
 
     def start(self, observations: Float[Array, "batch ..."]) -> tuple[Prediction, Memory | None]:
         """The first token's prediction, and a memory with room for the rest of the action."""
@@ -106,7 +108,7 @@ class Network(nn.Module):
             trail = walk.follow(trail, token)
             features = walk.features(trail)[:, None]
         x = self._embed(token[:, None], features, memory.summary)
-        x, caches = self._blocks(x, list(memory.caches), self.config.state_tokens + position)
+        x, caches = self._blocks(x, list(memory.caches), self.config.state_tokens + position, 0)
         legal = jnp.ones((len(token), self.config.vocab_size), bool)
         return self._heads(self.norm(x), legal), Memory(caches, memory.summary, trail)
 
@@ -121,12 +123,13 @@ class Network(nn.Module):
         return x if features is None else x + self.cursor(features)
 
     def _blocks(
-        self, x: Array, caches: list[Cache | None], first: Int[Array, ""] | int
+        self, x: Array, caches: list[Cache | None], first: Int[Array, ""] | int, skip: int
     ) -> tuple[Array, tuple[Cache, ...]]:
+        """The outputs of all but the first `skip` tokens, which the last block therefore need not work out."""
         x += jax.lax.dynamic_slice_in_dim(self.positions, first, x.shape[1])
         filled = []
         for block, cache in zip(self.blocks, caches, strict=True):
-            x, cache = block(x, cache, first)
+            x, cache = block(x, cache, first, skip if block is self.blocks[-1] else 0)
             filled.append(cache)
         return x, tuple(filled)
 

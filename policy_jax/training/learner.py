@@ -12,6 +12,8 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Key, PyTree
 
 from mousehive_pi.errors import UserError
+from mousehive_pi.model_spec import ModelConfig
+from policy_jax import devices
 from policy_jax.devices import AXIS
 from policy_jax.training.settings import StageSettings
 
@@ -20,6 +22,7 @@ Loss: TypeAlias = Callable[[PyTree, PyTree, Key[Array, ""]], Sums]
 """`(variables, batch, key) -> sums`: totals over the batch's tokens, among them `loss` and `tokens`."""
 
 MAX_GRADIENT_NORM, WARM_UP_SHARE, LAST_RATE_SHARE = 1.0, 0.02, 0.02
+CPU_TOKENS_AT_ONCE = 2048  # about what a core's cache holds at the default width
 
 
 class Progress(NamedTuple):
@@ -72,21 +75,35 @@ def put(tree: PyTree, shardings: PyTree) -> PyTree:
     )
 
 
+def _part_count(rows: int, accumulate: int, config: ModelConfig) -> int:
+    """Into how many equal parts a device splits its rows. A CPU is faster with more than were asked for."""
+    rows //= accumulate
+    wanted = -(-rows * (config.state_tokens + config.max_program_length) // CPU_TOKENS_AT_ONCE)
+    return accumulate * max(count for count in range(1, wanted + 1 if devices.on_cpu() else 2) if rows % count == 0)
+
+
 class Learner:
     """Batches are split over the mesh. Weights are copied to each device or, if sharded, gathered for each step."""
 
-    def __init__(self, settings: StageSettings, updates: int, mesh: Mesh, shard_weights: bool) -> None:
+    def __init__(
+        self, settings: StageSettings, config: ModelConfig, updates: int, mesh: Mesh, shard_weights: bool
+    ) -> None:
         if settings.batch % (mesh.size * settings.accumulate):
             raise UserError(
                 f"a batch of {settings.batch} does not split over {mesh.size} devices x {settings.accumulate} parts"
             )
         self.settings, self.mesh, self.shard_weights = settings, mesh, shard_weights
+        self.parts = _part_count(settings.batch // mesh.size, settings.accumulate, config)
         self.optimiser = make_optimiser(settings, updates)
         self.copied, self.split = NamedSharding(mesh, P()), NamedSharding(mesh, P(AXIS))
 
     def _weight_sharding(self, leaf: Array) -> NamedSharding:
         axes = [axis for axis, size in enumerate(leaf.shape) if size % self.mesh.size == 0]
         return NamedSharding(self.mesh, P(*[None] * axes[0], AXIS)) if self.shard_weights and axes else self.copied
+
+    def jit(self, update: Callable[..., PyTree]) -> Callable[..., PyTree]:
+        """Compiles an update, which may reuse the memory of its first argument."""
+        return jax.jit(update, donate_argnums=0, compiler_options=devices.compiler_options())
 
     def placed(self, progress: Progress) -> Progress:
         """Inside `jit`: puts each leaf where it belongs."""
@@ -118,9 +135,8 @@ class Learner:
 
                 return jax.grad(mean_loss, has_aux=True)(params)
 
-            count = self.settings.accumulate
-            parts = jax.tree.map(lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), batch)
-            keys = jax.random.split(jax.random.fold_in(key, jax.lax.axis_index(AXIS)), count)
+            parts = jax.tree.map(lambda leaf: leaf.reshape(self.parts, -1, *leaf.shape[1:]), batch)
+            keys = jax.random.split(jax.random.fold_in(key, jax.lax.axis_index(AXIS)), self.parts)
             names = jax.eval_shape(loss, {"params": params, "tables": tables}, batch, key)
             zeros = jax.tree.map(jnp.zeros_like, (params, names))
             total = jax.lax.scan(

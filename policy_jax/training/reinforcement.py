@@ -77,9 +77,10 @@ class Reinforcement:
         self.tables, self.decoder = model.variables["tables"], model.decoder(run.precision, remat=run.remat)
         self.samples_per_step = settings.lanes * settings.turns
         self.batches = self.samples_per_step // settings.batch
-        self.learner = Learner(settings, self.steps * settings.epochs * self.batches, mesh, run.shard_weights)
+        updates = self.steps * settings.epochs * self.batches
+        self.learner = Learner(settings, model.spec.config, updates, mesh, run.shard_weights)
         self.reward = settings.reward | {"discount": settings.discount}
-        self.update = jax.jit(self._update, donate_argnums=0)
+        self.update = self.learner.jit(self._update)
         opening = jax.eval_shape(lambda: game.init(jax.random.key(0)))
         jax.eval_shape(partial(shaped_reward, game, settings.reward), opening, opening)  # refuses unknown rewards
 

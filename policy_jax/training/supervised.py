@@ -48,11 +48,11 @@ class Supervised:
         self.stream, self.settings, self.seed, self.tables = stream, settings, seed, model.variables["tables"]
         self.steps, self.samples_per_step = -(-settings.epochs * stream.rows // settings.batch), settings.batch
         self.reward = {"won": 1.0, "discount": 1.0}
-        self.learner = Learner(settings, self.steps, mesh, run.shard_weights)
+        self.learner = Learner(settings, model.spec.config, self.steps, mesh, run.shard_weights)
         learning = model.decoder(run.precision, remat=run.remat, training=True)
         self._loss = partial(imitation_loss, learning, settings.value_weight)
         self._test = jax.jit(partial(imitation_loss, model.decoder(run.precision), settings.value_weight))
-        self.learn = jax.jit(self._learn, donate_argnums=0)
+        self.learn = self.learner.jit(self._learn)
         self._batches: Iterator[Samples] | None = None
 
     def begin(self, params: PyTree) -> Progress:
