@@ -74,9 +74,9 @@ class _Floor(NamedTuple):
 
     def within(self, lowest: int, highest: int) -> Bitboard:
         """For each floor cell, the set of cells at such a distance."""
-        near = (self.distances >= lowest) & (self.distances <= highest)
-        with jax.ensure_compile_time_eval():
-            return tuple((near * word.T).sum(1, keepdims=True) for word in bitboard.only(self.cells))
+        near = np.zeros((len(self.cells), CELLS), bool)
+        near[:, self.cells[:, 0]] = (self.distances >= lowest) & (self.distances <= highest)
+        return tuple(jnp.asarray(word[:, None]) for word in bitboard.pack_table(near))
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,8 +26,8 @@ def select(condition: Bool[Array, "..."], if_true: T, if_false: T) -> T:
     return jax.tree.map(where, if_true, if_false)
 
 
-def take(tree: T, index: Int[Array, "..."] | int | slice) -> T:
-    """Indexes each leaf's leading axis."""
+def take(tree: T, index: Any) -> T:
+    """Indexes each leaf's leading axes."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 

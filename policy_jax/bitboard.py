@@ -19,6 +19,12 @@ def pack(cells: Bool[ArrayLike, " cells"]) -> Bitboard:
     return tuple((bits.astype(jnp.uint32) << np.arange(WORD_BITS, dtype=np.uint32)).sum(-1, dtype=jnp.uint32))
 
 
+def pack_table(rows: Bool[np.ndarray, "rows cells"]) -> tuple[UInt32[np.ndarray, " rows"], ...]:
+    """A set for each row, as constants."""
+    padded = np.pad(rows, ((0, 0), (0, WORDS * WORD_BITS - rows.shape[1])))
+    return tuple(np.packbits(padded, 1, "little").view("<u4").T)
+
+
 def unpack(board: Bitboard, cells: int) -> Bool[Array, "... cells"]:
     words = jnp.stack(board, -1)
     bits = (words[..., None] >> np.arange(WORD_BITS, dtype=np.uint32)) & 1

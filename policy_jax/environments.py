@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -13,6 +14,7 @@ from jaxtyping import Array, Int, Key
 from mousehive_pi.errors import UserError
 from mousehive_pi.grammar import Grammar
 from policy_jax.game import Game, State, observation_shape
+from policy_jax.packing import Packed
 from policy_jax.viewing import Frame, View, as_text
 from policy_jax.wrappers import AutoReset
 
@@ -49,35 +51,31 @@ def _spaces(game: Game) -> tuple[gymnasium.Space, gymnasium.Space]:
     return gymnasium.spaces.Box(-LARGEST, LARGEST, observation_shape(game), np.float32), actions
 
 
-def _info(game: Game, state: State) -> dict[str, Array]:
-    outcome = game.outcome(state)
-    return {"won": outcome.won, "score": outcome.score, "invalid": state.invalid}
-
-
 def _key(seed: Int[Array, "2"]) -> Key[Array, ""]:
     return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
-@jax.jit(static_argnums=0)
 def _reset(game: Game, seed: Int[Array, "2"]) -> tuple[State, Array]:
     state = game.init(_key(seed))
     return state, game.observe(state)
 
 
 @jax.jit(static_argnums=0)
-def _step(game: Game, state: State, action: Array, seed: Int[Array, "2"]) -> tuple[State, tuple]:
-    state = game.step(state, action, _key(seed))
-    return state, (game.observe(state), state.reward, state.terminated, state.truncated, _info(game, state))
+def _step_one(packed: Packed, inputs: Int[Array, " words+tokens"]) -> tuple[Array, Array, Int[Array, "2"]]:
+    state = packed.state(words := packed.advance(inputs))
+    outcome = packed.game.outcome(state)
+    return words, packed.game.observe(state), jnp.array([outcome.won, outcome.score], jnp.int32)
 
 
 def _step_and_reset(game: Game, state: State, action: Array, seed: Int[Array, "2"]) -> tuple[State, tuple]:
     step = AutoReset(game).step(state, action, _key(seed))
-    info = _info(game, step.last_state) | {"final_obs": step.last_observation}
+    won, score = game.outcome(step.last_state)[:2]
+    info = {"won": won, "score": score, "invalid": step.last_state.invalid, "final_obs": step.last_observation}
     return step.state, (game.observe(step.state), step.reward, step.terminated, step.truncated, info)
 
 
-def _seeds(generator: np.random.Generator, *batch: int) -> Int[np.ndarray, "... 2"]:
-    return generator.integers(2**32, size=(*batch, 2), dtype=np.uint32)
+def _seeds(generator: np.random.Generator, games: int) -> Int[np.ndarray, "games 2"]:
+    return generator.integers(2**32, size=(games, 2), dtype=np.uint32)
 
 
 class GameEnv(gymnasium.Env):
@@ -88,20 +86,26 @@ class GameEnv(gymnasium.Env):
     def __init__(self, game: Game, view: View, render_mode: str | None = None) -> None:
         self.game, self.view, self.render_mode = game, view, render_mode
         self.observation_space, self.action_space = _spaces(game)
+        self._packed = Packed.of(game)
+
+    @property
+    def state(self) -> State:
+        return self._packed.state(self._words)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        self.state, observation = _reset(self.game, _seeds(self.np_random))
-        return np.array(observation), {}
+        self._words = self._packed.reset(self.np_random)
+        return self._packed.observe(self._words), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        self.state, results = _step(self.game, self.state, self.game.check_action(action), _seeds(self.np_random))
-        observation, reward, terminated, truncated, info = results
-        info = {name: value.item() for name, value in info.items()}
-        return np.array(observation), float(reward), bool(terminated), bool(truncated), info
+        inputs = np.concatenate([self._words, self.game.check_action(action)])
+        self._words, observation, outcome = map(np.array, _step_one(self._packed, inputs))
+        field, (won, score) = partial(self._packed.field, self._words), outcome.tolist()
+        info = {"won": bool(won), "score": score, "invalid": field("invalid")}
+        return observation, float(field("reward")), field("terminated"), field("truncated"), info
 
     def render(self) -> Any:
-        return as_text(self.view, Frame(jax.device_get(self.state))) if self.render_mode else None
+        return as_text(self.view, Frame(self.state)) if self.render_mode else None
 
 
 class GameVectorEnv(VectorEnv):

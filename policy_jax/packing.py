@@ -22,7 +22,7 @@ class Packed:
         self.game, (self._leaves, self._structure) = game, jax.tree.flatten(like)
         self._edges = np.cumsum([2, *(math.prod(leaf.shape) for leaf in self._leaves)]).tolist()
         self._places = jax.tree.unflatten(self._structure, zip(self._edges, self._leaves, strict=False))
-        self._reset, self._step = jax.jit(self._first), jax.jit(self._next)
+        self._reset, self._step = jax.jit(self._first), jax.jit(self.advance)
         self._observe = jax.jit(lambda words: game.observe(self.state(words)))
 
     @classmethod
@@ -43,7 +43,8 @@ class Packed:
         now, later = self._keys(seed)
         return self._pack(later, self.game.init(now))
 
-    def _next(self, inputs: Int[Array, " words+tokens"]) -> Int[Array, " words"]:
+    def advance(self, inputs: Int[Array, " words+tokens"]) -> Int[Array, " words"]:
+        """`step`, for use inside `jit`."""
         now, later = self._keys(inputs)
         return self._pack(later, self.game.step(self.state(inputs), inputs[self._edges[-1] :], now))
 

@@ -129,4 +129,4 @@ def sample_turns(
 
     turns = jax.device_get(play(policy.params, root_key(seed, Purpose.VALIDATION)))
     live = np.random.default_rng(seed).permutation(np.argwhere(~turns[0].terminated))
-    return take(turns, tuple(np.resize(live, (count, 2)).T))  # type: ignore[arg-type]
+    return take(turns, tuple(np.resize(live, (count, 2)).T))

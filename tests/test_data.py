@@ -65,6 +65,17 @@ def test_a_stream_visits_each_row_once_an_epoch_splits_by_game_and_seeks(tmp_pat
         np.testing.assert_array_equal(next(stream.batches(37, step)).actions[:, 0], batches[step])
 
 
+def test_a_cut_or_altered_shard_is_named(tmp_path):
+    dataset, rows = Dataset.begin(tmp_path, {}, {}), np.random.default_rng(0).random((500, 9))
+    dataset.append(Samples(rows, rows, *np.ones((3, 500))), True)
+    (path,) = tmp_path.glob("shard*")
+    whole = path.read_bytes()
+    for damaged in whole[:-99], whole[:-900] + bytes([whole[-900] ^ 1]) + whole[-899:]:
+        path.write_bytes(damaged)
+        with pytest.raises(UserError, match=f"{path.name} is damaged"):
+            dataset.read(0)
+
+
 def test_rewritten_programs_make_the_same_moves():
     moves = Mouse(ORIGINAL, random.Random(0)).parse
     for num in range(100, 110):

@@ -13,6 +13,14 @@ def test_single_environments_pass_the_checker(name):
     env = gymnasium.make(f"mousehive.gym:{name.title()}-v0")
     check_env(env.unwrapped)
     env.reset(seed=0)
+    terminated, rewards = False, 0
+    while not terminated:
+        observation, reward, terminated, _, info = env.step(env.action_space.sample())
+        rewards += reward
+    outcome = env.unwrapped.game.outcome(env.unwrapped.state)
+    assert (info["won"], info["score"]) == outcome[:2] and (name != "mouse" or rewards == info["score"])
+    np.testing.assert_allclose(observation, env.unwrapped.game.observe(env.unwrapped.state), 1e-6)
+    env.reset(seed=0)
     with pytest.raises(UserError, match="111"):
         env.step(np.full(env.action_space.shape, 111))
 

@@ -1,12 +1,11 @@
 """Datasets on disk: a manifest, and compressed shards that each hold the turns of consecutive games."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import zstandard
 from jaxtyping import Float, Int
 
 from mousehive_pi.errors import UserError
@@ -15,6 +14,7 @@ from mousehive_pi.settings import check_unchanged
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"
+STORED_ORDER = "game", "won", "weight", "actions", "observations"  # a split needs only the first two
 
 
 class Samples(NamedTuple):
@@ -82,27 +82,32 @@ class Dataset:
         return sum(shard.get(name, 0) for shard in self.shards)
 
     def _path(self, shard: int) -> Path:
-        return self.folder / f"shard-{shard:06}.npz"
+        return self.folder / f"shard-{shard:06}.npy.zst"
 
     def append(self, samples: Samples, is_last: bool, **counts: int) -> None:
         """A shard counts only once the manifest lists it, so a kill at any moment leaves a valid dataset."""
+        compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
         with (
             atomic(self._path(len(self.shards)), overwrite=True) as draft,
-            zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+            zstandard.open(draft, "wb", compressor) as stream,
         ):
-            for name, column in samples._asdict().items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.save(file, column, allow_pickle=False)
+            for name in STORED_ORDER:
+                np.lib.format.write_array(stream, getattr(samples, name), allow_pickle=False)
         self.shards.append({"samples": len(samples.game), **counts})
         self.manifest["complete"] = bool(is_last)
         write_json(self.folder / MANIFEST, self.manifest, overwrite=True)
 
-    def columns(self, shard: int, *names: str) -> list[np.ndarray]:
+    def _columns(self, shard: int, count: int) -> dict[str, np.ndarray]:
         try:
-            with np.load(self._path(shard), allow_pickle=False) as file:
-                return [file[name] for name in names]
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            with zstandard.open(self._path(shard)) as stream:
+                columns = {name: np.lib.format.read_array(stream, allow_pickle=False) for name in STORED_ORDER[:count]}
+                stream.read(1)  # after the last column, this checks the checksum
+        except (ValueError, EOFError, zstandard.ZstdError) as error:
             raise UserError(f"{self._path(shard)} is damaged: {error}") from error
+        return columns
+
+    def games_and_results(self, shard: int) -> tuple[np.ndarray, ...]:
+        return tuple(self._columns(shard, 2).values())
 
     def read(self, shard: int) -> Samples:
-        return Samples(*self.columns(shard, *Samples._fields))
+        return Samples(**self._columns(shard, len(STORED_ORDER)))

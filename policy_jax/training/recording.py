@@ -7,17 +7,18 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, Key, PyTree
+from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_pi.errors import UserError
 from policy_jax import devices, lanes
 from policy_jax.batching import take
 from policy_jax.chunking import Chunked, plan_lanes
-from policy_jax.game import Game, Policy, describe_game
+from policy_jax.game import Game, Policy, State, describe_game, observation_shape
 from policy_jax.randomness import Purpose, root_key
 from policy_jax.training.datasets import Dataset, Samples
 
 TURNS_PER_SHARD = 32_768  # at most, counting every game at its longest
+ROWS_AT_ONCE = 1024
 
 
 def _record(
@@ -55,6 +56,20 @@ def _record(
     return outcomes, tape
 
 
+@jax.jit(static_argnums=0)
+def _observe(game: Game, states: State) -> Float[Array, "rows ..."]:
+    return jax.vmap(game.observe)(states)
+
+
+def _observations(game: Game, states: State, rows: int, shape: tuple[int, ...]) -> Float[np.ndarray, "rows ..."]:
+    """In blocks of one size, which compile once and fit a cache."""
+    observations = np.empty((rows, *shape), np.float32)
+    for first in range(0, rows, ROWS_AT_ONCE):
+        block = take(states, np.minimum(first + np.arange(ROWS_AT_ONCE), rows - 1))
+        observations[first : first + ROWS_AT_ONCE] = np.asarray(_observe(game, block))[: rows - first]
+    return observations
+
+
 def generate(
     game: Game,
     policy: Policy,
@@ -76,16 +91,15 @@ def generate(
     per_device = -(-min(games, max(1, TURNS_PER_SHARD // (game.max_turns * top_k))) // mesh.size)
     lane_count = min(plan_lanes(policy, per_device, games_per_lane=8)[0], per_device)
     recorder = Chunked(mesh, per_device, partial(_record, game, policy, top_k, lane_count, per_device))
-    observe = jax.jit(jax.vmap(jax.vmap(game.observe)))
 
-    first = dataset.total("games")
+    first, shape = dataset.total("games"), observation_shape(game)
     for outcomes, (states, actions) in recorder.run(policy.params, root_key(seed, Purpose.DATA), games, first):
         was_played = np.arange(game.max_turns) < outcomes.turns[:, None]
         is_wanted = (was_played & (outcomes.won | (not winning_only))[:, None])[..., None]
         is_emittable = game.grammar.accepts(actions)
         row = game_number, turn, _ = np.nonzero(is_wanted & is_emittable)
         samples = Samples(
-            observations=np.asarray(observe(states))[game_number, turn],
+            observations=_observations(game, take(states, (game_number, turn)), len(turn), shape),
             actions=game.grammar.padded(actions[row]),
             game=first + game_number,
             won=outcomes.won[game_number].astype(np.float32),

@@ -22,7 +22,7 @@ class Stream:
             raise UserError(f"{dataset.folder} is unfinished: run generate-data again with --resume")
         self.dataset, self.validation, self.winning_only, self.seed = dataset, validation, winning_only, seed
         shards = range(len(dataset.shards))
-        self.counts = np.array([self._side(*dataset.columns(i, "game", "won"), held_out=False).sum() for i in shards])
+        self.counts = np.array([self._side(*dataset.games_and_results(i), held_out=False).sum() for i in shards])
         self.rows = int(self.counts.sum())
         if not self.rows:
             raise UserError(f"{dataset.folder} has nothing to train on" + ": no game was won" * winning_only)
