@@ -26,6 +26,7 @@ BENCHMARKS = {
     "card_size_step": ("models", 1),
     "exported_program": ("models", 1),
     "service": ("service", 2),
+    "commands": ("commands", 2),
 }
 
 
@@ -47,7 +48,7 @@ def main(names: list[str]) -> None:
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
         print(f"\n{name} ({BENCHMARKS[name][1]} core{'s' * (BENCHMARKS[name][1] > 1)})")
         for label, value in json.loads(output.splitlines()[-1]).items():
-            print(f"  {label:58}{value:>14,.{0 if value >= 1000 else 2}f}", flush=True)
+            print(f"  {label:62}{value:>14,.{0 if value >= 1000 else 2}f}", flush=True)
 
 
 if sys.argv[1:2] == ["--here"]:

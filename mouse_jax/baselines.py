@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, Key, UInt8
 from mouse_jax.game import MouseGame
 from mouse_jax.state import MouseState
 from mousehive_pi.card import DECODER_GRAMMAR, DECODER_NUMS, END, LAST_LOOP_INDEX, LOOP, MAX_TOKENS, READY
+from policy_jax.batching import short_scan
 from policy_jax.game import Policy
 from policy_jax.randomness import below, stream
 
@@ -41,11 +42,11 @@ def random_program(key: Key[Array, ""]) -> Int[Array, "12"]:
         token = jnp.asarray(token_quantiles())[position][state, below(stream(seed, position), QUANTILES)]
         return jnp.asarray(DECODER_GRAMMAR.transitions)[state, token], token
 
-    return jax.lax.scan(emit, jnp.int8(READY), jnp.arange(MAX_TOKENS))[1].astype(jnp.int32)
+    return short_scan(emit, jnp.int8(READY), jnp.arange(MAX_TOKENS))[1].astype(jnp.int32)
 
 
 def random_player(game: MouseGame) -> Policy:
-    return Policy(lambda _, __, keys: jax.vmap(random_program)(keys), None, "random", "observation", 2048)
+    return Policy(lambda _, __, keys: jax.vmap(random_program)(keys), None, "random", "observation", cpu_lanes=2048)
 
 
 def _grow(game: MouseGame, state: MouseState, key: Key[Array, ""]) -> tuple[Int[Array, "12"], Float[Array, ""]]:
@@ -78,5 +79,5 @@ def running_max(game: MouseGame) -> Policy:
         return programs[jax.lax.top_k(rewards, k)[1]]
 
     return Policy.from_search(
-        lambda _, states, keys, k: jax.vmap(partial(best_programs, k))(states, keys), None, "running-max", 4
+        lambda _, states, keys, k: jax.vmap(partial(best_programs, k))(states, keys), None, "running-max", cpu_lanes=4
     )

@@ -22,6 +22,7 @@ from mousehive_pi.card import (
     VOCABULARY,
 )
 from mousehive_pi.errors import UserError
+from policy_jax.batching import short_scan
 
 DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
 MAX_MOVES = 33
@@ -114,5 +115,5 @@ def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
     tokens = jnp.where((program >= 0) & (program < VOCABULARY), program, VOCABULARY).astype(jnp.uint8)
     zero, word = jnp.uint8(0), jnp.uint32(0)
     start: tuple = Plan(jnp.bool(True), zero, zero, zero, word, word), jnp.uint8(READY), jnp.uint8(1)
-    (plan, state, _), _ = jax.lax.scan(read, start, (tokens, successors))
+    (plan, state, _), _ = short_scan(read, start, (tokens, successors))
     return plan._replace(valid=state != broken, moves=jnp.where(state != broken, plan.moves, 0))

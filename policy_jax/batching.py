@@ -54,6 +54,11 @@ def repeat(needed: Int[Array, ""], most: int, body: Callable[[Int[Array, ""], T]
     return jax.lax.fori_loop(0, rounds, body, carry)
 
 
+def short_scan(body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any) -> tuple[T, Any]:
+    """A scan whose rounds are too small to be worth a kernel launch each."""
+    return jax.lax.scan(body, carry, inputs, unroll=1 if devices.on_cpu() else ACCELERATOR_UNROLL)
+
+
 def materialise(values: T) -> T:
     """Computes values once, where XLA would otherwise work them out again inside each consumer."""
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from mousehive_pi.grammar import Grammar
 from mousehive_pi.sampling import LARGEST_LOGIT, Sampling
+from policy_jax.batching import short_scan
 from policy_jax.model.network import Network, Prediction
 
 MASKED = -1e30
@@ -108,7 +109,7 @@ class Decoder:
         grammar, actions = self.grammar, actions[:, : self.grammar.choices]
         prediction = self._apply(variables, observations, actions, rngs=None if key is None else {"dropout": key})
         transitions = jnp.asarray(grammar.transitions, jnp.int32)
-        _, states = jax.lax.scan(lambda s, token: (transitions[s, token], s), jnp.zeros_like(actions[:, 0]), actions.T)
+        _, states = short_scan(lambda s, token: (transitions[s, token], s), jnp.zeros_like(actions[:, 0]), actions.T)
         logits, allowed = self._among_used(prediction, jnp.arange(grammar.choices), states.T)
         log_probabilities = masked_log_softmax(logits, allowed)
         is_taken = actions[..., None] == grammar.used_tokens

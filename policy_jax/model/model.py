@@ -51,7 +51,7 @@ class Model:
     def policy(self, game: Game, sampling: Sampling | None = None, name: str = "transformer") -> Policy:
         check_same_game(self.spec, game, name)
         act = _player(game, self.decoder(), sampling or Sampling())
-        return Policy(act, self.variables, name, "observation", self.cpu_lanes)
+        return Policy(act, self.variables, name, "observation", cpu_lanes=self.cpu_lanes)
 
 
 @lru_cache(maxsize=32)

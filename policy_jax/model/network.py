@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from mousehive_pi.model_spec import MLP_WIDTHS, NORM_EPSILON, START_TOKEN, ModelConfig
+from policy_jax.batching import short_scan
 from policy_jax.model.cursor import Trail, WalkTables, WindowTables
 from policy_jax.model.layers import Block, Cache, Encoder, Linear
 
@@ -143,7 +144,7 @@ def _features_along(
     def follow(trail: Trail, token: Int[Array, " batch"]) -> tuple[Trail, Trail]:
         return walk.follow(trail, token), trail
 
-    last, earlier = jax.lax.scan(follow, trail, prefix.T)
+    last, earlier = short_scan(follow, trail, prefix.T)
     trails = jax.tree.map(
         lambda a, b: jnp.concatenate([a, b[None]]).swapaxes(0, 1).reshape(-1, *b.shape[1:]), earlier, last
     )
