@@ -14,6 +14,8 @@ from mousehive_pi.settings import LOWER_CASE, Settings, merged
 from policy_jax.evolution.settings import EvolutionSettings
 from policy_jax.training.settings import TrainingSettings
 
+CONFIG_FOLDERS = Path(__file__).parent.parent / "configs", Path(__file__).parent / "configs"  # a checkout's, a wheel's
+
 
 def _numbers(value: Any) -> list[str]:
     """`5,5 6,6`, `(5, 5), (6, 6)` and nested lists all give the same flat list."""
@@ -186,6 +188,12 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
     """--watch: stop after this many retrainings."""
     training: BattleTraining = BattleTraining()
     cluster: Cluster | None = None
+
+    @classmethod
+    def find_config(cls, given: Path) -> Path:
+        """A shipped config may be given by name, for those who have no checkout."""
+        shipped = {path.stem: path for folder in CONFIG_FOLDERS for path in folder.glob("*.yaml")}
+        return given if given.is_file() else shipped.get(str(given), given)
 
     @model_validator(mode="before")
     @classmethod

@@ -81,6 +81,12 @@ def test_nothing_is_overwritten_unasked(mistake, tmp_path):
     assert (tmp_path / "games.csv").read_text() == "mine"
 
 
+def test_a_missing_extra_is_named():
+    code = "import sys; sys.modules['torch'] = None; from mousehive.cli import main; main(['convert', 'mouse', 'm.pt'])"
+    running = process("-c", code)
+    assert "needs torch: install the export extra" in running.communicate()[1] and running.returncode == 2
+
+
 def test_an_unused_gpu_gets_advice(monkeypatch):
     monkeypatch.setattr(devices.shutil, "which", lambda _: "nvidia-smi")
     monkeypatch.setattr(devices.Path, "exists", lambda _: True)

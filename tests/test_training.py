@@ -51,7 +51,7 @@ def undisturbed(tmp_path_factory):
 
 
 def test_the_quick_config_learns(command, tmp_path):
-    report = command("train", "--config", ROOT / "configs/quick.yaml", "--out", tmp_path)
+    report = command("train", "--config", "quick", "--out", tmp_path)
     assert report["win_rate"] > 0.5
     assert (tmp_path / "learning_curve.png").exists() and list(tmp_path.glob("tensorboard/events.*"))
     assert command("rollout", "--policy", tmp_path, "--batch", 256)["win_rate"] > 0.5

@@ -18,6 +18,7 @@ from mousehive_pi.errors import UserError, one_line
 from mousehive_pi.settings import Settings, merged, read_config
 
 MISTAKE, INTERRUPTED = 2, 130
+EXPORT_EXTRA = "torch", "safetensors", "ai_edge_litert"
 
 
 class Options(Settings):
@@ -27,6 +28,10 @@ class Options(Settings):
 
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds every random draw."""
+
+    @classmethod
+    def find_config(cls, given: Path) -> Path:
+        return given
 
 
 class _Parser(argparse.ArgumentParser):
@@ -114,14 +119,18 @@ def dispatch(
     try:
         flags = vars(parser.parse_args(arguments))
         command, as_json, config = flags.pop("command"), flags.pop("json", False), flags.pop("config", None)
-        settings = commands[command].model_validate(merged(read_config(config) if config else {}, _nested(flags)))
+        from_file = read_config(commands[command].find_config(config)) if config else {}
+        settings = commands[command].model_validate(merged(from_file, _nested(flags)))
         with _all_output_on_stderr() if as_json else nullcontext():
             report = run(command, settings)
     except (UserError, pydantic.ValidationError, OSError) as error:
-        print(f"{program}: error: {one_line(error)}", file=sys.stderr)
-        sys.exit(MISTAKE)
+        parser.exit(MISTAKE, f"{program}: error: {one_line(error)}\n")
+    except ModuleNotFoundError as error:
+        if error.name not in EXPORT_EXTRA:
+            raise
+        advice = "install the export extra, with pip install '.[export]' in a checkout"
+        parser.exit(MISTAKE, f"{program}: error: this needs {error.name}: {advice}\n")
     except KeyboardInterrupt:
-        print(f"{program}: interrupted", file=sys.stderr)
-        sys.exit(INTERRUPTED)
+        parser.exit(INTERRUPTED, f"{program}: interrupted\n")
     if as_json:
         print(json.dumps(report))
