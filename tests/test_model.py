@@ -23,7 +23,7 @@ from policy_jax.model.layers import Block, Cache, attend
 from policy_jax.model.model import new_model
 from policy_jax.model.network import Prediction
 from policy_jax.rollouts import sample_turns
-from tests.conftest import ROOT
+from tests.conftest import ROOT, process
 
 EXTREMES = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1, -1], np.float32)
 
@@ -200,3 +200,5 @@ def test_a_bad_checkpoint_gets_a_clear_error(tmp_path, damage, cause):
     (copy / "info/metadata").write_text(json.dumps({"step": 3} if damage == "foreign" else info))
     with pytest.raises(UserError, match=cause):
         load_model(copy)
+    if damage == "truncate":
+        assert len(process("-m", "mousehive", "rollout", "--policy", copy).communicate()[1].splitlines()) == 1

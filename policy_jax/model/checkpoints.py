@@ -1,6 +1,7 @@
 """Orbax checkpoints. One is a folder with `info` (JSON) and `weights`; a run's also have `training`."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -62,9 +63,13 @@ def read_info(checkpoint: Path) -> dict[str, Any]:
 
 @contextmanager
 def _reading(checkpoint: Path) -> Iterator[ocp.Checkpointer]:
+    # After one read fails, the others end on Orbax's closed event loop, and each would print a traceback.
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
     try:
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
             yield checkpointer
+        sys.unraisablehook = report
     except Exception as error:  # Orbax and TensorStore report a damaged file in many ways
         raise UserError(f"the checkpoint {checkpoint} is damaged or incomplete: {one_line(error):.200}") from error
 
