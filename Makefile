@@ -9,7 +9,7 @@ run: .venv/.installed
 	$(BIN)/python scripts/rollout.py --batch 8192
 
 test: .venv/.installed-test
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .

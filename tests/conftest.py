@@ -12,9 +12,11 @@ from mousehive.cli import main
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 
-# The tests spend most of their time compiling, and this generator, which later releases dropped, takes half as long.
+# The tests spend most of their time compiling. The older code generator, which JAX has since dropped, halves that.
+QUICK_COMPILES = "--xla_backend_optimization_level=1"
 if jax.__version_info__ < (0, 11):
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "jax"))
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -53,14 +53,12 @@ def test_each_action_is_best_somewhere():
 
 
 def test_the_win_rate_rises_with_each_level(command):
-    rates = [
-        command("rollout", "--game", "battle", "--difficulty", level)["win_rate"]
-        for level in (0.2, 0.4, 0.6, 0.8, 0.95)
-    ]
+    def win_rate(policy, level):
+        return command("rollout", "--policy", policy, "--difficulty", level, "--batch", 1024)["win_rate"]
+
+    rates = [win_rate("battle", level) for level in (0.2, 0.4, 0.6, 0.8, 0.95)]
     assert np.diff(rates).min() > 0.03 and np.ptp(rates) >= 0.4
-    assert command("rollout", "--policy", SHIPPED_MODEL, "--difficulty", 0.6)["win_rate"] == pytest.approx(
-        rates[2], abs=0.002
-    )
+    assert win_rate(SHIPPED_MODEL, 0.6) == pytest.approx(rates[2], abs=0.002)
 
 
 def test_behaviour_weights_span_their_ranges():

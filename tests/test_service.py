@@ -155,17 +155,11 @@ def full_strength(source):
 
 def test_ten_cycles_on_easy_battles_do_not_weaken_the_model(command, tmp_path):
     rng, out, log = np.random.default_rng(1), tmp_path / "watch", tmp_path / "battles.jsonl"
+    flags = "--cycles", 1, "--resume", "--training.max-memory", 2000
     with serving(tmp_path, "--difficulty.max-level", 0.2) as server, client(server) as socket:
         for _ in range(10):
             assert {duel(socket, "easy", 0.6, rng)[1]["difficulty"] for _ in range(100)} == {0.2}
-            assert (
-                len(
-                    command(
-                        "train", "--watch", log, "--out", out, "--cycles", 1, "--resume", "--training.max-memory", 2000
-                    )["cycles"]
-                )
-                == 1
-            )
+            assert len(command("train", "--watch", log, "--out", out, *flags)["cycles"]) == 1
     assert full_strength(out / json.loads((out / "watch.json").read_text())["model"]) >= full_strength("battle") - 0.005
 
 
