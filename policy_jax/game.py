@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import jax
@@ -128,6 +129,7 @@ class Game(Protocol):
         """The state with all that the observation hides guessed anew."""
 
 
+@lru_cache(maxsize=32)
 def observation_shape(game: Game) -> tuple[int, ...]:
     return jax.eval_shape(lambda: game.observe(game.init(jax.random.key(0)))).shape
 

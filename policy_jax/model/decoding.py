@@ -55,11 +55,10 @@ class Decoder:
             variables, *inputs, **options
         )
 
-    def _among_used(
+    def _allowed(
         self, prediction: Prediction, position: Array, state: Int[Array, "batch positions"]
-    ) -> tuple[Array, Array]:
-        legal = prediction.legal[..., self.grammar.used_tokens]
-        return prediction.logits, jnp.asarray(self.grammar.used_masks)[position, state] & legal
+    ) -> Bool[Array, "batch positions used"]:
+        return jnp.asarray(self.grammar.used_masks)[position, state] & prediction.legal[..., self.grammar.used_tokens]
 
     def sample(
         self, variables: PyTree, observations: Float[Array, "batch ..."], keys: Key[Array, " batch"], sampling: Sampling
@@ -69,7 +68,7 @@ class Decoder:
         noise = gumbel_noise(grammar, keys)
 
         def emit(position: Array, prediction: Prediction, state: Array, decoded: Decoded) -> tuple[Array, Decoded]:
-            logits, allowed = (part[:, 0] for part in self._among_used(prediction, position, state[:, None]))
+            logits, allowed = prediction.logits[:, 0], self._allowed(prediction, position, state[:, None])[:, 0]
             choice = choose(sampling, logits, allowed, noise[position])
             log_probability = jnp.take_along_axis(masked_log_softmax(logits, allowed), choice[:, None], 1)[:, 0]
             new = Decoded(used[choice], log_probability, prediction.values[:, 0])
@@ -110,8 +109,8 @@ class Decoder:
         prediction = self._apply(variables, observations, actions, rngs=None if key is None else {"dropout": key})
         transitions = jnp.asarray(grammar.transitions, jnp.int32)
         _, states = short_scan(lambda s, token: (transitions[s, token], s), jnp.zeros_like(actions[:, 0]), actions.T)
-        logits, allowed = self._among_used(prediction, jnp.arange(grammar.choices), states.T)
-        log_probabilities = masked_log_softmax(logits, allowed)
+        allowed = self._allowed(prediction, jnp.arange(grammar.choices), states.T)
+        log_probabilities = masked_log_softmax(prediction.logits, allowed)
         is_taken = actions[..., None] == grammar.used_tokens
         scored = Scored(
             log_probabilities=(log_probabilities * (is_taken & allowed)).sum(-1),

@@ -75,11 +75,17 @@ def put(tree: PyTree, shardings: PyTree) -> PyTree:
     )
 
 
+def largest_divisor(number: int, at_most: int) -> int:
+    return max(count for count in range(1, at_most + 1) if number % count == 0)
+
+
 def _part_count(rows: int, accumulate: int, config: ModelConfig) -> int:
     """Into how many equal parts a device splits its rows. A CPU is faster with more than were asked for."""
+    if not devices.on_cpu():
+        return accumulate
     rows //= accumulate
-    wanted = -(-rows * (config.state_tokens + config.max_program_length) // CPU_TOKENS_AT_ONCE)
-    return accumulate * max(count for count in range(1, wanted + 1 if devices.on_cpu() else 2) if rows % count == 0)
+    tokens = rows * (config.state_tokens + config.max_program_length)
+    return accumulate * largest_divisor(rows, -(-tokens // CPU_TOKENS_AT_ONCE))
 
 
 class Learner:

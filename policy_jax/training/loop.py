@@ -27,7 +27,7 @@ from policy_jax.model.model import Model
 from policy_jax.randomness import Purpose
 from policy_jax.rollouts import rollout
 from policy_jax.training.datasets import Dataset
-from policy_jax.training.learner import Learner, Progress, put
+from policy_jax.training.learner import Learner, Progress, largest_divisor, put
 from policy_jax.training.logs import Logs
 from policy_jax.training.reinforcement import Reinforcement
 from policy_jax.training.settings import StageSettings, TrainingSettings
@@ -92,7 +92,7 @@ def _mesh(settings: TrainingSettings) -> Mesh:
     devices.use_all_cores()
     sizes = [stage.batch // stage.accumulate for stage in (settings.supervised, settings.reinforcement) if stage]
     common = math.gcd(*sizes, settings.reinforcement.lanes if settings.reinforcement else 0)
-    count = max(count for count in range(1, jax.device_count() + 1) if common % count == 0)
+    count = largest_divisor(common, jax.device_count())
     return Mesh(np.array(jax.devices()[: count if jax.process_count() == 1 else None]), (devices.AXIS,))
 
 

@@ -61,9 +61,9 @@ def _observe(game: Game, states: State) -> Float[Array, "rows ..."]:
     return jax.vmap(game.observe)(states)
 
 
-def _observations(game: Game, states: State, rows: int, shape: tuple[int, ...]) -> Float[np.ndarray, "rows ..."]:
+def _observations(game: Game, states: State, rows: int) -> Float[np.ndarray, "rows ..."]:
     """In blocks of one size, which compile once and fit a cache."""
-    observations = np.empty((rows, *shape), np.float32)
+    observations = np.empty((rows, *observation_shape(game)), np.float32)
     for first in range(0, rows, ROWS_AT_ONCE):
         block = take(states, np.minimum(first + np.arange(ROWS_AT_ONCE), rows - 1))
         observations[first : first + ROWS_AT_ONCE] = np.asarray(_observe(game, block))[: rows - first]
@@ -92,14 +92,14 @@ def generate(
     lane_count = min(plan_lanes(policy, per_device, games_per_lane=8)[0], per_device)
     recorder = Chunked(mesh, per_device, partial(_record, game, policy, top_k, lane_count, per_device))
 
-    first, shape = dataset.total("games"), observation_shape(game)
+    first = dataset.total("games")
     for outcomes, (states, actions) in recorder.run(policy.params, root_key(seed, Purpose.DATA), games, first):
         was_played = np.arange(game.max_turns) < outcomes.turns[:, None]
         is_wanted = (was_played & (outcomes.won | (not winning_only))[:, None])[..., None]
         is_emittable = game.grammar.accepts(actions)
         row = game_number, turn, _ = np.nonzero(is_wanted & is_emittable)
         samples = Samples(
-            observations=_observations(game, take(states, (game_number, turn)), len(turn), shape),
+            observations=_observations(game, take(states, (game_number, turn)), len(turn)),
             actions=game.grammar.padded(actions[row]),
             game=first + game_number,
             won=outcomes.won[game_number].astype(np.float32),
