@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -9,9 +10,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from mousehive_pi.errors import UserError
 
 MAX_TEXT_BYTES, MAX_JSON_BYTES = 1 << 20, 64 << 20
+LOCK_FILE = ".mousehive-lock"
+
+
+def local_path(path: str | Path) -> Path:
+    """A path as a user gives it: `~` is their home, and a URL would otherwise become a folder named `gs:`."""
+    # Path("gs://bucket") has already lost one of its slashes.
+    if re.match(r"[A-Za-z][\w+.-]+:/", str(path)):
+        raise UserError(f"{path} is a URL, not a path: mount the storage, and give a path on the mount")
+    return Path(os.path.expanduser(path))
 
 
 def read_text(path: str | Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
@@ -28,6 +40,18 @@ def read_text(path: str | Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
 def refuse_existing(path: Path, overwrite: bool) -> None:
     if path.exists() and not overwrite:
         raise UserError(f"{path} already exists: choose another name, or pass --overwrite")
+
+
+@contextmanager
+def locked(path: Path, lock_file: Path | None = None) -> Iterator[None]:
+    """Keeps other writers from the folder `path`, or from a file by its `lock_file`. The lock dies with its process."""
+    lock = FileLock(lock_file or path / LOCK_FILE, blocking=False, thread_local=False)
+    try:
+        held = lock.acquire()
+    except Timeout:
+        raise UserError(f"{path} is in use by another process: let that one end, or choose another place") from None
+    with held:
+        yield
 
 
 def claim_folder(folder: Path, marker: str, resume: bool) -> None:

@@ -2,16 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from mousehive_pi.errors import UserError
-from mousehive_pi.files import read_text
+from mousehive_pi.files import local_path, read_text
 
 MAX_CONFIG_BYTES, MAX_NESTING = 65_536, 8
 LOWER_CASE = BeforeValidator(lambda value: str(value).strip().lower())
+LocalPath = Annotated[Path, AfterValidator(local_path)]
 
 
 class Settings(BaseModel):
