@@ -12,11 +12,11 @@ def tactician(game: BattleGame) -> Policy:
     def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         return jax.vmap(best_action)(states.ai, states.player)[:, None]
 
-    return Policy(act, None, "tactician", "state", cpu_lanes=1024)
+    return Policy(act, None, "tactician", "state", cpu_lanes=1024, game=game)
 
 
 def random_player(game: BattleGame) -> Policy:
     def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         return jax.vmap(lambda key: jax.random.randint(key, (1,), 0, game.grammar.vocabulary))(keys)
 
-    return Policy(act, None, "random", "observation", cpu_lanes=1024)
+    return Policy(act, None, "random", "observation", cpu_lanes=1024, game=game)

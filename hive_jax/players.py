@@ -17,7 +17,7 @@ def random_player(game: HiveGame) -> Policy:
     def act(_: None, states: HiveState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         return jax.vmap(pick)(keys, jax.vmap(game.legal_actions)(states))[:, None]
 
-    return Policy(act, None, "random", "observation", cpu_lanes=1024)
+    return Policy(act, None, "random", "observation", cpu_lanes=1024, game=game)
 
 
 def minimax(game: HiveGame, weights: HeroWeights = DEFAULT_WEIGHTS, depth: int = 3) -> Policy:
@@ -34,4 +34,5 @@ def minimax(game: HiveGame, weights: HeroWeights = DEFAULT_WEIGHTS, depth: int =
 
     params = HeroWeights(*np.array(weights, np.int32))
     is_small = leaves(depth, len(game.rules.layout.monsters)) < 100_000
-    return Policy(act, params, "minimax", "observation", cpu_lanes=1024 if is_small else 16, explain=explain)
+    lanes = 1024 if is_small else 16
+    return Policy(act, params, "minimax", "observation", lanes, explain=explain, game=game, settings={"depth": depth})

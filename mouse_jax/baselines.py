@@ -46,7 +46,9 @@ def random_program(key: Key[Array, ""]) -> Int[Array, "12"]:
 
 
 def random_player(game: MouseGame) -> Policy:
-    return Policy(lambda _, __, keys: jax.vmap(random_program)(keys), None, "random", "observation", cpu_lanes=2048)
+    return Policy(
+        lambda _, __, keys: jax.vmap(random_program)(keys), None, "random", "observation", cpu_lanes=2048, game=game
+    )
 
 
 def _grow(game: MouseGame, state: MouseState, key: Key[Array, ""]) -> tuple[Int[Array, "12"], Float[Array, ""]]:
@@ -72,12 +74,16 @@ def _grow(game: MouseGame, state: MouseState, key: Key[Array, ""]) -> tuple[Int[
 
 def running_max(game: MouseGame) -> Policy:
     # As in the card's generator, the program bonus is no gain: it would pay for looping into walls.
-    game = MouseGame(replace(game.rules, program_bonus=0))
+    simulated = MouseGame(replace(game.rules, program_bonus=0))
 
     def best_programs(k: int, state: MouseState, key: Key[Array, ""]) -> Int[Array, "k 12"]:
-        programs, rewards = jax.vmap(partial(_grow, game, state))(jax.random.split(key, CANDIDATES))
+        programs, rewards = jax.vmap(partial(_grow, simulated, state))(jax.random.split(key, CANDIDATES))
         return programs[jax.lax.top_k(rewards, k)[1]]
 
     return Policy.from_search(
-        lambda _, states, keys, k: jax.vmap(partial(best_programs, k))(states, keys), None, "running-max", cpu_lanes=4
+        lambda _, states, keys, k: jax.vmap(partial(best_programs, k))(states, keys),
+        None,
+        "running-max",
+        cpu_lanes=4,
+        game=game,
     )

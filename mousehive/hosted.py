@@ -13,9 +13,8 @@ from jaxtyping import Array, Float, Key
 
 from mousehive_pi.model_spec import ModelSpec
 from mousehive_pi.sampling import Sampling
-from policy_jax.game import Game, Policy, State
+from policy_jax.game import Game, Policy, State, check_made_for
 from policy_jax.model.decoding import gumbel_noise
-from policy_jax.model.model import check_same_game
 
 
 class Hosted(NamedTuple):
@@ -29,7 +28,7 @@ class Hosted(NamedTuple):
         return self.logits(np.array(observations))
 
     def policy(self, game: Game, sampling: Sampling, name: str) -> Policy:
-        check_same_game(self.spec, game, name)
+        check_made_for(self.spec.game, game, name)
         inputs = jax.jit(lambda states, keys: (jax.vmap(game.observe)(states), gumbel_noise(game.grammar, keys)))
 
         def act(_: None, states: State, keys: Key[Array, " games"]) -> Any:
@@ -38,7 +37,7 @@ class Hosted(NamedTuple):
             actions[is_live] = self.sample(observations[is_live], sampling, noise[:, is_live])
             return actions
 
-        return Policy(act, None, name, "observation", on_host=True)
+        return Policy(act, None, name, "observation", on_host=True, game=game)
 
 
 def open_torch(path: Path) -> Hosted:

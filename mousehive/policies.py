@@ -1,21 +1,23 @@
 """Turns a name, a path or `module:function` into a policy, and finds the game that it belongs to."""
 
 import inspect
-import sys
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any, overload
 
+from mousehive.importing import import_source
+from mousehive.names import BUILT_IN, SEARCH, built_in_name
 from mousehive.options import GameOptions, PlayerOptions
 from mousehive.saved_weights import RESULT_FILE, load_result
 from mousehive.table import GAMES, SHIPPED, change_rules, choose, load_game, make_game
 from mousehive.targets import TARGETS
-from mousehive_pi.errors import UserError
+from mousehive_pi.errors import UserError, one_line
+from mousehive_pi.files import local_path
 from policy_jax import Game, Policy
 
-SEARCH = "+search"
+NETWORKS = "transformer", *SHIPPED
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,37 +39,42 @@ class Recipe:
 
 
 def _configured(name: str, build: Callable[..., Policy], settings: dict[str, Any], *arguments: Any) -> Policy:
-    for setting in settings:
-        if setting not in inspect.signature(build).parameters:
+    parameters = inspect.signature(build).parameters
+    for setting, value in settings.items():
+        if setting not in parameters:
             raise UserError(f"the policy '{name}' has no setting '{setting}'")
+        if isinstance(default := parameters[setting].default, tuple) and len(value) != len(default):
+            raise UserError(f"the policy '{name}' takes {len(default)} {setting}, not {len(value)}")
     return build(*arguments, **settings)
 
 
 def _built_in(name: str, settings: dict[str, Any]) -> Recipe:
     def build(game: Game) -> Policy:
-        return _configured(name, choose(f"{game.name} policy", GAMES[game.name].policies, name), settings, game)
+        policy = _configured(name, choose(f"{game.name} policy", GAMES[game.name].policies, name), settings, game)
+        numbers = {setting: value for setting, value in settings.items() if isinstance(value, int | float)}
+        return replace(policy, game=game, settings=numbers | policy.settings)  # a user's own game may set neither
 
     return Recipe(build)
 
 
 def _imported(name: str, settings: dict[str, Any]) -> Recipe:
     source, _, attribute = name.rpartition(":")
-    folder, module = (Path(source).parent, Path(source).stem) if source.endswith(".py") else (Path(), source)
-    sys.path.append(str(folder.resolve()))
     try:
-        found = getattr(import_module(module), attribute)
-    except (ImportError, AttributeError, SyntaxError, ValueError, TypeError) as error:
-        raise UserError(f"cannot load the policy '{name}': {error}") from error
+        found = getattr(module := import_source(source), attribute)
+    except (ImportError, AttributeError, SyntaxError, ValueError, TypeError, OSError) as error:
+        raise UserError(f"cannot load the policy '{name}': {one_line(error)}") from error
     if not callable(found):
         raise UserError(f"'{name}' is not a function of (params, states, keys)")
-    policy = replace(found, name=name) if isinstance(found, Policy) else Policy(found, name=name)
-    return Recipe(lambda _: _configured(name, lambda: policy, settings))
+    policy = found if isinstance(found, Policy) else Policy(found)
+    file = getattr(module, "__file__", None)
+    checksum = {"the file's checksum": file and zlib.crc32(Path(file).read_bytes())}
+    policy = replace(policy, name=name, settings=policy.settings | checksum)
+    return Recipe(lambda game: _configured(name, lambda: policy.for_game(game), settings), policy.game)
 
 
 def _evolved(path: Path, settings: dict[str, Any]) -> Recipe:
     saved = load_result(path)
-    target = choose("target", TARGETS, saved.target)
-    home = target.setup(saved.game, saved.weights, **saved.settings)[0]
+    target, home = TARGETS[saved.target], saved.game
 
     def build(game: Game) -> Policy:
         if game.name != home.name:
@@ -82,32 +89,43 @@ def _evolved(path: Path, settings: dict[str, Any]) -> Recipe:
     return Recipe(build, home)
 
 
-def _network(source: str, search: bool, settings: dict[str, Any]) -> Recipe:
+def _network(source: str | Path, search: bool, settings: dict[str, Any]) -> Recipe:
     """A checkpoint, a shipped model, or `transformer` for whichever is shipped for the game."""
     from mousehive import networks  # Flax and Orbax take seconds to import
 
-    name = source + SEARCH * search
+    shipped = built_in_name(source, NETWORKS)
+    name = (shipped or str(source)) + SEARCH * search
 
     def build(game: Game, model: Any) -> Policy:
         return _configured(name, networks.searching if search else networks.sampling, settings, model, game, name)
 
-    if source == "transformer":
+    if shipped == "transformer":
         return Recipe(lambda game: build(game, networks.shipped_for(game)))
     model = networks.open_player(source)
     return Recipe(lambda game: build(game, model), load_game(model.spec.game))
 
 
+def _is_network(source: str | Path) -> bool:
+    return bool(built_in_name(source, NETWORKS)) or local_path(source).exists()
+
+
 def find_policy(name_or_path: str | Path, **settings: Any) -> Recipe:
-    name = str(name_or_path)
     names = dict.fromkeys(name for entry in GAMES.values() for name in entry.policies)
-    if name.lower() in names:
-        return _built_in(name.lower(), settings)
-    source, path = name.removesuffix(SEARCH), Path(name)
-    if path.suffix.lower() == ".json" or (path / RESULT_FILE).exists():
+    if built_in := built_in_name(name_or_path, names):
+        return _built_in(built_in, settings)
+    name, path = str(name_or_path), local_path(name_or_path)
+    if (path / RESULT_FILE).exists() or (path.suffix.lower() == ".json" and not path.is_dir()):
         return _evolved(path, settings)
-    if source in ("transformer", *SHIPPED) or Path(source).exists():
-        return _network(source, source != name, settings)
-    if ":" in name:
+    searched = type(name_or_path)(name.removesuffix(SEARCH))
+    if name.endswith(SEARCH) and _is_network(searched):
+        if path.exists():
+            raise UserError(
+                f"'{name}' is both a folder here and a search with '{searched}': say {name}/ for the folder"
+            )
+        return _network(searched, True, settings)
+    if _is_network(name_or_path):
+        return _network(name_or_path, False, settings)
+    if ":" in name and not name.startswith(BUILT_IN):
         return _imported(name, settings)
     choices = ", ".join([*names, "transformer", "transformer" + SEARCH])
     raise UserError(f"'{name}' is not a file, a module:function, or one of the policies {choices}")
@@ -147,7 +165,8 @@ def game_from(options: GameOptions, saved: Game | None = None) -> Game:
 def game_and_policy(options: PlayerOptions) -> tuple[Game, Policy]:
     setting_names = PlayerOptions.model_fields.keys() - GameOptions.model_fields.keys() - {"policy"}
     entry = choose("game", GAMES, _game_name(options))
-    name = options.policy or entry.default_policy or next(iter(entry.policies))
+    default = BUILT_IN + (entry.default_policy or next(iter(entry.policies)))
+    name = default if options.policy is None else options.policy
     recipe = find_policy(name, **options.model_dump(include=setting_names, exclude_none=True))
     game = game_from(options, recipe.game)
     return game, recipe.for_game(game)

@@ -1,11 +1,12 @@
 """The result file of `evolve`, which `rollout` and `play` load."""
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mousehive.table import load_game
-from mousehive_pi.errors import UserError, one_line
-from mousehive_pi.files import read_json, write_json
+from mousehive.table import choose, load_game
+from mousehive.targets import TARGETS
+from mousehive_pi.files import read_json, reporting_damage, write_json
 from policy_jax.game import Game, describe_game
 
 FORMAT_VERSION = 1
@@ -13,6 +14,8 @@ RESULT_FILE = "result.json"
 
 
 class SavedWeights(NamedTuple):
+    """`game` is the one that they were evolved in, with the weights in its rules if they are the swarm's."""
+
     target: str
     game: Game
     settings: dict[str, Any]
@@ -25,9 +28,11 @@ def save_result(path: Path, target: str, game: Game, settings: dict[str, Any], r
 
 
 def load_result(path: Path) -> SavedWeights:
-    data = read_json(path / RESULT_FILE if path.is_dir() else path, FORMAT_VERSION)
-    try:
-        weights = [weight + 0 for _, weight in zip(data["names"], data["best"], strict=True)]
-        return SavedWeights(data["target"], load_game(data["game"]), dict(data["settings"]), weights)
-    except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{path} is not a result of evolve: {one_line(error)}") from error
+    path = path / RESULT_FILE if path.is_dir() else path
+    data = read_json(path, FORMAT_VERSION)
+    with reporting_damage(path, "a result of evolve"):
+        target, weights = choose("target", TARGETS, data["target"]), data["best"]
+        if len(weights) != len(target.names) or not all(map(math.isfinite, weights)):
+            raise ValueError(f"'best' must be {len(target.names)} finite numbers")
+        game, _ = target.setup(load_game(data["game"]), weights, **data["settings"])
+        return SavedWeights(data["target"], game, data["settings"], weights)

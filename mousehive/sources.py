@@ -12,10 +12,10 @@ from mouse_jax.original_data import import_runs
 from mousehive.table import load_game, make_game
 from mousehive_pi import battle_log
 from mousehive_pi.errors import UserError
+from mousehive_pi.files import reporting_damage
 from mousehive_pi.model_spec import check_observations
-from mousehive_pi.settings import differences
-from policy_jax.game import Game, describe_game
-from policy_jax.training.datasets import Dataset, Samples
+from policy_jax.game import Game, check_made_for, describe_game
+from policy_jax.training.datasets import MANIFEST, Dataset, Samples
 
 ROWS_PER_SHARD = 32_768
 Shard = tuple[Samples, dict[str, int]]
@@ -26,7 +26,9 @@ def game_of(path: Path) -> Game:
     if not path.exists():
         raise UserError(f"{path} does not exist")
     if path.is_dir():
-        return load_game(Dataset.open(path).manifest["game"])
+        dataset = Dataset.open(path)
+        with reporting_damage(path / MANIFEST, "for one of this program's games"):
+            return load_game(dataset.manifest["game"])
     if path.suffix.lower() == ".pt":
         return mouse_jax.MouseGame(mouse_jax.ORIGINAL)
     if path.suffix.lower() in battle_log.SUFFIXES:
@@ -68,8 +70,7 @@ def as_dataset(folder: Path, game: Game, source: dict[str, Any], shards: Iterabl
 def open_data(path: Path, game: Game, scratch: Path) -> Dataset:
     """A dataset as it is; anything else is first turned into one in `scratch`."""
     is_log = path.suffix.lower() in battle_log.SUFFIXES
-    if changes := differences(describe_game(game_of(path)), describe_game(game), ignore=game.opponent_rules):
-        raise UserError(f"{path} was made under other rules: there, {'; '.join(changes[:3])}")
+    check_made_for(describe_game(game_of(path)), game, str(path))
     if path.is_dir():
         return Dataset.open(path)
     with open(path, "rb") as file:

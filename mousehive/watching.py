@@ -1,25 +1,33 @@
 """`train --watch`: retrains the battle AI as its log grows, and exports it only if it is no worse."""
 
-import shutil
 import time
+import zlib
 from collections import deque
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from battle_jax.lessons import lessons
 from mousehive import conversion
+from mousehive.folders import Layout, claimed
+from mousehive.names import BUILT_IN, check_same_start
 from mousehive.networks import open_model
 from mousehive.options import TrainOptions
+from mousehive.policies import game_from
 from mousehive.sources import as_dataset
 from mousehive.table import load_game
 from mousehive_pi.battle_log import Row, read_log
 from mousehive_pi.errors import UserError, one_line
-from mousehive_pi.files import claim_folder, read_json, write_json
+from mousehive_pi.files import read_json, reporting_damage, write_json
+from mousehive_pi.model_spec import TRANSFORMER_KEYS
 from policy_jax import Purpose, rollout
+from policy_jax.game import check_made_for
 from policy_jax.model.checkpoints import load_model, save_model
 from policy_jax.model.model import Model, new_model
 from policy_jax.training.datasets import Dataset, Samples
@@ -29,26 +37,57 @@ from policy_jax.training.streaming import Stream
 
 FORMAT_VERSION = 1
 STATE_FILE, EXPORT_FILE = "watch.json", "battle.tflite"
+LAYOUT = Layout(STATE_FILE, progress="model-*")
 POLL_SECONDS, JUDGING_GAMES, PRIMING_GAMES = 2, 32_768, 1_000
 
 
+class _State(BaseModel):
+    """What `watch.json` holds.
+
+    Attributes:
+        log, battles, checksums: the log at the last cycle, as in `_Log`.
+        model: the accepted model's folder.
+        start, quantize: the `--start` that it began with, and how the export stores its weights.
+    """
+
+    log: str | None
+    battles: NonNegativeInt
+    model: str | None = Field(pattern=r"^model-\d+$")
+    cycles: list[dict[str, Any]]
+    checksums: dict[int, int] = {}
+    start: str | None = None
+    quantize: str | None = None
+
+
 class _Log(NamedTuple):
-    """A log's newest rows, its number of battles, and its first battle, which tells one log from another."""
+    """A log's newest rows, its number of battles, and its first battle's name.
+
+    Attributes:
+        checksums: of its first 1, 2, 4, ... rows and of them all, by number of rows. They tell one log from another.
+        agrees: whether it has the checksums that were asked about, as far as it goes.
+    """
 
     rows: deque[Row]
     battles: int
     first: str | None
+    checksums: dict[int, int]
+    agrees: bool
 
 
-def _read(path: Path, memory: int) -> _Log:
+def _read(path: Path, memory: int, known: dict[int, int]) -> _Log:
     rows, battles, first = deque[Row](maxlen=memory), 0, None
-    for row in read_log(path, is_growing=True):
+    number, checksum, checksums, agrees = 0, 0, {}, True
+    for number, row in enumerate(read_log(path, is_growing=True), 1):
         if row.battle is None or row.outcome is None:
             raise UserError(f"{path} needs the columns battle and outcome in every row, to learn from results")
         battles += not rows or rows[-1].battle != row.battle
         first = first or row.battle
         rows.append(row)
-    return _Log(rows, battles, first)
+        checksum = zlib.crc32(row.model_dump_json().encode(), checksum)
+        agrees &= known.get(number, checksum) == checksum
+        if number.bit_count() == 1:
+            checksums[number] = checksum
+    return _Log(rows, battles, first, checksums | {number: checksum}, agrees)
 
 
 def _logged_merit(model: Model, held_out: Samples) -> float:
@@ -63,94 +102,119 @@ class Watcher:
     """Its folder holds the accepted models as `model-N`, the newest one's export, and `watch.json`."""
 
     def __init__(self, options: TrainOptions) -> None:
-        claim_folder(options.out, STATE_FILE, options.resume)
-        self.options, self.folder, self.scratch = options, options.out, options.out / ".scratch"
-        self.state: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "log": None,
-            "battles": 0,
-            "model": None,
-            "cycles": [],
-        }
-        if (self.folder / STATE_FILE).exists():
-            self.state = read_json(self.folder / STATE_FILE, FORMAT_VERSION)
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        self.model = load_model(self.folder / self.state["model"]) if self.state["model"] else self._first_model()
-        self.game = load_game(self.model.spec.game)
-        if self.game.name != "battle":
-            raise UserError(f"--watch retrains a battle model, but this one plays {self.game.name}")
-        if not self.state["model"]:
-            self._save_state()
-            self._accept(self.model)
-            self._save_state()
+        self.options, self.folder = options, options.out
+        self.state = self._earlier_state() or _State(log=None, battles=0, model=None, cycles=[], start=options.start)
+        if self.state.model:
+            self.model = load_model(self.folder / self.state.model)
+        else:
+            self.model = open_model(BUILT_IN + "battle" if options.start is None else options.start)
+        if (played := self.model.spec.game["name"]) != "battle":
+            raise UserError(f"--watch retrains a battle model, but this one plays {played}")
+        self.game = game_from(options, load_game(self.model.spec.game))
+        check_made_for(self.model.spec.game, self.game, "--watch")
 
-    def _first_model(self) -> Model:
-        """The starting model; or, where the config asks for another kind, a new one that imitates it."""
-        model = open_model(self.options.start or "battle")
-        if not model.spec.config.unlike(self.options.model):
-            return model
-        game = load_game(model.spec.game)
-        dataset = generate(game, model.policy(game), self.scratch / "data", PRIMING_GAMES, self.options.seed)
-        return self._trained(new_model(game, self.options.model, self.options.seed), dataset)
+        changes = self.model.spec.config.unlike(options.model)
+        if not self.state.model:
+            first = self._imitation() if changes else self.model
+            self._save_state()
+            self._accept(first)
+        elif changes:
+            raise UserError(f"cannot resume {self.folder} with another model: there, {changes[0]}")
+        elif self.state.quantize != options.hardware.quantize or "quantize" not in self.state.model_fields_set:
+            self._export(self.state.model)
+        self._save_state()
+
+    def _earlier_state(self) -> _State | None:
+        if not (path := self.folder / STATE_FILE).exists():
+            return None
+        stored = read_json(path, FORMAT_VERSION)
+        with reporting_damage(path, "the state of --watch"):
+            state = _State.model_validate(stored)
+        if not state.model:
+            return None
+        if self.options.start is not None and "start" in stored:  # 0.1 stored none
+            check_same_start(state.start, self.options.start, self.folder)
+        return state
+
+    def _imitation(self) -> Model:
+        """A new model of the kind that the config asks for, which imitates the starting one."""
+        config = self.options.model
+        if not config.model_fields_set & {"type", *TRANSFORMER_KEYS}:
+            config = config.model_copy(update={"type": self.model.spec.config.type})
+        model = new_model(self.game, config, self.options.seed)
+        with TemporaryDirectory() as data:
+            dataset = generate(self.game, self.model.policy(self.game), Path(data), PRIMING_GAMES, self.options.seed)
+            return self._trained(model, dataset)
 
     def _trained(self, model: Model, dataset: Dataset) -> Model:
         settings = self.options.model_copy(update={"evaluation_games": 0})
-        return Trainer(
-            load_game(model.spec.game), model, settings, self.scratch / "run", self.options.seed, dataset
-        ).run()
+        with TemporaryDirectory() as run:
+            return Trainer(self.game, model, settings, Path(run), self.options.seed, dataset).run()
 
     def _accept(self, model: Model) -> None:
-        name = f"model-{len(self.state['cycles'])}"
-        shutil.rmtree(self.folder / name, ignore_errors=True)  # left by a kill before the state was saved
+        # A name may be taken by the user, or by a kill before the state was saved.
+        names = (f"model-{number}" for number in count(len(self.state.cycles)))
+        name = next(name for name in names if not (self.folder / name).exists())
         save_model(model, self.folder / name)
-        conversion.export(self.folder / name, self.folder / EXPORT_FILE, self.options.hardware.quantize, overwrite=True)
-        self.model, self.state["model"] = model, name
+        self._export(name)
+        self.model, self.state.model = model, name
+
+    def _export(self, name: str) -> None:
+        quantize = self.options.hardware.quantize
+        conversion.export(self.folder / name, self.folder / EXPORT_FILE, quantize, overwrite=True)
+        self.state.quantize = quantize
 
     def _save_state(self) -> None:
-        write_json(self.folder / STATE_FILE, self.state, overwrite=True)
+        state = {"format_version": FORMAT_VERSION} | self.state.model_dump(mode="json", exclude_unset=True)
+        write_json(self.folder / STATE_FILE, state, overwrite=True)
 
     def retrain(self, rows: list[Row]) -> dict[str, Any]:
-        samples, settings = lessons(rows, winners_only=True), self.options.supervised
-        assert settings is not None
+        samples = lessons(rows, winners_only=True)
         if not len(samples.game):
             return {"accepted": False, "rows": 0}
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        dataset = as_dataset(self.scratch / "data", self.game, {}, [(samples, {})])
-        candidate = self._trained(self.model, dataset)
-        if self.options.judge == "duel":
-            policies = (model.policy(self.game) for model in (self.model, candidate))
-            old, new = (
-                rollout(self.game, p, JUDGING_GAMES, self.options.seed, purpose=Purpose.VALIDATION).win_rate
-                for p in policies
-            )
-        else:
-            held_out = Stream(dataset, settings.validation, False, 0).held_out()
-            old, new = (
-                _logged_merit(model, held_out) if len(held_out.game) else 0.0 for model in (self.model, candidate)
-            )
-        shutil.rmtree(self.scratch)
+        with TemporaryDirectory() as data:
+            dataset = as_dataset(Path(data), self.game, {}, [(samples, {})])
+            candidate = self._trained(self.model, dataset)
+            old, new = self._scores(candidate, dataset)
         return {"accepted": new > old, "rows": len(samples.game), "old": old, "new": new, "candidate": candidate}
+
+    def _scores(self, candidate: Model, dataset: Dataset) -> list[float]:
+        """The accepted model's, and the candidate's."""
+        models, settings, seed = (self.model, candidate), self.options.supervised, self.options.seed
+        assert settings is not None
+        if self.options.judge == "duel":
+            policies = (model.policy(self.game) for model in models)
+            return [rollout(self.game, p, JUDGING_GAMES, seed, purpose=Purpose.VALIDATION).win_rate for p in policies]
+        held_out = Stream(dataset, settings.validation, False, 0).held_out()
+        return [_logged_merit(model, held_out) if len(held_out.game) else 0.0 for model in models]
 
     def poll(self, path: Path) -> dict[str, Any] | None:
         """Runs a cycle if enough battles are new. A shorter copy of the same log is still arriving, and has none."""
-        log = _read(path, self.options.training.max_memory)
-        seen = self.state["battles"] if log.first == self.state["log"] else 0
-        if log.battles - seen < self.options.training.episodes_per_update:
+        state = self.state
+        log = _read(path, self.options.training.max_memory, state.checksums)
+        # 0.1 stored no checksums.
+        is_same = log.agrees if state.checksums else log.first == state.log and log.battles >= state.battles
+        if log.battles - state.battles * is_same < self.options.training.episodes_per_update:
             return None
         cycle = self.retrain(list(log.rows))
         candidate = cycle.pop("candidate", None)
-        self.state["cycles"].append(cycle)
+        state.cycles.append(cycle)
         if cycle["accepted"]:
             self._accept(candidate)
-        self.state |= {"log": log.first, "battles": log.battles}
+        state.log, state.battles, state.checksums = log.first, log.battles, log.checksums
         self._save_state()
         return cycle
 
 
 def watch(options: TrainOptions, path: Path) -> dict[str, Any]:
     if path.exists():
-        _read(path, 1)  # a log that is wrong from the start is the user's to fix now
-    watcher, cycles, stamp = Watcher(options), list[dict[str, Any]](), None
+        _read(path, 1, {})  # a log that is wrong from the start is the user's to fix now
+    with claimed(options.out, LAYOUT, options.resume):
+        return _follow(Watcher(options), path)
+
+
+def _follow(watcher: Watcher, path: Path) -> dict[str, Any]:
+    options, cycles, stamp = watcher.options, list[dict[str, Any]](), None
     print(f"Watching {path}; the model to serve is {options.out / EXPORT_FILE}", flush=True)
     while len(cycles) != options.cycles:
         try:

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 
@@ -11,7 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
+from mousehive_pi.errors import UserError
 from mousehive_pi.grammar import Grammar
+from mousehive_pi.settings import differences
 
 State: TypeAlias = Any
 """One game as a NamedTuple of arrays, with at least `reward`, `terminated`, `truncated` and `invalid`."""
@@ -139,6 +141,14 @@ def describe_game(game: Game) -> dict[str, Any]:
     return json.loads(json.dumps({"name": game.name, "rules": asdict(game.rules)}))
 
 
+def check_made_for(description: dict[str, Any], game: Game, name: str) -> None:
+    """Refuses a policy, model or dataset that was made for another game. Only the opponent may differ."""
+    if description["name"] != game.name:
+        raise UserError(f"{name} plays the {description['name']} game, not {game.name}")
+    if changes := differences(description, describe_game(game), ignore=game.opponent_rules):
+        raise UserError(f"{name} was made under other rules: there, {'; '.join(changes[:3])}")
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     """A player of one game. Calling it calls `act`.
@@ -152,6 +162,8 @@ class Policy:
         propose: for searches, `(params, states, keys, k) -> int32[games, k, tokens]`, best first.
         on_host: `act` is plain Python on real arrays, so the games are stepped from the host around it.
         explain: `(params, states) -> {name: [games]}`, figures about a decision, shown beside it.
+        game: the game that `act` was built for, and is refused outside; None if it can play any.
+        settings: what decides its play besides `params`, such as a temperature, as JSON data.
     """
 
     act: Act
@@ -162,13 +174,27 @@ class Policy:
     propose: Callable[..., Int[Array, "games k tokens"]] | None = None
     explain: Callable[[PyTree, State], dict[str, Array]] | None = None
     on_host: bool = False
+    game: Game | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_search(
-        cls, propose: Callable[..., Array], params: PyTree, name: str, cpu_lanes: int, sees: Sight = "state"
+        cls,
+        propose: Callable[..., Array],
+        params: PyTree,
+        name: str,
+        cpu_lanes: int,
+        sees: Sight = "state",
+        **fields: Any,
     ) -> Self:
         """The policy that plays a search's best proposal."""
-        return cls(lambda *inputs: propose(*inputs, 1)[:, 0], params, name, sees, cpu_lanes, propose)
+        return cls(lambda *inputs: propose(*inputs, 1)[:, 0], params, name, sees, cpu_lanes, propose, **fields)
+
+    def for_game(self, game: Game) -> Self:
+        """This policy, unless it was built for another game, maze or rules."""
+        if self.game is not None and self.game != game:
+            check_made_for(describe_game(self.game), game, self.name)
+        return self
 
     def fingerprint(self) -> int:
         """A checksum of the parameters."""

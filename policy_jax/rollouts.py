@@ -26,7 +26,7 @@ MAX_GAMES = 100_000_000
 
 @runtime_checkable
 class PolicyRecipe(Protocol):
-    """A policy that is built once its game is known."""
+    """A policy that is built, or checked, once its game is known."""
 
     def for_game(self, game: Game) -> Policy: ...
 
@@ -34,7 +34,7 @@ class PolicyRecipe(Protocol):
 def as_policy(game: Game, policy: Policy | PolicyRecipe | Act) -> Policy:
     if isinstance(policy, PolicyRecipe):
         return policy.for_game(game)
-    return policy if isinstance(policy, Policy) else Policy(policy, name=getattr(policy, "__name__", "custom"))
+    return Policy(policy, name=getattr(policy, "__name__", "custom"))
 
 
 @lru_cache(maxsize=32)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from mousehive_pi.errors import UserError
-from mousehive_pi.files import local_path, locked
+from mousehive_pi.files import atomic, local_path, locked
 
 HOLDER = """
 import pathlib, sys
@@ -27,6 +27,20 @@ def test_a_lock_keeps_others_out_and_dies_with_its_process(tmp_path):
         holder.kill()
     with locked(folder):
         assert folder.is_dir()
+
+
+@pytest.mark.parametrize("name", ["games.csv", "model/weights"])
+def test_of_two_writers_to_one_name_the_later_is_refused(tmp_path, name):
+    def write(draft, text):
+        (draft.parent / name).parent.mkdir(exist_ok=True)
+        (draft.parent / name).write_text(text)
+
+    path = tmp_path / Path(name).parts[0]
+    with pytest.raises(UserError, match="already exists"), atomic(path) as slow:
+        write(slow, "slow")
+        with atomic(path) as quick:
+            write(quick, "quick")
+    assert (tmp_path / name).read_text() == "quick" and list(tmp_path.iterdir()) == [path]
 
 
 def test_a_tilde_is_the_home_folder_and_a_url_is_refused(tmp_path, monkeypatch):

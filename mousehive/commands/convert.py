@@ -3,11 +3,15 @@
 from typing import Any
 
 from mousehive import conversion
-from mousehive.networks import locate
+from mousehive.names import locate
+from mousehive.networks import TORCH_SUFFIXES
 from mousehive.options import ConvertOptions
+from mousehive_pi.errors import UserError
 
 
 def run(options: ConvertOptions) -> dict[str, Any]:
+    if options.overwrite and options.destination.suffix.lower() not in TORCH_SUFFIXES:
+        raise UserError("overwrite has no effect but on a .pt or .safetensors file: a folder is never replaced")
     report = conversion.convert(
         locate(options.source), options.destination, options.states, options.seed, options.overwrite
     )

@@ -1,6 +1,8 @@
 """`mousehive evolve`."""
 
+import secrets
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,13 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from mousehive.folders import Layout, claimed
 from mousehive.options import EvolveOptions
 from mousehive.policies import game_from
 from mousehive.saved_weights import RESULT_FILE, save_result
 from mousehive.table import make_game
 from mousehive.targets import TARGETS, Target
+from mousehive_pi.commands import refuse_unused
 from mousehive_pi.errors import UserError
-from mousehive_pi.files import claim_folder
 from policy_jax import EvolutionSettings, Game, Purpose, evolve, rollout
 from policy_jax.evolution import plots
 from policy_jax.evolution.engine import Evolved
@@ -24,6 +27,7 @@ from policy_jax.randomness import root_key
 from policy_jax.results import mean_interval
 
 CHECKPOINT_FILE = "checkpoint.npz"
+LAYOUT = Layout(CHECKPOINT_FILE, progress=CHECKPOINT_FILE)
 NETWORK_SETTINGS = {
     "algorithm": "openai-es",
     "population": 32,
@@ -85,7 +89,7 @@ def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dic
     game: Game = game_from(options, make_game(target.game))
     if game.name != target.game:
         raise UserError(f"the target '{options.target}' belongs to the {target.game} game, not to {game.name}")
-    if options.depth and game.name != "hive":
+    if options.depth is not None and game.name != "hive":
         raise UserError(f"the target '{options.target}' has no search depth")
     bounds = np.array(options.bounds or target.bounds, np.float32)
     if len(bounds) != len(target.names):
@@ -162,12 +166,25 @@ def _evolve_network(options: EvolveOptions, folder: Path) -> dict[str, Any]:
     return {"best": str(saved), **compare(folder, result, "win rate", True, *won)}
 
 
+def _check_search_used(options: EvolveOptions, given: Collection[str]) -> None:
+    algorithm = f"on the algorithm {options.algorithm}"
+    if options.algorithm != "ga":
+        refuse_unused(given, ["elites", "tournament", "mutation_rate", "mutation_sd"], algorithm)
+    if options.algorithm != "openai-es":
+        refuse_unused(given, ["learning_rate"], algorithm)
+    if options.algorithm in ("ga", "random") and options.target != "network":
+        refuse_unused(given, ["sigma"], f"{algorithm}, which draws weights evenly within their bounds")
+
+
 def run(options: EvolveOptions) -> dict[str, Any]:
     target, given = TARGETS.get(options.target), options.model_dump(exclude_unset=True)
     options = EvolveOptions(**(target.settings if target else NETWORK_SETTINGS) | given)
-    folder = options.out or Path("runs", time.strftime(f"{options.target}-%Y%m%d-%H%M%S"))
-    claim_folder(folder, CHECKPOINT_FILE, options.resume)
-    report = _evolve_weights(options, target, folder) if target else _evolve_network(options, folder)
+    # The random part keeps apart runs that start in one second, on any host.
+    folder = options.out or Path("runs", f"{options.target}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
+    with claimed(folder, LAYOUT, options.resume):
+        if not (folder / CHECKPOINT_FILE).exists():  # a checkpoint refuses all but the settings that it began with
+            _check_search_used(options, given)
+        report = _evolve_weights(options, target, folder) if target else _evolve_network(options, folder)
     print(f"Saved in {folder}")
     games = options.population * options.generations * options.games
     return {"target": options.target, "algorithm": options.algorithm, "games": games, "out": str(folder), **report}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mousehive import conversion
-from mousehive.networks import locate
+from mousehive.names import locate
 from mousehive.options import ExportOptions
 
 

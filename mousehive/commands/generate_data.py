@@ -3,19 +3,20 @@
 import time
 from typing import Any
 
+from mousehive.folders import Layout, claimed
 from mousehive.options import GenerateDataOptions
 from mousehive.policies import game_and_policy
 from mousehive.terminal import progress_bar
-from mousehive_pi.files import claim_folder
 from policy_jax.training.datasets import MANIFEST
 from policy_jax.training.recording import generate
 
+LAYOUT = Layout(MANIFEST, progress="shard-*")
+
 
 def run(options: GenerateDataOptions) -> dict[str, Any]:
-    claim_folder(options.out, MANIFEST, options.resume)
     game, policy = game_and_policy(options)
     began = time.perf_counter()
-    with progress_bar("Playing", options.games) as advance:
+    with claimed(options.out, LAYOUT, options.resume), progress_bar("Playing", options.games) as advance:
         dataset = generate(
             game, policy, options.out, options.games, options.seed, options.actions, options.winning_only, advance
         )

@@ -3,12 +3,14 @@
 import argparse
 import json
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from fnmatch import fnmatchcase
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, ClassVar, Literal, NoReturn, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self, Union, get_args, get_origin
 
 import pydantic
 from pydantic import Field
@@ -17,24 +19,54 @@ from pydantic.fields import FieldInfo
 from mousehive_pi.errors import UserError, one_line
 from mousehive_pi.settings import Settings, merged, read_config
 
-MISTAKE, INTERRUPTED = 2, 130
+MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 EXPORT_EXTRA = "torch", "safetensors", "ai_edge_litert"
+Aliases = tuple[tuple[str, str], ...]  # pairs of keys that set the same thing
 
 
 class Options(Settings):
     """What every command takes. A subclass's docstring is its command's description."""
 
     positional: ClassVar[tuple[str, ...]] = ()
+    aliases: ClassVar[Aliases] = ()
 
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds every random draw."""
 
     @classmethod
-    def find_config(cls, given: Path) -> Path:
-        return given
+    def find_config(cls, given: str) -> Path:
+        return Path(given)
+
+    @classmethod
+    def read(cls, config: dict[str, Any], flags: dict[str, Any]) -> Self:
+        """The options from a config and from flags with dotted names. A flag wins, under either of its names."""
+        overridden = {other for pair in cls.aliases for name, other in (pair, pair[::-1]) if name in flags}
+        keys = merged(_without(config, overridden), _nested(flags))
+        given = dict(_dotted(keys))
+        for first, second in cls.aliases:
+            if first in given and second in given and given[first] != given[second]:
+                raise UserError(f"{first} and {second} set the same thing: give one of them")
+        options = cls.model_validate(keys)
+        options.check_used(set(given), set(flags))
+        return options
+
+    def check_used(self, given: set[str], flags: set[str]) -> None:
+        """Refuses settings that would do nothing. `given` has the dotted names of the flags and the config's keys."""
+
+
+def refuse_unused(given: Iterable[str], patterns: Iterable[str], when: str) -> None:
+    """Refuses the first of the given settings that a pattern, such as `model.*`, matches."""
+    for pattern in patterns:
+        for name in sorted(given):
+            if fnmatchcase(name, pattern):
+                raise UserError(f"{name} has no effect {when}")
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf)")  # argparse takes -1,5 and -1e-3 for flags
+
     def error(self, message: str) -> NoReturn:
         raise UserError(message)
 
@@ -75,7 +107,7 @@ def _add_flags(parser: argparse.ArgumentParser, options: type[Options]) -> None:
             extra["metavar"] = "|".join(map(str, get_args(kind))) if is_choice else name.split(".")[-1].upper()
             extra["nargs"] = "+" if get_origin(kind) in (tuple, list) else None
         parser.add_argument("--" + name.replace("_", "-"), dest=name, **extra)
-    parser.add_argument("--config", type=Path, metavar="FILE.yaml", help="Any of these settings; flags win.")
+    parser.add_argument("--config", metavar="FILE.yaml", help="Any of these settings; flags win.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object, and all else on standard error.")
 
 
@@ -86,6 +118,35 @@ def _nested(flags: dict[str, Any]) -> dict[str, Any]:
             value = {key: value}
         settings = merged(settings, value)
     return settings
+
+
+def _dotted(keys: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value
+
+
+def _without(keys: dict[str, Any], names: set[str], prefix: str = "") -> dict[str, Any]:
+    return {
+        key: _without(value, names, f"{prefix}{key}.") if isinstance(value, dict) else value
+        for key, value in keys.items()
+        if prefix + key not in names
+    }
+
+
+@contextmanager
+def _quiet_on_a_closed_pipe() -> Iterator[None]:
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        for descriptor in 1, 2:  # Python flushes both again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        sys.exit(CLOSED_PIPE)
 
 
 @contextmanager
@@ -101,6 +162,7 @@ def _all_output_on_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
+@_quiet_on_a_closed_pipe()
 def dispatch(
     program: str,
     commands: Mapping[str, type[Options]],
@@ -119,10 +181,12 @@ def dispatch(
     try:
         flags = vars(parser.parse_args(arguments))
         command, as_json, config = flags.pop("command"), flags.pop("json", False), flags.pop("config", None)
-        from_file = read_config(commands[command].find_config(config)) if config else {}
-        settings = commands[command].model_validate(merged(from_file, _nested(flags)))
+        from_file = read_config(commands[command].find_config(config)) if config is not None else {}
+        settings = commands[command].read(from_file, flags)
         with _all_output_on_stderr() if as_json else nullcontext():
             report = run(command, settings)
+    except BrokenPipeError:
+        raise
     except (UserError, pydantic.ValidationError, OSError) as error:
         parser.exit(MISTAKE, f"{program}: error: {one_line(error)}\n")
     except ModuleNotFoundError as error:

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from mousehive_pi.errors import UserError
+from mousehive_pi.errors import UserError, one_line
 
 MAX_TEXT_BYTES, MAX_JSON_BYTES = 1 << 20, 64 << 20
 LOCK_FILE = ".mousehive-lock"
@@ -27,7 +27,7 @@ def local_path(path: str | Path) -> Path:
 
 
 def read_text(path: str | Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
-    with open(path, "rb") as file:
+    with open(local_path(path), "rb") as file:
         data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise UserError(f"{path} is larger than the limit of {max_bytes:,} bytes")
@@ -54,19 +54,10 @@ def locked(path: Path, lock_file: Path | None = None) -> Iterator[None]:
         yield
 
 
-def claim_folder(folder: Path, marker: str, resume: bool) -> None:
-    """A long job may use a new or empty folder, or on request go on in one that holds its `marker` file."""
-    if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
-        if not (folder / marker).exists():
-            raise UserError(f"{folder} is not empty: choose another folder")
-        if not resume:
-            raise UserError(f"{folder} holds an earlier run: pass --resume to go on with it, or choose another folder")
-
-
 @contextmanager
 def atomic(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
     """Yields a scratch path, which becomes `path` only if the block ends without an error."""
-    path = Path(path)
+    path = local_path(path)
     refuse_existing(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=path.parent))
@@ -76,8 +67,13 @@ def atomic(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
         if draft.is_file():
             with open(draft, "rb+") as file:
                 os.fsync(file.fileno())
-        refuse_existing(path, overwrite)
-        os.replace(draft, path)
+        try:
+            if draft.is_file() and not overwrite:
+                path.touch(exist_ok=False)  # of two writers, only one can create it
+            os.replace(draft, path)  # this never replaces a folder that has content
+        except OSError:
+            refuse_existing(path, overwrite)
+            raise
     finally:
         shutil.rmtree(scratch)
 
@@ -85,19 +81,31 @@ def atomic(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
 def check_format(header: Any, newest: int, path: str | Path) -> None:
     version = header.get("format_version") if isinstance(header, dict) else None
     if not isinstance(version, int) or version < 1:
-        raise UserError(f"{path} is not a mousehive file: it has no format version")
+        raise UserError(f"{path} is damaged, or is not a mousehive file: it has no format version")
     if version > newest:
         raise UserError(
             f"{path} has format version {version}, but this release reads up to {newest}: upgrade mousehive"
         )
 
 
+@contextmanager
+def reporting_damage(path: Path, what: str) -> Iterator[None]:
+    """Blames `path` for whatever goes wrong in taking its content apart."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else one_line(error)
+        raise UserError(f"{path} is damaged, or is not {what}: {cause}") from error
+
+
+def parse_json(path: Path) -> Any:
+    with reporting_damage(path, "JSON"):
+        return json.loads(read_text(path, MAX_JSON_BYTES))
+
+
 def read_json(path: Path, newest: int) -> dict[str, Any]:
     """One of our versioned JSON files."""
-    try:
-        data = json.loads(read_text(path, MAX_JSON_BYTES))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged, or is not JSON: {error}") from None
+    data = parse_json(path)
     check_format(data, newest, path)
     return data
 

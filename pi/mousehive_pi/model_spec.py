@@ -19,6 +19,7 @@ START_TOKEN = 0
 NORM_EPSILON = 1e-6
 FAINT = 1e-30  # keeps the cursor's log finite once no item is left
 MLP_WIDTHS = (64, 32)
+TRANSFORMER_KEYS = "hidden_size", "hidden_dim", "num_layers", "num_heads", "num_kv_heads", "ff_dim", "conv_channels"
 
 
 class Segment(NamedTuple):
@@ -80,6 +81,8 @@ class ModelConfig(Settings):
         if isinstance(keys, dict) and "hidden_size" in keys:
             keys = dict(keys)
             width = TypeAdapter(int).validate_python(keys.pop("hidden_size"))
+            if TypeAdapter(int).validate_python(keys.get("hidden_dim", width)) != width:
+                raise ValueError("hidden_size and hidden_dim set the same thing: give one of them")
             return {"hidden_dim": width, "ff_dim": 4 * width} | keys
         return keys
 
@@ -128,6 +131,8 @@ class ModelConfig(Settings):
         for name in self.model_fields_set & decided.keys():
             if getattr(self, name) != decided[name]:
                 raise UserError(f"model.{name} is {getattr(self, name)}, but this game needs {decided[name]}")
+        if len(shape) != 3 and self.conv_channels != ModelConfig().conv_channels:
+            raise UserError("model.conv_channels has no effect in a game whose observation is not a picture")
         return ModelConfig.model_validate(self.model_dump() | decided)
 
 

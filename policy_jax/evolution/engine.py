@@ -16,7 +16,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, Key, PyTree
 
 from mousehive_pi.errors import UserError
-from mousehive_pi.files import atomic, check_format
+from mousehive_pi.files import atomic, check_format, local_path
 from mousehive_pi.settings import check_unchanged
 from policy_jax import devices
 from policy_jax.evolution.algorithms import Space, make_algorithm
@@ -117,8 +117,8 @@ def evolve(
     state, best, history = jax.device_get(jax.jit(algorithm.init)(key(0))), space.start, np.zeros((0, 2))
     header = settings.model_dump(exclude={"generations"}) | (identity or {})
     header |= {"seed": seed, "maximise": maximise, "start and bounds": zlib.crc32(np.stack(space).tobytes())}
-    if checkpoint and Path(checkpoint).exists():
-        state, best, history = _load(Path(checkpoint), header, (state, best, history))
+    if checkpoint and local_path(checkpoint).exists():
+        state, best, history = _load(local_path(checkpoint), header, (state, best, history))
     fitness.compile(*ask(state, 0))
     tell(state, np.zeros(settings.population, np.float32), 0)
 

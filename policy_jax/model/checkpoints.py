@@ -15,7 +15,7 @@ from etils import epath
 from jaxtyping import Array, PyTree
 
 from mousehive_pi.errors import UserError, one_line
-from mousehive_pi.files import atomic, read_json, write_json
+from mousehive_pi.files import atomic, local_path, read_json, write_json
 from mousehive_pi.model_spec import FORMAT_VERSION, ModelSpec
 from policy_jax.model.model import Model, initial_params
 
@@ -158,7 +158,7 @@ def restore(checkpoint: Path, item: str, like: PyTree) -> PyTree:
 
 def load_model(path: str | Path) -> Model:
     """A checkpoint's model, with its weights on the host."""
-    checkpoint = find_checkpoint(Path(path))
+    checkpoint = find_checkpoint(local_path(path))
     if checkpoint is None:
         raise UserError(f"{path} is not a mousehive checkpoint, or a run that has one")
     spec = ModelSpec.from_dict(read_json(checkpoint / INFO_FILE, FORMAT_VERSION), checkpoint)

@@ -1,5 +1,6 @@
 """A network that tries its own suggestions in the simulator before it picks one."""
 
+from dataclasses import asdict
 from functools import partial
 
 import jax
@@ -9,8 +10,8 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 from mousehive_pi.errors import UserError
 from mousehive_pi.sampling import Sampling
 from policy_jax.batching import take
-from policy_jax.game import Game, Insight, Lookahead, Policy, State
-from policy_jax.model.model import Model, check_same_game
+from policy_jax.game import Game, Insight, Lookahead, Policy, Sight, State, check_made_for
+from policy_jax.model.model import Model
 from policy_jax.randomness import turn_keys
 from policy_jax.training.rewards import shaped_reward
 
@@ -91,8 +92,7 @@ class _Search:
 def with_lookahead(
     model: Model, game: Game, settings: Lookahead, sampling: Sampling, name: str = "transformer+search"
 ) -> Policy:
-    check_same_game(model.spec, game, name)
+    check_made_for(model.spec.game, game, name)
     search, lanes = _Search(model, game, settings, sampling), max(1, model.cpu_lanes // settings.candidates)
-    return Policy.from_search(
-        search.propose, search.variables, name, lanes, "observation" if settings.blind else "state"
-    )
+    sees: Sight = "observation" if settings.blind else "state"
+    return Policy.from_search(search.propose, search.variables, name, lanes, sees, game=game, settings=asdict(sampling))

@@ -1,6 +1,6 @@
 """A network with its weights, and the policy that plays it."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -8,12 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PyTree
 
-from mousehive_pi.errors import UserError
 from mousehive_pi.model_spec import ModelConfig, ModelSpec
 from mousehive_pi.sampling import Sampling
-from mousehive_pi.settings import differences
 from policy_jax import devices
-from policy_jax.game import Act, Features, Game, Policy, State, describe_game, observation_shape
+from policy_jax.game import Act, Features, Game, Policy, State, check_made_for, describe_game, observation_shape
 from policy_jax.model.decoding import Decoder
 from policy_jax.model.network import Network
 from policy_jax.randomness import Purpose, root_key
@@ -49,9 +47,10 @@ class Model:
         return self.decoder().first(variables, observations).logits[:, 0]
 
     def policy(self, game: Game, sampling: Sampling | None = None, name: str = "transformer") -> Policy:
-        check_same_game(self.spec, game, name)
-        act = _player(game, self.decoder(), sampling or Sampling())
-        return Policy(act, self.variables, name, "observation", cpu_lanes=self.cpu_lanes)
+        check_made_for(self.spec.game, game, name)
+        sampling = sampling or Sampling()
+        act = _player(game, self.decoder(), sampling)
+        return Policy(act, self.variables, name, "observation", self.cpu_lanes, game=game, settings=asdict(sampling))
 
 
 @lru_cache(maxsize=32)
@@ -60,13 +59,6 @@ def _player(game: Game, decoder: Decoder, sampling: Sampling) -> Act:
         return decoder.sample(variables, jax.vmap(game.observe)(states), keys, sampling).tokens
 
     return act
-
-
-def check_same_game(spec: ModelSpec, game: Game, name: str) -> None:
-    if spec.game["name"] != game.name:
-        raise UserError(f"{name} plays the {spec.game['name']} game, not {game.name}")
-    if changes := differences(spec.game, describe_game(game), ignore=game.opponent_rules):
-        raise UserError(f"{name} was trained under other rules: there, {'; '.join(changes[:3])}")
 
 
 def initial_params(config: ModelConfig, tables: PyTree, key: Key[Array, ""]) -> PyTree:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import zstandard
 from jaxtyping import Float, Int
+from pydantic import BaseModel, NonNegativeInt
 
 from mousehive_pi.errors import UserError
-from mousehive_pi.files import atomic, read_json, write_json
+from mousehive_pi.files import atomic, local_path, read_json, reporting_damage, write_json
 from mousehive_pi.settings import check_unchanged
 
 FORMAT_VERSION = 1
@@ -40,6 +41,13 @@ class Samples(NamedTuple):
         return Samples(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+class _Manifest(BaseModel, strict=True):
+    game: dict[str, Any]
+    source: dict[str, Any]
+    shards: list[dict[str, NonNegativeInt]]
+    complete: bool
+
+
 @dataclass(frozen=True)
 class Dataset:
     """The manifest has the `game` and its rules, the `source` of the data, and the `shards` written so far."""
@@ -48,17 +56,20 @@ class Dataset:
     manifest: dict[str, Any]
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
+    def open(cls, folder: str | Path) -> Self:
+        folder = local_path(folder)
         if not (folder / MANIFEST).exists():
             raise UserError(f"{folder} is not a dataset: it has no {MANIFEST}")
         manifest = read_json(folder / MANIFEST, FORMAT_VERSION)
-        if missing := {"game", "source", "shards", "complete"} - manifest.keys():
-            raise UserError(f"{folder / MANIFEST} is damaged: it has no '{missing.pop()}'")
+        with reporting_damage(folder / MANIFEST, "a dataset's manifest"):
+            if any("samples" not in shard for shard in _Manifest.model_validate(manifest).shards):
+                raise KeyError("samples")
         return cls(folder, manifest)
 
     @classmethod
-    def begin(cls, folder: Path, game: dict[str, Any], source: dict[str, Any]) -> Self:
+    def begin(cls, folder: str | Path, game: dict[str, Any], source: dict[str, Any]) -> Self:
         """A new dataset, or the one in `folder` if it has the same game and source."""
+        folder = local_path(folder)
         if not (folder / MANIFEST).exists():
             manifest = {
                 "format_version": FORMAT_VERSION,
@@ -69,9 +80,8 @@ class Dataset:
             }
             write_json(folder / MANIFEST, manifest)
         dataset = cls.open(folder)
-        check_unchanged(
-            {"game": dataset.manifest["game"], **dataset.manifest["source"]}, {"game": game, **source}, folder
-        )
+        stored = {"policy_settings": source.get("policy_settings")} | dataset.manifest["source"]  # 0.1 stored none
+        check_unchanged({"game": dataset.manifest["game"], **stored}, {"game": game, **source}, folder)
         return dataset
 
     @property

@@ -19,6 +19,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 
 from mousehive_pi.errors import UserError
+from mousehive_pi.files import local_path
 from mousehive_pi.settings import check_unchanged
 from policy_jax import devices
 from policy_jax.game import Game
@@ -108,6 +109,7 @@ class Trainer:
         seed: int = 0,
         dataset: Dataset | None = None,
     ) -> None:
+        folder = local_path(folder)
         self.game, self.model, self.settings, self.folder, self.seed = game, model, settings, folder, seed
         self.mesh = mesh = _mesh(settings)
         self.stages: list[Stage] = []

@@ -81,12 +81,14 @@ def generate(
     progress: Callable[[int], object] | None = None,
 ) -> Dataset:
     """Writes the dataset, or finishes one that was cut short. Actions that a decoder cannot emit are left out."""
+    policy = policy.for_game(game)
     if policy.on_host:
         raise UserError(f"'{policy.name}' does not run in JAX: use the checkpoint that it was made from, or convert it")
     if top_k > 1 and policy.propose is None:
         raise UserError(f"'{policy.name}' gives one action for a state, so top_k must be 1")
     source = {"policy": policy.name, "games": games, "seed": seed, "top_k": top_k, "winning_only": winning_only}
-    dataset = Dataset.begin(folder, describe_game(game), source | {"policy_weights": policy.fingerprint()})
+    source |= {"policy_weights": policy.fingerprint(), "policy_settings": policy.settings}
+    dataset = Dataset.begin(folder, describe_game(game), source)
     mesh = devices.local_mesh(at_most=games)
     per_device = -(-min(games, max(1, TURNS_PER_SHARD // (game.max_turns * top_k))) // mesh.size)
     lane_count = min(plan_lanes(policy, per_device, games_per_lane=8)[0], per_device)

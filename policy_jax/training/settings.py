@@ -1,12 +1,11 @@
 """What a training config holds. A run is a supervised stage, a reinforcement stage, or one after the other."""
 
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from mousehive_pi.model_spec import ModelConfig
-from mousehive_pi.settings import LOWER_CASE, Settings
+from mousehive_pi.settings import LOWER_CASE, LocalPath, Settings
 
 MAX_BATCH = 2**24
 
@@ -41,7 +40,7 @@ class SupervisedSettings(StageSettings):
     """How many games the teacher plays."""
     top_k: int = Field(default=1, ge=1, le=32)
     """Actions for each state from a teacher that searches."""
-    data: Path | None = None
+    data: LocalPath | None = None
     """Instead of a teacher: a dataset, a .pt file of the original generator, or a battle log."""
     winning_only: bool = False
     """Learn only from games that were won."""
