@@ -107,9 +107,9 @@ def convert(
     is_torch = destination.suffix.lower() in TORCH_SUFFIXES
     if destination.suffix.lower() in (".tflite", ".onnx", ".bin", ".ckpt"):
         raise UserError(f"{destination} must end in .pt or .safetensors, or name a folder; export makes .tflite files")
-    if destination.is_dir():
-        raise UserError(f"{destination} already exists, and a folder is never replaced: choose another name")
-    refuse_existing(destination, overwrite and is_torch)
+    if destination.is_dir() or (destination.exists() and not is_torch):
+        raise UserError(f"{destination} already exists, and only a PyTorch file is ever replaced: choose another name")
+    refuse_existing(destination, overwrite)
     model, spec = open_either(source)
     seen = probe(spec, states, seed)
     expected = outputs(model, seen)

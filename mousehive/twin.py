@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-import policy_torch
 from mousehive_pi.model_spec import ModelSpec
 from policy_jax.model.model import Model
 from policy_torch import StructureAwareTransformer2B
+from policy_torch.files import build, weights
 
 
 def to_torch(model: Model) -> StructureAwareTransformer2B:
@@ -24,12 +24,12 @@ def to_torch(model: Model) -> StructureAwareTransformer2B:
             )
         name = re.sub(r"(kernel|scale)$", "weight", re.sub(r"_(\d+)\.", r".\1.", path))
         state[name] = torch.from_numpy(array.copy())
-    return policy_torch.files.build(model.spec, state)
+    return build(model.spec, state)
 
 
-def from_torch(twin: StructureAwareTransformer2B, spec: ModelSpec) -> Model:
+def from_torch(twin: torch.nn.Module, spec: ModelSpec) -> Model:
     """Empties `twin` as it goes, as `to_torch` does."""
-    tables, params, state = {}, {}, twin.state_dict()
+    tables, params, state = {}, {}, build(spec, weights(twin, spec)).state_dict()
     twin.to("meta")
     for name in list(state):
         array, path = state.pop(name).numpy(), re.sub(r"\.(\d+)\.", r"_\1.", name)

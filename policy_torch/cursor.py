@@ -1,6 +1,7 @@
 """The twin of `policy_jax.model.cursor`, which documents the tables."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -25,7 +26,7 @@ def one_hot(index: Int[Tensor, "..."], classes: int) -> Float[Tensor, "... class
 
 
 def _per_row(values: Float[Tensor, "batch n ..."], index: Int[Tensor, "batch k"]) -> Float[Tensor, "batch k ..."]:
-    return values[torch.arange(len(values), device=values.device)[:, None], index]
+    return values[torch.arange(values.shape[0], device=values.device)[:, None], index]
 
 
 class Tables(nn.Module):
@@ -35,6 +36,15 @@ class Tables(nn.Module):
         super().__init__()
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=DTYPES.get(name, torch.int32)))
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """A cast of the model leaves the tables as they are: in float16, faint scents would round to 0."""
+
+        def keep_dtype(table: Tensor) -> Tensor:
+            result = fn(table)
+            return result if result.dtype == table.dtype else table.to(result.device)
+
+        return super()._apply(keep_dtype, recurse)
 
 
 class WalkTables(Tables):
@@ -57,7 +67,7 @@ class WalkTables(Tables):
     def begin(self, observations: Float[Tensor, "batch state_dim"]) -> Trail:
         places = (observations[:, self.places] + 1).clamp(0, len(self.node_at) - 1).int()
         nodes = self.node_at[places[..., 0], places[..., 1]]
-        zero = nodes.new_zeros(len(nodes))
+        zero = nodes.new_zeros(nodes.shape[0])
         items = (observations[:, self.item_index] > 0).float()
         exposure = items.new_zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]))
         return Trail(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
@@ -73,7 +83,7 @@ class WalkTables(Tables):
 
     def _encounters(self, trail: Trail, nodes: Int[Tensor, "batch n"]) -> Float[Tensor, "batch marks n features"]:
         moves = trail.moves.clamp(max=self.encounters.shape[1] - 1)
-        return self.encounters[trail.marks[:, :, None], moves[:, None, None], nodes[:, None]] / 255
+        return self.encounters[trail.marks[:, :, None], moves[:, None, None], nodes[:, None]].float() / 255
 
     def features(self, trail: Trail) -> Float[Tensor, "batch features"]:
         around = self.around[trail.node]
@@ -83,15 +93,15 @@ class WalkTables(Tables):
             one_hot(trail.node, len(self.around)),
             (beside != here).float(),
             _per_row(trail.items, beside),
-            torch.tanh(scent[:, 1:] - scent[:, :1]),
+            torch.tanh(scent[:, 1:] - scent[:, :1]).flatten(1),
             torch.tanh(scent[:, 0] / 16),
-            trail.moves / 8,
-            trail.repeats / 8,
-            trail.items.sum(1) / 32,
-            self._encounters(trail, beside),
-            trail.exposure,
+            trail.moves[:, None].float() / 8,
+            trail.repeats[:, None].float() / 8,
+            trail.items.sum(1, keepdim=True) / 32,
+            self._encounters(trail, beside).flatten(1),
+            trail.exposure.flatten(1),
         )
-        return torch.cat([part.reshape(len(around), -1) for part in parts], 1)
+        return torch.cat(parts, 1)
 
 
 class WindowTables(Tables):
@@ -107,7 +117,7 @@ class WindowTables(Tables):
     def look(
         self, observations: Float[Tensor, "batch state_dim"]
     ) -> tuple[Float[Tensor, "batch features"], Bool[Tensor, "batch vocabulary"]]:
-        planes, column = observations[:, self.anchors], (len(observations), 1)
+        planes, column = observations[:, self.anchors], (observations.shape[0], 1)
         cells, is_present = planes.argmax(-1), planes.amax(-1) > 0
         padded = torch.cat([observations, observations.new_zeros(column), observations.new_ones(column)], 1)
         window = _per_row(padded, self.window[cells[:, 0]])

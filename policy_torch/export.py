@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from mousehive_pi.model_spec import ModelSpec
 from mousehive_pi.runtime import METADATA_NAME, sealed
+from policy_torch.files import build, weights
 from policy_torch.flatbuffer import FileWriter, Graph, Quantize
 from policy_torch.lowering import lower
 from policy_torch.network import Memory, StructureAwareTransformer2B
@@ -53,13 +54,14 @@ class _Decode(nn.Module):
 
 @torch.no_grad()
 def to_tflite(
-    model: StructureAwareTransformer2B,
+    model: nn.Module,
     spec: ModelSpec,
     samples: Float[np.ndarray, "samples ..."],
     quantize: Quantize = None,
 ) -> bytes:
     """`samples` are stored in the file, so that it can be tried and timed with no game at hand."""
-    file, observation = FileWriter(quantize), torch.tensor(samples[:1])
+    model = build(spec, weights(model, spec))
+    file, observation = FileWriter(quantize), torch.tensor(samples[:1], dtype=torch.float32)
     lower(Graph(file, "prefill"), _Prefill(model), {"observation": observation}, ("logits", "value", "legal", "memory"))
     if memory := model.start(observation)[1]:
         inputs = {"memory": _packed(memory), "step": torch.ones(2, dtype=torch.int32)}

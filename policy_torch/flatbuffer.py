@@ -18,6 +18,7 @@ TYPE_NAMES = {
     "bool": "BOOL",
 }
 SMALLEST_QUANTIZED = 1024  # weights; smaller matrices save nothing
+BUFFER_ALIGNMENT = 16  # the schema's, which its Python code does not apply
 
 
 class Value(NamedTuple):
@@ -37,6 +38,25 @@ def _record(kind: str, **fields: Any) -> Any:
     return record
 
 
+def operator_version(name: str, inputs: list[Value]) -> int:
+    """The oldest version of a TFLite kernel that takes these inputs, for the operators and types that we write.
+
+    A runtime or a delegate goes by this to refuse what it would otherwise compute wrongly.
+    """
+    first, rank = inputs[0].dtype, max(len(value.shape) for value in inputs)
+    if name == "FULLY_CONNECTED":  # 5 has keepNumDims, and 12 a scale for each output of int8 weights
+        return 12 if inputs[1].dtype == np.int8 else 5
+    if rank > 4 or (first == np.bool_ and name in ("GATHER", "PAD", "TRANSPOSE")):
+        raise NotImplementedError(f"the version of {name} for {inputs} is not known")
+    return 3 if name == "DEQUANTIZE" else 1  # 3 reads float16
+
+
+class _AlignedBuilder(flatbuffers.Builder):
+    def CreateNumpyVector(self, array: np.ndarray) -> int:
+        self.Prep(BUFFER_ALIGNMENT, array.nbytes)
+        return super().CreateNumpyVector(array)
+
+
 class FileWriter:
     """Holds what graphs share: operator codes, and constants, each stored once."""
 
@@ -45,7 +65,7 @@ class FileWriter:
         self.model = _record(
             "Model", version=3, buffers=[_record("Buffer")], subgraphs=[], signatureDefs=[], metadata=[]
         )
-        self.codes: dict[str, int] = {}
+        self.versions: dict[str, int] = {}
         self._buffers: dict[bytes, int] = {}
 
     def buffer(self, array: np.ndarray) -> int:
@@ -56,16 +76,22 @@ class FileWriter:
             self.model.buffers.append(_record("Buffer", data=data))
         return self._buffers[digest]
 
+    def operator_code(self, name: str, version: int) -> int:
+        """An operator has one code, with the highest version that any of its uses needs."""
+        self.versions[name] = max(version, self.versions.get(name, 1))
+        return list(self.versions).index(name)
+
     def finish(self, metadata: dict[str, bytes]) -> bytes:
         for name, data in metadata.items():
             self.model.metadata.append(
                 _record("Metadata", name=name, buffer=self.buffer(np.frombuffer(data, np.uint8)))
             )
-        codes = (getattr(schema.BuiltinOperator, name) for name in self.codes)
+        codes = {getattr(schema.BuiltinOperator, name): version for name, version in self.versions.items()}
         self.model.operatorCodes = [
-            _record("OperatorCode", builtinCode=c, deprecatedBuiltinCode=min(c, 127)) for c in codes
+            _record("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127), version=version)
+            for code, version in codes.items()
         ]
-        builder = flatbuffers.Builder(sum(b.data.size for b in self.model.buffers[1:]) + 2**20)
+        builder = _AlignedBuilder(sum(b.data.size for b in self.model.buffers[1:]) + 2**20)
         builder.Finish(self.model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
 
@@ -107,12 +133,13 @@ class Graph:
         options: str | None = None,
         **settings: Any,
     ) -> Value:
-        operator = _record("Operator", opcodeIndex=self.file.codes.setdefault(name, len(self.file.codes)))
+        values = [self.value(operand) for operand in inputs]
+        operator = _record("Operator", opcodeIndex=self.file.operator_code(name, operator_version(name, values)))
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
             operator.builtinOptions = _record(f"{options}Options", **settings)
         result = self.tensor(shape, dtype)
-        operator.inputs, operator.outputs = [self.value(operand).number for operand in inputs], [result.number]
+        operator.inputs, operator.outputs = [value.number for value in values], [result.number]
         self.record.operators.append(operator)
         return result
 

@@ -30,8 +30,9 @@ class Encoder(nn.Module):
                 x = functional.relu(convolution(x))
             parts = [x.permute(0, 2, 3, 1)]  # Flax flattens with channels last
         else:
+            device, dtype = observations.device, observations.dtype
             parts = [
-                (observations[:, start:stop, None] == torch.arange(-1, levels - 1, device=observations.device)).float()
+                (observations[:, start:stop, None] == torch.arange(-1, levels - 1, device=device)).to(dtype)
                 if levels
                 else observations[:, start:stop] / scale
                 for start, stop, scale, levels in self.config.segments

@@ -1,5 +1,7 @@
 """The twin of `policy_jax.model.network`, under the model card's class name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -27,6 +29,18 @@ class Memory(NamedTuple):
     caches: list[Tensor]
     summary: Float[Tensor, "batch 1 hidden"]
     trail: Trail | None
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 
 class StructureAwareTransformer2B(nn.Module):
@@ -62,8 +76,11 @@ class StructureAwareTransformer2B(nn.Module):
     def _read(
         self, observations: Tensor, prefix: Int[Tensor, "batch tokens"] | None
     ) -> tuple[Prediction, Memory | None]:
-        config, batch = self.config, len(observations)
-        flat, features, trail = observations.flatten(1), None, None
+        config, batch = self.config, observations.shape[0]
+        dtype = next(self.parameters(), observations).dtype  # DataParallel's replicas list no parameters
+        flat, features, trail = observations.flatten(1).float(), None, None  # the tables work in float32
+        tokens = flat.new_full((batch, 1), START_TOKEN, dtype=torch.int32)
+        tokens = tokens if prefix is None else torch.cat([tokens, prefix], 1)
         legal = flat.new_ones((batch, config.vocab_size), dtype=torch.bool)
         if isinstance(self.tables, WindowTables):
             seen, legal = self.tables.look(flat)
@@ -71,21 +88,19 @@ class StructureAwareTransformer2B(nn.Module):
         elif self.tables:
             trail = self.tables.begin(flat)
             along = [self.tables.features(trail)[:, None]]
-            for token in () if prefix is None else prefix.T:
-                trail = self.tables.follow(trail, token)
+            for position in range(1, tokens.shape[1]):
+                trail = self.tables.follow(trail, tokens[:, position])
                 along.append(self.tables.features(trail)[:, None])
             features = torch.cat(along, 1)
 
         if config.type == "mlp":
-            x = flat[:, None] if features is None else features
+            x = (observations.flatten(1)[:, None] if features is None else features).to(dtype)
             for layer in self.hidden:
                 x = self.dropout(functional.relu(layer(x)))
             return Prediction(self.policy_head(x), self.value_head(x)[..., 0], legal), None
 
-        state = self.encoder(observations)
+        state = self.encoder(observations.to(dtype))
         summary = state.mean(1, keepdim=True)
-        tokens = flat.new_full((batch, 1), START_TOKEN, dtype=torch.int32)
-        tokens = tokens if prefix is None else torch.cat([tokens, prefix], 1)
         x = torch.cat([state, self._embed(tokens, features, summary)], 1)
         x, caches = x + self.positions[: x.shape[1]], []
         visible = flat.new_ones((x.shape[1], x.shape[1]), dtype=torch.bool).tril()
@@ -97,7 +112,7 @@ class StructureAwareTransformer2B(nn.Module):
 
     def _embed(self, tokens: Int[Tensor, "batch length"], features: Tensor | None, summary: Tensor) -> Tensor:
         x = self.tokens[tokens] + summary
-        return x if features is None else x + self.cursor(features)
+        return x if features is None else x + self.cursor(features.to(x.dtype))
 
     def start(self, observations: Float[Tensor, "batch ..."]) -> tuple[Prediction, Memory | None]:
         """The first token's prediction, and a memory with room for the rest of the action."""
@@ -126,8 +141,8 @@ class StructureAwareTransformer2B(nn.Module):
 
     @torch.inference_mode()
     def sample(self, observations: Tensor, grammar: Grammar, sampling: Sampling, noise: np.ndarray) -> np.ndarray:
-        """int32[batch, length], from Gumbel noise of shape [length, batch, used tokens]."""
-        prediction, memory = self.start(observations)
+        """int32[batch, length], from Gumbel noise of shape [length, batch, used tokens]. Dropout is off."""
+        memory: Memory | None
 
         def resume(tokens: np.ndarray, position: int) -> np.ndarray:
             nonlocal memory
@@ -136,14 +151,9 @@ class StructureAwareTransformer2B(nn.Module):
             logits, _, memory = self.resume(memory, *inputs)
             return logits.float().cpu().numpy()
 
-        return decode(
-            grammar,
-            sampling,
-            noise,
-            prediction.logits[:, 0].float().cpu().numpy(),
-            prediction.legal.cpu().numpy(),
-            resume,
-        )
+        with _evaluating(self):
+            (logits, _, legal), memory = self.start(observations)
+            return decode(grammar, sampling, noise, logits[:, 0].float().cpu().numpy(), legal.cpu().numpy(), resume)
 
     def generate(
         self,
@@ -156,6 +166,7 @@ class StructureAwareTransformer2B(nn.Module):
         """The start token 0, and then an action padded with END. `torch.manual_seed` seeds it."""
         check_observations(state.detach().float().cpu().numpy(), self.config.observation_shape, self.constants)
         grammar = (self.grammar if grammar_constrained else self.grammar.unconstrained()).shortened(max_length)
-        noise = -torch.empty(grammar.length, len(state), len(grammar.used_tokens)).exponential_().log().numpy()
+        shape = grammar.length, len(state), len(grammar.used_tokens)
+        noise = -torch.empty(shape, dtype=torch.float32, device="cpu").exponential_().log().numpy()
         tokens = self.sample(state, grammar, Sampling(temperature, top_k), noise)
         return functional.pad(torch.as_tensor(tokens, device=state.device).long(), (1, 0), value=START_TOKEN)

@@ -14,6 +14,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from mousehive_pi import card
 from mousehive_pi.errors import UserError
+from mousehive_pi.files import local_path
 from mousehive_pi.model_spec import ModelSpec, check_observations
 from mousehive_pi.sampling import Sampling, decode
 
@@ -32,7 +33,7 @@ def sealed(flatbuffer: bytes) -> bytes:
 
 def _description(content: bytes, name: str) -> Any:
     if content[4:8] != b"TFL3":
-        raise UserError(f"{name} is not a TFLite file")
+        raise UserError(f"{name} is damaged, or is not a TFLite file")
     if content[-8:] != _seal(memoryview(content)[:-8]):
         raise UserError(f"{name} is damaged, only partly copied, or not made by mousehive export")
     model = schema.Model.GetRootAs(content)
@@ -52,6 +53,8 @@ class Model:
     ) -> None:
         description = _description(content, name)
         self.spec = ModelSpec.from_dict(description, name)
+        if missing := {"samples", "quantize"} - description.keys():
+            raise UserError(f"{name} is damaged: its metadata has no '{missing.pop()}'")
         self.samples, self.quantize = np.array(description["samples"], np.float32), description["quantize"]
         self.generator = np.random.default_rng(seed)
         self._constants = np.array(self.spec.constants[0], int), np.array(self.spec.constants[1])
@@ -64,9 +67,10 @@ class Model:
 
     @classmethod
     def load(cls, path: str | Path, seed: int | None = None, threads: int = 1, xnnpack: bool = True) -> Self:
-        if Path(path).stat().st_size > MAX_FILE_BYTES:
+        path = local_path(path)
+        if path.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"{path} is larger than a TFLite file can be")
-        return cls(Path(path).read_bytes(), str(path), seed, threads, xnnpack)
+        return cls(path.read_bytes(), str(path), seed, threads, xnnpack)
 
     def prefill(self, observation: Any) -> dict[str, np.ndarray]:
         """`logits` and `legal` for the first token, the state's `value`, and the `memory` for `resume`."""

@@ -84,7 +84,7 @@ def write_checksums(checkpoint: Path) -> None:
 
 
 def save_model(model: Model, path: str | Path) -> None:
-    with atomic(path) as draft:
+    with atomic(local_path(path)) as draft:
         write(draft, model)
         for marker in draft.rglob(COMMIT_MARKER):
             marker.write_text("")  # Orbax notes the local path there, and a model is made to be shared
