@@ -80,6 +80,9 @@ class BattleGame:
         player, ai = (side._asdict() | {"status": side.status} for side in (state.player, state.ai))
         return jnp.stack(scaled(feature_values(player, ai, state.round)))
 
+    def observation_bounds(self) -> tuple[float, float]:
+        return 0, 1
+
     def outcome(self, state: BattleState) -> Outcome:
         score = state.terminated * jnp.sign(state.ai.health - state.player.health)
         return Outcome(state.won, score, state.round - ~state.terminated, jnp.select([score > 0, score < 0], [0, 1], 2))

@@ -96,6 +96,9 @@ class HiveGame:
     def observe(self, state: HiveState) -> Float[Array, "10 10 8"]:
         return observation.observe(state, self.rules)
 
+    def observation_bounds(self) -> tuple[Float[ArrayLike, "8"], Float[ArrayLike, "8"]]:
+        return observation.bounds(self.rules)
+
     def features(self) -> Features:
         return features.features(self.rules)
 

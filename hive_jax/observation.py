@@ -30,3 +30,12 @@ def observe(state: HiveState, rules: Rules) -> Float[Array, "10 10 8"]:
         grid.distance(fight.hero) > rules.vision,
     )
     return jnp.stack(jnp.broadcast_arrays(*channels), -1, dtype=jnp.float32).reshape(SIZE, SIZE, -1)
+
+
+def bounds(rules: Rules) -> tuple[Float[np.ndarray, "8"], Float[np.ndarray, "8"]]:
+    """The least and the most that each channel can be."""
+    low, high = np.zeros(FOG + 1), np.ones(FOG + 1)
+    rounding = 1 + 1e-6  # room for that of float32
+    high[HERO] = ((rules.max_turns + 1) / rules.max_turns + 1) * rounding
+    low[HP] = min(1 - rules.damage * len(rules.layout.monsters), 0) / rules.hp * rounding  # all strike the last point
+    return low, high

@@ -30,18 +30,18 @@ LOOKS = {
 }
 
 
+@jax.jit(static_argnums=0)
+def _after_each_move(game: MouseGame, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> Run:
+    plan, draws = expand(program, game.rules), game.draw(state, key)
+    moves = jnp.minimum(plan.moves, jnp.arange(MAX_MOVES + 1, dtype=jnp.uint8))
+    return jax.vmap(lambda moves: game.make_moves(state, plan._replace(moves=moves), draws))(moves)
+
+
 class MouseView:
     fps = 8.0
 
     def __init__(self, game: MouseGame) -> None:
         self.game = game
-        self._after_each_move = jax.jit(jax.vmap(self._after_moves, (0, None, None, None)))
-
-    def _after_moves(self, moves: Array, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> Run:
-        plan = expand(program, self.game.rules)
-        return self.game.make_moves(
-            state, plan._replace(moves=jnp.minimum(plan.moves, moves)), self.game.draw(state, key)
-        )
 
     def action_text(self, action: Int[np.ndarray, "12"]) -> str:
         try:
@@ -50,7 +50,7 @@ class MouseView:
             return f"invalid program {action.tolist()}"
 
     def between(self, state: MouseState, action: Int[np.ndarray, "12"], key: Key[Array, ""]) -> list[MouseState]:
-        runs = jax.device_get(self._after_each_move(np.arange(MAX_MOVES + 1, dtype=np.uint8), state, action, key))
+        runs = jax.device_get(_after_each_move(self.game, state, action, key))
         shown = (take(runs, move) for move in range(1, runs.moves[-1] + (runs.catches[-1] > 0)))
         return [run.applied_to(state) for run in shown]
 

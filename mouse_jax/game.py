@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Key, UInt8
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt8
 
 from mouse_jax import features, observation
 from mouse_jax.maze import GONE
@@ -183,6 +183,9 @@ class MouseGame:
 
     def observe(self, state: MouseState) -> Float[Array, "828"]:
         return observation.observe(state, self.rules)
+
+    def observation_bounds(self) -> tuple[Float[ArrayLike, "828"], Float[ArrayLike, "828"]]:
+        return observation.bounds(self.rules)
 
     def features(self) -> Features:
         return features.features(self.rules)

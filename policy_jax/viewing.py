@@ -1,4 +1,4 @@
-"""Shows one game as text, in a window, or as a GIF. Each game supplies a `View`."""
+"""Shows one game as text, as pixels, in a window, or as a GIF. Each game supplies a `View`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import jax
 import numpy as np
-from jaxtyping import Array, Int, Key
+from jaxtyping import Array, Int, Key, UInt8
 
 from mousehive_pi.errors import UserError
 from mousehive_pi.files import atomic
@@ -15,6 +15,7 @@ from policy_jax.rollouts import replay
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
 BACKGROUND, INK = "#14171f", "#e8e6e3"
@@ -79,17 +80,28 @@ def _paint(figure: "Figure", view: View, frame: Frame) -> None:
         figure.text(0.5, height, words, color=INK, family="monospace", size=size, ha="center", va="center")
 
 
-def save_gif(view: View, frames: list[Frame], path: Path, fps: float, overwrite: bool = False) -> None:
+def _new_canvas() -> "FigureCanvasAgg":
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
+
+    return FigureCanvasAgg(Figure(INCHES, DPI, facecolor=BACKGROUND))
+
+
+def as_pixels(view: View, frame: Frame, canvas: "FigureCanvasAgg | None" = None) -> UInt8[np.ndarray, "height width 3"]:
+    """The frame in RGB. Frames of one view are quicker to draw on one canvas."""
+    canvas = canvas or _new_canvas()
+    _paint(canvas.figure, view, frame)
+    canvas.draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3].copy()
+
+
+def save_gif(view: View, frames: list[Frame], path: Path, fps: float, overwrite: bool = False) -> None:
     from PIL import Image
 
-    canvas = FigureCanvasAgg(Figure(INCHES, DPI, facecolor=BACKGROUND))
+    canvas = _new_canvas()
 
     def picture(frame: Frame) -> Image.Image:
-        _paint(canvas.figure, view, frame)
-        canvas.draw()
-        return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE)
+        return Image.fromarray(as_pixels(view, frame, canvas)).quantize(128, Image.Quantize.FASTOCTREE)
 
     milliseconds = [1000 / fps] * (len(frames) - 1) + [1000 * LAST_FRAME_SECONDS]
     with atomic(path, overwrite) as draft:
