@@ -13,7 +13,7 @@ from battle_jax.lessons import lessons
 from mousehive.options import ExportOptions, TrainOptions
 from mousehive.watching import Watcher
 from mousehive_pi.battle import ACTIONS
-from mousehive_pi.battle_log import Row, read_log
+from mousehive_pi.battle_log import LogWriter, Row, read_log
 from mousehive_pi.difficulty import BEHAVIOUR_RANGES, Behaviour
 from mousehive_pi.errors import UserError
 from mousehive_pi.options import SHIPPED_MODEL, ServeOptions
@@ -24,6 +24,8 @@ from tests.conftest import ROOT, shared_file
 from tests.reference.battle import act
 
 LOG = ROOT / "examples" / "battles.csv"
+HEADER = "player_health,player_energy,ai_health,ai_energy,round,action"
+ROW = json.dumps(dict.fromkeys(HEADER.split(","), 1))
 
 
 def test_lockstep_with_the_plain_duel():
@@ -103,6 +105,8 @@ def test_a_log_trains_the_64_32_3_network(command, tmp_path):
         lambda text: text.replace(",", ";").replace(";100;", ";100,0;"),
         lambda text: text.replace(",", "\t").lower().replace("player_health", "Player Health"),
         lambda text: "My battles, spring\n\n" + text.replace("\n", "\n,,,\n\n").rstrip(",\n"),
+        lambda text: '"' + text.replace(",", '", "').replace("\n", '"\n"')[:-1],
+        lambda text: text.replace("win\n", 'win,"a note, with\n""two"" lines"\n').replace("outcome", "outcome,note"),
     ],
 )
 def test_a_log_as_users_save_it_gives_the_same_rows(tmp_path, change):
@@ -131,12 +135,48 @@ def test_a_log_as_users_save_it_gives_the_same_rows(tmp_path, change):
         ("a.csv", "player_health,player_energy,ai_health,round,action", "column ai_energy"),
         ("a.jsonl", '\n{"round": 1,,}\n', "line 2, column 13"),
         ("a.jsonl", '{"format_version": 2}\n', "line 1, column format_version"),
+        ("a.csv", f"{HEADER},outcome\n1,2,3,4,5,0,win\n1,2,3,4,5,0", "line 3: there are 6 cells"),
+        ("a.csv", f"1,2,3,4,5,0\n{HEADER}\n1,2,3,4,5,0\n", "line 2: the header must come before"),
+        ("a.csv", f"{HEADER},probabilty\n1,2,3,4,5,0,0.5\n", "line 1: the column probabilty looks like probability"),
+        ("a.csv", f"{HEADER},note\n1,2,3,4,5,0,a\0\0\0b\n", "line 2: the log is damaged"),
+        ("a.csv", f'note,{HEADER}\n"a, b,1,2,3,4,5,0\n"c",1,2,3,4,5,0\n', "line 2: a quote is not closed"),
+        ("a.csv", "", "a.csv is damaged"),
+        ("a.jsonl", "", "a.jsonl has no rows"),
+        ("a.jsonl", ROW[:-1] + ', "Round": 2}\n', "line 1: the column round is given twice"),
+        ("a.jsonl", f"{ROW}\n{ROW}{ROW}", "line 2, column 98: the log is damaged"),
+        ("a.jsonl", f"{ROW}\n{ROW[:-1]},}}", "line 2, column 9.: the log is damaged"),
     ],
 )
 def test_a_bad_row_is_reported_by_line_and_column(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match=cause):
         list(read_log(tmp_path / name))
+
+
+@pytest.mark.parametrize("is_growing", [False, True])
+@pytest.mark.parametrize("layout", ["{row},{note}\n", "{note},{row}\n"])
+@pytest.mark.parametrize(("rows", "closed_on"), [(21, None), (22, 22), (50, 30), (20_000, None)])
+def test_an_open_quote_that_would_swallow_rows_is_reported_where_it_opens(
+    tmp_path, rows, closed_on, layout, is_growing
+):
+    notes = {21: '"nice hit', closed_on: 'twelve"'}
+    lines = (layout.format(row="1,2,3,4,5,0", note=notes.get(line, "ok")) for line in range(2, rows + 2))
+    (tmp_path / "log.csv").write_text(layout.format(row=HEADER, note="note") + "".join(lines))
+    with pytest.raises(UserError, match="line 21: a quote is not closed"):
+        list(read_log(tmp_path / "log.csv", is_growing))
+
+
+def test_only_a_torn_last_row_is_ever_dropped(tmp_path):
+    log, row = tmp_path / "log.jsonl", ROW[:-1] + ', "fallback": false, "probability": 1.5e-3, "battle": "\\u00e9"}'
+    for length in range(len(row) + 1):
+        log.write_text(f"{row}\n{row[:length]}")
+        assert len(list(read_log(log))) == 1 + (length == len(row))
+        LogWriter(log).append([json.loads(row)])
+        assert len(list(read_log(log))) == 2 + (length == len(row))
+    log.write_text(row + row)
+    with pytest.raises(UserError, match="is damaged"):
+        LogWriter(log)
+    assert log.read_text() == row + row
 
 
 def test_sampled_moves_are_judged_by_outcome_and_fallbacks_left_out():

@@ -3,10 +3,12 @@ import json
 import random
 import shutil
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
 from websockets import ConnectionClosed, InvalidStatus
+from websockets.asyncio.client import connect
 
 import mousehive
 from mousehive import conversion
@@ -17,7 +19,7 @@ from mousehive_pi.battle_log import LogWriter, read_log
 from mousehive_pi.brain import ENTRY_BYTES, Brain
 from mousehive_pi.difficulty import DifficultySettings
 from mousehive_pi.errors import UserError
-from mousehive_pi.options import SHIPPED_MODEL
+from mousehive_pi.options import SHIPPED_MODEL, ServeOptions
 from mousehive_pi.runtime import Model
 from policy_jax import rollout
 from tests.conftest import ROOT, finish, process
@@ -59,6 +61,7 @@ def test_actions_are_legal_and_sampled_anew_from_cached_probabilities(server):
         (json.dumps({"type": "action", "state": OPENING, "legal": []}), "legal"),
         (json.dumps({"type": "status", "player": "x" * 200}), "player"),
         ('{"type": "outcome", "winner": "ai"}', "no battle in progress"),
+        ("[1]", "object"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -67,6 +70,99 @@ def test_a_malformed_message_gets_an_error_and_the_connection_lives(server, mess
         socket.send(message)
         assert cause in json.loads(socket.recv())["error"]
         assert ask(socket, type="status")["game"] == "battle"
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        ({"type": "action", "state": OPENING | {"ai": {"health": 1, "energy": 1, "statuses": []}}}, "ai.statuses'"),
+        ({"type": "move", "state": OPENING | {"turn": 1}, "action": 0}, "state.turn'"),
+        ({"type": "action", "state": OPENING, "allowed": ["DEFEND"]}, "allowed'"),
+        ({"type": "action", "state": OPENING, "observation": [0] * 7}, "no observation"),
+        ({"type": "move", "state": OPENING, "action": 0, "legal": [0]}, "legal'"),
+        ({"type": "status", "difficulty": 0.9}, "difficulty'"),
+        ({"type": "outcome", "winner": "nobody"}, "winner"),
+        ({"type": "outcome", "winner": "ai"}, "no battle"),
+        ({"type": "dance"}, "dance"),
+        ({}, "type"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_field_with_no_effect_is_refused_and_every_reply_repeats_its_id(server, request_, cause):
+    with client(server) as socket:
+        for id in 0, "7", 0.25, True, 2**70, "x" * 200, {"turn": [1]}:
+            refusal, status = ask(socket, **request_, id=id), ask(socket, type="status", id=id)
+            assert cause in refusal["error"] and status["type"] == "status"
+            assert repr(refusal["id"]) == repr(status["id"]) == repr(id)
+
+
+def test_a_second_service_on_one_state_or_log_is_refused(mistake, tmp_path):
+    first, log = tmp_path / "first", tmp_path / "first/battles.jsonl"
+    (tmp_path / "link.jsonl").symlink_to(log)
+    with serving(first):
+        for taken, flags in (
+            (first, ["--state", first, "--log", tmp_path / "own.jsonl"]),
+            (log, ["--state", tmp_path / "second", "--log", log]),
+            (log, ["--state", tmp_path / "second", "--log", tmp_path / "link.jsonl"]),
+        ):
+            assert f"{taken} is in use" in mistake("serve", "--port", 0, *flags, main=cli.main)
+        with serving(tmp_path / "second", "--log", first / "other.jsonl") as server, client(server) as socket:
+            assert ask(socket, type="status")["game"] == "battle"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--hardware.use-fp16", "unrecognized"),
+        ("--difficulty.initial-level 0.9 --difficulty.max-level 0.5", "initial_level 0.9 is outside"),
+        ("--origins game.example", "an origin is"),
+        ("--origins https://*.example", "an origin is"),
+        ("--origins https://game.example/play", "an origin is"),
+        ("--log battles.csv", "must end in .jsonl"),
+        ("--state gs://bucket/state", "is a URL"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused_and_claims_nothing(mistake, monkeypatch, tmp_path, flags, cause):
+    monkeypatch.chdir(tmp_path)
+    assert cause in mistake("serve", "--port", 0, *flags.split(), main=cli.main)
+    assert not list(tmp_path.iterdir())
+
+
+def test_origins_and_paths_are_read_as_users_write_them(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    options = ServeOptions(origins=["HTTPS://Game.example:443/", "http://localhost:8080/", "null"], state="~/state")
+    assert options.origins == ("https://game.example", "http://localhost:8080", "null")
+    assert options.state == tmp_path / "state"
+
+
+def test_connections_that_arrive_together_keep_to_the_limit(tmp_path):
+    async def admitted(address):
+        results = await asyncio.gather(*(connect(address, proxy=None) for _ in range(8)), return_exceptions=True)
+        sockets = [result for result in results if not isinstance(result, InvalidStatus)]
+        await asyncio.gather(*(socket.close() for socket in sockets))
+        return len(sockets)
+
+    with serving(tmp_path, "--max-connections", 5) as server:
+        assert asyncio.run(admitted(server.address)) == 5
+
+
+def test_a_damaged_players_file_is_named_or_gives_the_same_levels(tmp_path):
+    path, settings = tmp_path / "players.sqlite", DifficultySettings()
+    with closing(players.Players(path, settings)) as store:
+        levels = {players.player_id(name): store.record(players.player_id(name), 1) for name in "ab"}
+    content = path.read_bytes()
+    for damaged in b"", content[:50], content[:4096], content[:-10]:
+        path.write_bytes(damaged)
+        with pytest.raises(UserError, match=r"players\.sqlite is damaged"):
+            players.Players(path, settings)
+        assert path.read_bytes() == damaged
+    for at in np.flatnonzero(np.frombuffer(content, np.uint8))[::3]:
+        path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+        try:
+            with closing(players.Players(path, settings)) as store:
+                assert store.levels == levels
+        except UserError as error:
+            assert str(path) in str(error)
 
 
 def test_browsers_need_a_listed_origin_and_messages_a_bounded_size(server):
@@ -83,7 +179,8 @@ def test_tokens_rates_and_connections_are_enforced(mistake, tmp_path):
         with pytest.raises(InvalidStatus, match="401"):
             client(server, "/?token=wrong")
         with client(server, additional_headers={"Authorization": "Bearer a-long-enough-secret"}) as socket:
-            assert "limit of 2" in str([ask(socket, type="status") for _ in range(30)])
+            replies = [ask(socket, type="status", id=n) for n in range(30)]
+            assert "limit of 2" in str(replies) and [reply["id"] for reply in replies] == list(range(30))
             with pytest.raises(InvalidStatus, match="503"):
                 client(server, "/?token=a-long-enough-secret")
 
@@ -135,11 +232,14 @@ def test_the_cache_stays_within_its_memory():
     assert 0 < brain.status()["cache"]["entries"] * ENTRY_BYTES <= 0.01 * 2**20
 
 
-def test_it_serves_the_mouse_and_keeps_its_model_when_the_new_file_is_bad(tmp_path):
+def test_it_serves_the_mouse_and_keeps_its_model_when_the_new_file_is_bad(mistake, tmp_path):
     path = tmp_path / "model.tflite"
     conversion.export(SHIPPED_FOLDER / "mouse", path)
     good, observation = path.read_bytes(), Model.load(path).samples[0].tolist()
-    with serving(tmp_path, path) as server, client(server) as socket:
+    for flag in ("--log", tmp_path / "a.jsonl"), ("--difficulty.max-level", 0.5), ("--hardware.max-cache-mb", 1):
+        assert "no effect on a mouse model" in mistake("serve", path, "--state", tmp_path, *flag, main=cli.main)
+    with serving(tmp_path, path, "--config", ROOT / "configs/ai_config.yaml") as server, client(server) as socket:
+        assert "for a battle model" in ask(socket, type="action", observation=observation, legal=[0])["error"]
         for bad, cause in (good[:5000], "partly copied"), (SHIPPED_MODEL.read_bytes(), "plays battle"):
             path.write_bytes(bad)
             assert any(cause in line for line in server.stderr)

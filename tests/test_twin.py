@@ -203,7 +203,9 @@ def test_a_file_with_a_key_missing_is_named(battle, tmp_path):
     policy_torch.save(battle.original, battle.spec, path := tmp_path / "model.pt")
     data = torch.load(path)
     fewer = dict(list(data["model_state_dict"].items())[1:])
-    for partial in *({k: v for k, v in data.items() if k != key} for key in data), data | {"model_state_dict": fewer}:
+    no_heads = {key: value for key, value in data["model_config"].items() if key != "num_heads"}
+    partials = [data | {"model_state_dict": fewer}, data | {"model_config": no_heads}]
+    for partial in partials + [{k: v for k, v in data.items() if k != key} for key in data]:
         torch.save(partial, path)
         with pytest.raises(UserError, match=r"model\.pt (is damaged|is not a mousehive|does not describe)"):
             policy_torch.load(path)

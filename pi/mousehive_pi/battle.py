@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from operator import truediv
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 ACTIONS = ("ATTACK", "DEFEND", "SPECIAL")
@@ -28,12 +28,6 @@ def _action_name(value: Any) -> Any:
 Amount = Annotated[float, Field(ge=-1e6, le=1e6)]
 StatusCount = Annotated[int, Field(ge=0, le=1000), BeforeValidator(lambda v: len(v) if isinstance(v, list) else v)]
 Action: TypeAlias = Annotated[Literal["ATTACK", "DEFEND", "SPECIAL"], BeforeValidator(_action_name)]
-
-
-class Message(BaseModel):
-    """Data from a user's game, which may carry fields of its own."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
 
 
 class Fighter(TypedDict):

@@ -34,7 +34,8 @@ async def _serve(options: ServeOptions) -> dict[str, Any]:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with running(options) as server:
         port = next(iter(server.sockets)).getsockname()[1]
-        print(f"Serving {options.path.name} on ws://{options.host}:{port}", flush=True)
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        print(f"Serving {options.path.name} on ws://{host}:{port}", flush=True)
         await stop.wait()
     return {"host": options.host, "port": port}
 

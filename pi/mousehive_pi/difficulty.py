@@ -29,6 +29,8 @@ class DifficultySettings(Settings):
     def _is_ordered(self) -> Self:
         if self.min_level > self.max_level:
             raise ValueError(f"min_level {self.min_level} is above max_level {self.max_level}")
+        if "initial_level" in self.model_fields_set and self.bounded(self.initial_level) != self.initial_level:
+            raise ValueError(f"initial_level {self.initial_level} is outside {self.min_level} to {self.max_level}")
         return self
 
     def bounded(self, level: float) -> float:

@@ -2,24 +2,46 @@
 
 import ipaddress
 import os
+import re
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from mousehive_pi.ai_config import AiConfig, Hardware
-from mousehive_pi.commands import Options
+from mousehive_pi.ai_config import AiConfig, Hardware, unlisted
+from mousehive_pi.battle_log import JSON_SUFFIXES
+from mousehive_pi.commands import Options, refuse_unused
 from mousehive_pi.difficulty import DifficultySettings
 from mousehive_pi.errors import UserError
 from mousehive_pi.files import read_text
+from mousehive_pi.settings import LocalPath
 
 SHIPPED_MODEL = Path(__file__).parent / "battle.tflite"
 TOKEN_VARIABLE, SHORTEST_TOKEN = "MOUSEHIVE_TOKEN", 16
 
 
+def _as_browsers_send_it(origin: str) -> str:
+    """Origins are compared as text, so any other spelling would let no browser in."""
+    origin = re.sub(r"^(http://.+?)(?::80)?/?$|^(https://.+?)(?::443)?/?$", r"\1\2", origin.lower())
+    if not re.fullmatch(r"null|file://|[a-z][a-z\d+.-]*://[\w.:\[\]-]+", origin, re.ASCII):
+        raise ValueError("an origin is a scheme, a host and perhaps a port, such as https://game.example")
+    return origin
+
+
+def _json_lines(log: Path) -> Path:
+    if log.suffix.lower() not in JSON_SUFFIXES:
+        raise ValueError("the service writes JSON Lines, so its log must end in .jsonl")
+    return log
+
+
+class _ServeHardware(Hardware):
+    use_fp16: bool = unlisted(False)  # export's key, in the config that they share
+
+
 class _ModelOptions(Options, AiConfig):
     positional = ("file",)
 
-    file: Path | None = None
+    file: LocalPath | None = None
     """A .tflite file from mousehive export. [the shipped battle model]"""
 
     @property
@@ -43,20 +65,28 @@ class ServeOptions(_ModelOptions):
     """Any address but loopback needs a token."""
     port: int = Field(default=8765, ge=0, le=65_535)
     """0 takes any free port."""
-    token_file: Path | None = None
+    token_file: LocalPath | None = None
     """Holds the token that clients must show. [$MOUSEHIVE_TOKEN]"""
-    origins: tuple[str, ...] = ()
+    origins: tuple[Annotated[str, AfterValidator(_as_browsers_send_it)], ...] = ()
     """Browser origins to let in, such as https://game.example."""
-    state: Path = Path("mousehive-state")
+    state: LocalPath = Path("mousehive-state")
     """The folder for players' levels and the battle log."""
-    log: Path | None = None
+    log: Annotated[LocalPath, AfterValidator(_json_lines)] | None = None
     """The battle log. [battles.jsonl in --state]"""
     max_connections: int = Field(default=256, ge=1, le=65_535)
     """Connections at once."""
     max_rate: int = Field(default=1000, ge=1)
     """Messages a second on one connection."""
     difficulty: DifficultySettings = DifficultySettings()
-    hardware: Hardware = Hardware()
+    hardware: _ServeHardware = _ServeHardware()
+
+    def check_used(self, given: set[str], flags: set[str]) -> None:
+        from mousehive_pi.runtime import Model  # LiteRT is an extra, and --help works without it
+
+        if self.file and (game := Model.load(self.file).spec.game["name"]) != "battle":
+            # As keys, the last two belong to the shared ai_config.yaml.
+            for_battles = ["log", "difficulty.*", "hardware.max_cache_mb"]
+            refuse_unused(flags | (given & {"log"}), for_battles, f"on a {game} model, which plays no battles")
 
     def token(self) -> str | None:
         token = (read_text(self.token_file) if self.token_file else os.environ.get(TOKEN_VARIABLE, "")).strip()

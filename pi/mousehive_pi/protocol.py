@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
-from mousehive_pi.battle import ACTIONS, FEATURES, Action, BattleState, Message, feature_values
+from mousehive_pi.battle import ACTIONS, FEATURES, Action, BattleState, feature_values
 from mousehive_pi.battle_log import LogWriter
 from mousehive_pi.brain import Brain
 from mousehive_pi.difficulty import Behaviour
@@ -24,8 +24,11 @@ PlayerName = Annotated[str, Field(min_length=1, max_length=128)]
 logger = logging.getLogger(__name__)
 
 
-class _Request(Message):
-    id: int | Annotated[str, Field(max_length=128)] | None = None
+class _Request(BaseModel):
+    # This holds for the state and its fighters too, where a misspelt `status` would count as none.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    id: Any = None
     player: PlayerName = "anonymous"
 
 
@@ -91,6 +94,8 @@ class Session:
             return await self._finish(request)
         if request.state is None:
             raise UserError("state is required")
+        if request.type == "action" and request.observation is not None:
+            raise UserError("a battle model takes a state, and no observation")
         if self.unrecorded >= MAX_UNRECORDED_MOVES:
             raise UserError(f"this connection has {MAX_UNRECORDED_MOVES:,} moves with no outcome: report one")
         battle, values = self._battle(request.player), feature_values(**request.state)
@@ -133,6 +138,8 @@ class Session:
         brain = self.shared.brain
         if request.type != "action" or request.observation is None:
             raise UserError(f"a {brain.game} model takes only status requests, and action requests with an observation")
+        if request.state is not None or request.legal is not None:
+            raise UserError(f"state and legal are for a battle model, and this one plays {brain.game}")
         try:
             return {"action": brain.model.act(request.observation), "fallback": False}
         except UserError:

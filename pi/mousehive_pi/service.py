@@ -5,20 +5,21 @@ import hmac
 import logging
 import random
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 from websockets import ConnectionClosed, Origin, Request, Response
 from websockets.asyncio.server import Server, ServerConnection, serve
 
 from mousehive_pi.battle_log import LogWriter
 from mousehive_pi.brain import Brain
 from mousehive_pi.errors import UserError, one_line
+from mousehive_pi.files import locked
 from mousehive_pi.options import ServeOptions
 from mousehive_pi.players import Players
 from mousehive_pi.protocol import Session, Shared, parse_request
@@ -29,17 +30,24 @@ MODEL_POLL_SECONDS = 0.5
 logger = logging.getLogger(__name__)
 
 
+def _error(message: str | bytes, problem: str) -> dict[str, Any]:
+    """Any JSON object has its `id` repeated, whatever else is wrong with it."""
+    try:
+        request = from_json(message)
+    except ValueError:
+        request = None
+    return {"type": "error", "id": request.get("id") if isinstance(request, dict) else None, "error": problem}
+
+
 async def _reply(session: Session, message: str | bytes) -> dict[str, Any]:
-    request = None
     try:
         request = parse_request(message)
         return {"type": request.type, "id": request.id, **await session.answer(request)}
     except (ValidationError, UserError) as error:
-        problem = one_line(error)
+        return _error(message, one_line(error))
     except Exception:  # such as a full disk; the details are for the log, not for a client
         logger.exception("A request failed")
-        problem = "the service could not carry out the request"
-    return {"type": "error", "id": request and request.id, "error": problem}
+        return _error(message, "the service could not carry out the request")
 
 
 async def _converse(shared: Shared, rate: int, connection: ServerConnection) -> None:
@@ -54,7 +62,7 @@ async def _converse(shared: Shared, rate: int, connection: ServerConnection) -> 
                     allowance -= 1
                     reply = await _reply(session, message)
                 else:
-                    reply = {"type": "error", "id": None, "error": f"past the limit of {rate} messages a second"}
+                    reply = _error(message, f"past the limit of {rate} messages a second")
                 await connection.send(to_json(reply), text=True)
     finally:
         shared.connections -= 1
@@ -75,14 +83,26 @@ def _has_token(request: Request, token: str) -> bool:
     return any(hmac.compare_digest(value.encode(errors="replace"), token.encode()) for value in offered)
 
 
+@contextmanager
+def _opened(options: ServeOptions) -> Iterator[Shared]:
+    """The model, the levels and the log. A second service on either file would undo this one's writes."""
+    brain = Brain(options.path, options.hardware, options.seed)
+    log = (options.log or options.state / "battles.jsonl").resolve()
+    for folder in options.state, log.parent:
+        folder.mkdir(parents=True, exist_ok=True)
+    with (
+        locked(options.state),
+        locked(log, log.with_name(f".{log.name}.lock")),
+        closing(Players(options.state / "players.sqlite", options.difficulty)) as players,
+    ):
+        shared = Shared(brain, players, LogWriter(log), random.Random(options.seed))
+        with shared.disk:
+            yield shared
+
+
 @asynccontextmanager
 async def running(options: ServeOptions) -> AsyncIterator[Server]:
     token = options.token()
-    brain = Brain(options.path, options.hardware, options.seed)
-    log = LogWriter(options.log or options.state / "battles.jsonl")
-    shared = Shared(
-        brain, Players(options.state / "players.sqlite", options.difficulty), log, random.Random(options.seed)
-    )
 
     def admit(connection: ServerConnection, request: Request) -> Response | None:
         if token and not _has_token(request, token):
@@ -91,7 +111,7 @@ async def running(options: ServeOptions) -> AsyncIterator[Server]:
             return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "Too many connections.\n")
         return None
 
-    with closing(shared.players), shared.disk:
+    with _opened(options) as shared:
         async with serve(
             lambda connection: _converse(shared, options.max_rate, connection),
             options.host,
@@ -102,7 +122,7 @@ async def running(options: ServeOptions) -> AsyncIterator[Server]:
             compression=None,
             backlog=options.max_connections,
         ) as server:
-            follower = asyncio.create_task(_follow_model(brain))
+            follower = asyncio.create_task(_follow_model(shared.brain))
             try:
                 yield server
             finally:
