@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+import pydantic
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from mousehive_pi.battle import ACTIONS, FEATURES, Action, BattleState, feature_values
 from mousehive_pi.battle_log import LogWriter
@@ -24,14 +25,18 @@ PlayerName = Annotated[str, Field(min_length=1, max_length=128)]
 logger = logging.getLogger(__name__)
 
 
-class _Request(BaseModel):
+@pydantic.dataclasses.dataclass(kw_only=True)
+class _Request:
+    """A dataclass, since pydantic fills one faster than a model."""
+
     # This holds for the state and its fighters too, where a misspelt `status` would count as none.
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     id: Any = None
     player: PlayerName = "anonymous"
 
 
+@pydantic.dataclasses.dataclass(kw_only=True)
 class ActionRequest(_Request):
     type: Literal["action"]
     state: BattleState | None = None
@@ -39,17 +44,20 @@ class ActionRequest(_Request):
     observation: list[Any] | None = None
 
 
+@pydantic.dataclasses.dataclass(kw_only=True)
 class MoveRequest(_Request):
     type: Literal["move"]
     state: BattleState
     action: Action
 
 
+@pydantic.dataclasses.dataclass(kw_only=True)
 class OutcomeRequest(_Request):
     type: Literal["outcome"]
     winner: Literal["ai", "player", "draw"]
 
 
+@pydantic.dataclasses.dataclass(kw_only=True)
 class StatusRequest(_Request):
     type: Literal["status"]
 
