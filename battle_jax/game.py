@@ -11,7 +11,7 @@ from battle_jax.rules import AFFLICTION_TURNS, DEFEND, FULL, LUCK, ROUNDS, Fight
 from battle_jax.tactics import best_action
 from mousehive_pi.battle import ACTIONS, feature_values, scaled
 from mousehive_pi.grammar import Grammar
-from policy_jax.batching import select
+from policy_jax.batching import select, unless_finished
 from policy_jax.game import Features, Outcome
 
 
@@ -74,7 +74,7 @@ class BattleGame:
         after = BattleState(
             ai, player, state.round + ~is_over, reply, reward > 0, invalid, reward, is_over, state.truncated
         )
-        return select(state.terminated, state._replace(reward=jnp.float32(0)), after)
+        return unless_finished(state, after)
 
     def observe(self, state: BattleState) -> Float[Array, "7"]:
         player, ai = (side._asdict() | {"status": side.status} for side in (state.player, state.ai))

@@ -13,7 +13,7 @@ from hive_jax.rules import RANDOM_MAPS, Rules
 from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_view
 from hive_jax.swarm import hundredths, perceive, swarm_acts
 from mousehive_pi.grammar import Grammar
-from policy_jax.batching import materialise, select
+from policy_jax.batching import materialise, select, unless_finished
 from policy_jax.game import Features, Outcome
 
 
@@ -88,7 +88,7 @@ class HiveGame:
             reward=won.astype(jnp.float32) - lost,
             terminated=won | lost | (acted.turn >= rules.max_turns),
         )
-        return select(state.terminated, state._replace(reward=jnp.float32(0)), after)
+        return unless_finished(state, after)
 
     def legal_actions(self, state: HiveState) -> Bool[Array, "6"]:
         return hero_tries(self.rules, state.board, state.fight, jnp.arange(len(ACTIONS)))[1]

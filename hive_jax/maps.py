@@ -119,7 +119,7 @@ class Board(NamedTuple):
 
 def make_board(floor: Bool[ArrayLike, "10 10"], gem: Cell, exit: Cell) -> Board:
     cells = bitboard.pack(floor)
-    to_gem, to_exit = (bitboard.path_lengths(cells, goal.flat, SIZE) for goal in (gem, exit))
+    to_gem, to_exit = jax.vmap(lambda goal: bitboard.path_lengths(cells, goal, SIZE))(jnp.stack([gem.flat, exit.flat]))
     return Board(cells, gem, exit, jnp.stack([to_gem + 1 + to_exit[gem.flat], to_exit]))
 
 

@@ -16,8 +16,8 @@ from hive_jax.maps import CELLS, Board
 from hive_jax.rules import Rules
 from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_view, monster_tries
 from mousehive_pi.errors import UserError
-from policy_jax.batching import map_by_group, materialise, select, take
-from policy_jax.devices import on_cpu
+from policy_jax.batching import materialise, select, take
+from policy_jax.loops import map_by_group
 
 MAX_DEPTH, MAX_LEAVES, MAX_WEIGHT = 5, 20_000_000, 50
 ENDING_VALUE = 10_000
@@ -188,10 +188,6 @@ def search(
 
     # Most heroes see few monsters, and each one fewer makes the swarm's ply five times narrower.
     in_sight = sum(monster.alive.astype(jnp.int32) for monster in fight.monsters)
-    leaves_at_once, share = (2**17, 4) if on_cpu() else (2**26, 2)
-    blocks = [
-        max(1, min(1 << max(0, (leaves_at_once // leaves(depth, count)).bit_length() - 1), games // share))
-        for count in range(1, len(fight.monsters) + 1)
-    ]
+    costs = [leaves(depth, count) for count in range(1, len(fight.monsters) + 1)]
     blank = Decision(*jnp.zeros((4 if counts else 2, games), jnp.int32))
-    return map_by_group(search_block, jnp.maximum(in_sight - 1, 0), blocks, blank)
+    return map_by_group(search_block, jnp.maximum(in_sight - 1, 0), costs, blank)

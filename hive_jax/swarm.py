@@ -10,6 +10,7 @@ from hive_jax.state import STAY, Fight, HiveState, monster_tries
 from policy_jax.batching import materialise, select
 
 PERSONAL_SPACE = 5  # monsters nearer than this push each other away
+DIRECTIONS = np.arange(STAY + 1, dtype=np.int32)
 
 
 def hundredths(weights: Float[ArrayLike, "... 3"] | tuple[float, ...]) -> Int[Array, "... 3"]:
@@ -47,8 +48,11 @@ def swarm_acts(rules: Rules, state: HiveState, draws: Int[Array, " monsters"]) -
     """Each monster in turn takes its best step; a draw says which direction wins a tie."""
     fight = state.fight
     for index in range(len(fight.monsters)):
-        directions = jnp.append((draws[index] + jnp.arange(4)) & 3, STAY)
-        tried, legal = monster_tries(rules, state.board, fight, index, directions)
-        best = directions[jnp.where(legal, utility(state, tried, index), np.iinfo(np.int32).min).argmax()]
-        fight = monster_tries(rules, state.board, fight, index, materialise(best))[0]
+        tried, legal = monster_tries(rules, state.board, fight, index, DIRECTIONS)
+        # A step's place in the tie's order goes in the low bits, so that a plain maximum finds the step.
+        order = jnp.where(DIRECTIONS == STAY, STAY, (DIRECTIONS - draws[index]) & 3)
+        scores = jnp.where(legal, utility(state, tried, index) * 8 - order, np.iinfo(np.int32).min)
+        best = -materialise(scores.max()) & 7
+        direction = jnp.where(best == STAY, STAY, (draws[index] + best) & 3)
+        fight = monster_tries(rules, state.board, fight, index, direction)[0]
     return fight

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float, Int, Key, UInt8
 from mouse_jax.game import MouseGame
 from mouse_jax.state import MouseState
 from mousehive_pi.card import DECODER_GRAMMAR, DECODER_NUMS, END, LAST_LOOP_INDEX, LOOP, MAX_TOKENS, READY
-from policy_jax.batching import short_scan
+from policy_jax.batching import select
 from policy_jax.game import Policy
+from policy_jax.loops import loop_while, short_scan
 from policy_jax.randomness import below, stream
 
 END_WEIGHT = 0.1  # beside 1 for any other token, which makes programs of about 15 moves
@@ -42,7 +43,7 @@ def random_program(key: Key[Array, ""]) -> Int[Array, "12"]:
         token = jnp.asarray(token_quantiles())[position][state, below(stream(seed, position), QUANTILES)]
         return jnp.asarray(DECODER_GRAMMAR.transitions)[state, token], token
 
-    return short_scan(emit, jnp.int8(READY), jnp.arange(MAX_TOKENS))[1].astype(jnp.int32)
+    return short_scan(emit, jnp.int8(READY), np.arange(MAX_TOKENS, dtype=np.int32))[1].astype(jnp.int32)
 
 
 def random_player(game: MouseGame) -> Policy:
@@ -64,10 +65,11 @@ def _grow(game: MouseGame, state: MouseState, key: Key[Array, ""]) -> tuple[Int[
         gains = jnp.where(is_loop, LOOP_WEIGHT * (rewards - reward), rewards - reward + DIRECTION_BONUS)
         gains += jax.random.uniform(tie_key, gains.shape, maxval=0.25)
         best = jnp.where(is_loop & (length > LAST_LOOP_INDEX), -jnp.inf, gains).argmax()
-        return options[best], length + jnp.asarray(piece_lengths)[best], rewards[best]
+        longer = options[best], length + jnp.asarray(piece_lengths, jnp.int32)[best], rewards[best]
+        return select(length < GROWN_LENGTH, longer, carry)
 
     empty = jnp.full(MAX_TOKENS, END), jnp.int32(0), jnp.float32(0)
-    program = jax.lax.while_loop(lambda carry: carry[1] < GROWN_LENGTH, extend, empty)[0]
+    program = loop_while(lambda carry: carry[1] < GROWN_LENGTH, extend, empty, GROWN_LENGTH)[0]
     # A fresh simulation, since greedy growth keeps the luckiest ones.
     return program, game.step(state, program, jax.random.fold_in(key, GROWN_LENGTH)).reward
 

@@ -17,9 +17,10 @@ from mousehive_pi.card import DECODER_GRAMMAR, MAX_TOKENS
 from mousehive_pi.errors import UserError
 from mousehive_pi.grammar import Grammar
 from policy_jax import bitboard
-from policy_jax.batching import repeat, select
+from policy_jax.batching import select, unless_finished
 from policy_jax.bitboard import Bitboard
 from policy_jax.game import Features, Outcome
+from policy_jax.loops import repeat
 from policy_jax.randomness import below, stream
 
 
@@ -115,7 +116,7 @@ class MouseGame:
         plan = expand(program, self.rules)
         run = self.make_moves(state, plan, draws)
         after = self._settle(state, run, plan, draws)
-        return select(state.terminated, state._replace(reward=jnp.float32(0)), after)
+        return unless_finished(state, after)
 
     def make_moves(self, state: MouseState, plan: Plan, draws: Draws) -> Run:
         zero = jnp.uint8(0)

@@ -16,12 +16,13 @@ from mouse_jax.game import MouseGame
 from mouse_jax.maze import CELLS, Maze
 from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
-from mouse_jax.wanderers import Wanderer, draw_route, move_cats, with_unknown_heading
+from mouse_jax.wanderers import Wanderer, draw_route, look_up, move_cats, with_unknown_heading
 from mousehive_pi.card import END, MAX_TOKENS
 from policy_jax import bitboard
 from policy_jax.batching import materialise
 from policy_jax.bitboard import Bitboard
 from policy_jax.game import Policy
+from policy_jax.loops import short_scan
 from policy_jax.randomness import stream
 
 FUTURES = 32
@@ -108,12 +109,14 @@ def sample_cats(
     routes = tuple(draw_route(maze, cat, stream(seeds, 2 * futures + i), moves) for i, cat in enumerate(cats))
 
     def move(cats: tuple[Wanderer, ...], i: Int[Array, ""]) -> tuple[tuple[Wanderer, ...], Array]:
-        slots = jnp.asarray(floor.rank)[jnp.stack([cat.cell for cat in cats])] * len(keys) + jnp.arange(len(keys))
-        occupied = jnp.zeros(floor.cells.size * len(keys), jnp.uint32)
-        occupied = occupied.at[slots].add(1 << futures, mode="promise_in_bounds")
-        return move_cats(maze, cats, routes, i, jnp.bool(True), jnp.bool(True)), occupied.reshape(-1, len(keys))
+        return move_cats(maze, cats, routes, i, jnp.bool(True), jnp.bool(True)), jnp.stack([cat.cell for cat in cats])
 
-    return jax.lax.scan(move, cats, jnp.arange(moves + 1))[1]
+    cells = short_scan(move, cats, np.arange(moves + 1, dtype=np.int32))[1]
+    rows = look_up(floor.rank, cells.astype(jnp.int32)) + floor.cells.size * jnp.arange(moves + 1).reshape(-1, 1, 1, 1)
+    slots = rows * len(keys) + jnp.arange(len(keys)).reshape(1, 1, 1, -1)
+    occupied = jnp.zeros((moves + 1) * floor.cells.size * len(keys), jnp.uint32)
+    occupied = occupied.at[slots].add(1 << futures[None, None], mode="promise_in_bounds")
+    return occupied.reshape(moves + 1, -1, len(keys))
 
 
 def _share(futures: UInt32[Array, "..."]) -> Float[Array, "..."]:
@@ -134,7 +137,7 @@ def _cornered(floor: _Floor, cats: UInt32[Array, "moves+1 floor games"]) -> Floa
         risk = reduce(jnp.minimum, risks)
         return risk, risk
 
-    return jax.lax.scan(earlier, jnp.zeros(cats.shape[1:]), (cats[1:-1], cats[2:]), reverse=True)[1][:WALK_MOVES]
+    return short_scan(earlier, jnp.zeros(cats.shape[1:]), (cats[1:-1], cats[2:]), reverse=True)[1][:WALK_MOVES]
 
 
 def _catch_cost(rules: Rules, weights: PlannerWeights, states: MouseState) -> Float[Array, " games"]:
@@ -207,11 +210,11 @@ def best_programs(
         directions=jnp.zeros(has_cheese.shape, jnp.uint32),
         cheese=tuple(jnp.broadcast_to(word, has_cheese.shape) for word in states.small_cheese),
     )
-    moves = jnp.arange(WALK_MOVES, dtype=jnp.uint32)
+    moves = np.arange(WALK_MOVES, dtype=np.uint32)
     inputs = moves, cats[:WALK_MOVES], cats[1 : WALK_MOVES + 1], _cornered(floor, cats)
-    values, directions = (rows.reshape(-1, len(keys)).T for rows in jax.lax.scan(extend, start, inputs)[1])
+    values, directions = (rows.reshape(-1, len(keys)).T for rows in short_scan(extend, start, inputs)[1])
 
-    walk = jax.lax.top_k(values, k)[1]
+    walk = values.argmax(1, keepdims=True) if k == 1 else jax.lax.top_k(values, k)[1]
     positions = jnp.arange(MAX_TOKENS)
     tokens = (jnp.take_along_axis(directions, walk, 1).astype(jnp.int32)[..., None] >> 2 * positions) & 3
     return jnp.where(positions <= walk[..., None] // floor.cells.size, tokens, END)

@@ -22,7 +22,7 @@ from mousehive_pi.card import (
     VOCABULARY,
 )
 from mousehive_pi.errors import UserError
-from policy_jax.batching import short_scan
+from policy_jax.loops import short_scan
 
 DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
 MAX_MOVES = 33

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt16, UInt32
 
 from mouse_jax.maze import CELLS, Maze
-from policy_jax.batching import short_scan
+from policy_jax.loops import short_scan
 from policy_jax.randomness import below, stream
 
 DIE = 6  # a wanderer has 1, 2 or 3 options, so one throw of a die picks among them fairly
@@ -77,7 +77,7 @@ def draw_route(maze: Maze, wanderer: Wanderer, seed: UInt32[Array, ""], moves: i
         return None, below(stream(seed, leg), DIE**LEG).astype(jnp.uint8)
 
     pose = wanderer.cell.astype(jnp.uint16) * 4 + wanderer.heading
-    throws = short_scan(throw, None, jnp.arange(-(-moves // LEG)))[1]
+    throws = short_scan(throw, None, np.arange(-(-moves // LEG), dtype=np.uint32))[1]
     return Route(short_scan(draw_leg, pose << 2 * LEG, throws)[1])
 
 

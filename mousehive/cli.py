@@ -9,10 +9,14 @@ from mousehive_pi.commands import Options, dispatch
 
 
 def _run(command: str, options: Options) -> dict[str, Any]:
-    from policy_jax import devices
+    from policy_jax import devices, hosts
 
     devices.use_all_cores()
-    devices.cache_compiles()
+    if cluster := getattr(options, "cluster", None):
+        # No cache of our choosing: only process 0 would fill it, and the others would later wait for it to compile.
+        hosts.join(cluster.coordinator, cluster.processes, cluster.process)
+    else:
+        devices.cache_compiles()
     return import_module(f"mousehive.commands.{command.replace('-', '_')}").run(options)
 
 

@@ -10,7 +10,6 @@ from jaxtyping import Float, Int
 
 import policy_torch
 from mousehive.networks import TORCH_SUFFIXES
-from mousehive.policies import load_policy
 from mousehive.table import GAMES, load_game
 from mousehive.twin import from_torch, to_torch
 from mousehive_pi import runtime
@@ -40,7 +39,7 @@ class Probe(NamedTuple):
 
 def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
     game = load_game(spec.game)
-    seen, actions = sample_turns(game, load_policy(next(iter(GAMES[game.name].policies)), game), states, seed)
+    seen, actions = sample_turns(game, next(iter(GAMES[game.name].policies.values()))(game), states, seed)
     return Probe(np.array(jax.jit(jax.vmap(game.observe))(seen)), np.array(actions))
 
 
@@ -71,8 +70,7 @@ def outputs(
     """The logits and the value at each position of each action, in float32."""
     if isinstance(model, Model):
         _move_to_device(model.variables["params"])
-        with jax.default_matmul_precision("highest"):
-            logits, values, _ = jax.jit(model.decoder("float32").network.apply)(model.variables, *probe)
+        logits, values, _ = jax.jit(model.decoder("float32").network.apply)(model.variables, *probe)
     elif isinstance(model, runtime.Model):
         steps = []
         for observation, action in zip(*probe, strict=True):

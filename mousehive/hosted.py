@@ -11,10 +11,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Key
 
+from mousehive_pi.errors import UserError
 from mousehive_pi.model_spec import ModelSpec
 from mousehive_pi.sampling import Sampling
 from policy_jax.game import Game, Policy, State, check_made_for
 from policy_jax.model.decoding import gumbel_noise
+from policy_jax.model.precision import Precision
 
 
 class Hosted(NamedTuple):
@@ -24,10 +26,14 @@ class Hosted(NamedTuple):
     sample: Callable[[np.ndarray, Sampling, np.ndarray], np.ndarray]
     logits: Callable[[np.ndarray], np.ndarray]
 
-    def first_logits(self, _: None, observations: Float[Array, "batch ..."]) -> Float[np.ndarray, "batch vocabulary"]:
+    def first_logits(
+        self, _: None, observations: Float[Array, "batch ..."], precision: Precision
+    ) -> Float[np.ndarray, "batch vocabulary"]:
         return self.logits(np.array(observations))
 
-    def policy(self, game: Game, sampling: Sampling, name: str) -> Policy:
+    def policy(self, game: Game, sampling: Sampling, name: str, precision: Precision) -> Policy:
+        if precision != "float32":
+            raise UserError(f"{name} plays as it was saved, so its precision cannot be {precision}")
         check_made_for(self.spec.game, game, name)
         inputs = jax.jit(lambda states, keys: (jax.vmap(game.observe)(states), gumbel_noise(game.grammar, keys)))
 

@@ -24,6 +24,7 @@ from policy_jax.game import State, check_made_for, describe_game
 from policy_jax.model.checkpoints import load_model
 from policy_jax.model.lookahead import with_lookahead
 from policy_jax.model.model import Model, new_model
+from policy_jax.model.precision import Precision
 
 TORCH_SUFFIXES = (".pt", ".pth", ".safetensors")
 
@@ -81,17 +82,21 @@ def sampling(
     temperature: float | None = None,
     top_k: int | None = None,
     difficulty: float | None = None,
+    precision: Precision = "float32",
 ) -> Policy:
     given = _given(temperature=temperature, top_k=top_k)
     if difficulty is None:
-        return model.policy(game, Sampling(**given), name)
+        return model.policy(game, Sampling(**given), name, precision)
     refuse_unused(given, ["*"], "beside difficulty, which decides how moves are sampled")
     if game.name != "battle" or not EASIEST <= difficulty <= HARDEST:
         raise UserError(f"difficulty is for the battle game, from {EASIEST} to {HARDEST}")
-    policy, behaviour = model.policy(game, Sampling(), f"{name} at level {difficulty}"), Behaviour(difficulty)
+    policy, behaviour = (
+        model.policy(game, Sampling(), f"{name} at level {difficulty}", precision),
+        Behaviour(difficulty),
+    )
 
     def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
-        probabilities = jax.nn.softmax(model.first_logits(params, jax.vmap(game.observe)(states)))
+        probabilities = jax.nn.softmax(model.first_logits(params, jax.vmap(game.observe)(states), precision))
         chances = jnp.stack(behaviour.chances(*probabilities.T), 1)
         return jax.vmap(jax.random.categorical)(keys, jnp.log(chances))[:, None]
 
@@ -99,11 +104,16 @@ def sampling(
 
 
 def searching(
-    model: Model | hosted.Hosted, game: Game, name: str, temperature: float | None = None, top_k: int | None = None
+    model: Model | hosted.Hosted,
+    game: Game,
+    name: str,
+    temperature: float | None = None,
+    top_k: int | None = None,
+    precision: Precision = "float32",
 ) -> Policy:
     if not isinstance(model, Model):
         raise UserError(f"{name}: a search needs an Orbax checkpoint, which convert makes from a .pt file")
     given = _given(temperature=temperature, top_k=top_k)
     if game.grammar.length == 1:
         refuse_unused(given, ["*"], f"on a search of the {game.name} game, which tries the likeliest actions")
-    return with_lookahead(model, game, GAMES[game.name].lookahead, replace(Sampling(1.0, 0), **given), name)
+    return with_lookahead(model, game, GAMES[game.name].lookahead, replace(Sampling(1.0, 0), **given), name, precision)

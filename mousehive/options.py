@@ -45,9 +45,32 @@ def _check_model_used(model: ModelConfig, given: set[str], flags: set[str]) -> N
 
 
 Name = Annotated[str, LOWER_CASE]
+Precision = Annotated[Literal["float32", "bfloat16"], LOWER_CASE]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
 Places = Annotated[tuple[tuple[int, int], ...], BeforeValidator(_pairs)]
 Ranges = Annotated[tuple[tuple[float, float], ...], BeforeValidator(_pairs)]
+
+
+class Cluster(Settings):
+    """A job of several processes, each started with the same command."""
+
+    auto: bool = False
+    """Let JAX detect the job, from Slurm, Open MPI or a TPU's metadata server."""
+    coordinator: str | None = Field(default=None, pattern=r"^.+:\d+$")
+    """HOST:PORT of process 0, for a job of several processes."""
+    processes: int | None = Field(default=None, ge=1)
+    """How many processes the job has."""
+    process: int | None = Field(default=None, ge=0)
+    """This one's number, from 0."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        given = [value is not None for value in (self.coordinator, self.processes, self.process)]
+        if given != [not self.auto] * 3:
+            raise ValueError("give either auto, or all of coordinator, processes and process")
+        if self.processes and self.process and self.process >= self.processes:
+            raise ValueError(f"there is no process {self.process} among {self.processes}, which count from 0")
+        return self
 
 
 class GameOptions(Options):
@@ -104,6 +127,8 @@ class PlayerOptions(GameOptions):
     """A network samples among this many of its likeliest tokens; 0 for all. [10]"""
     difficulty: float | None = None
     """Battle: play the network as the service does at this level, from 0.2 to 0.95."""
+    precision: Precision | None = None
+    """Of a network's matrix products; bfloat16 is faster on an accelerator, and rougher. [float32]"""
 
 
 class RolloutOptions(PlayerOptions):
@@ -115,6 +140,7 @@ class RolloutOptions(PlayerOptions):
     """Save a row a game, as .csv, .json or .npz."""
     overwrite: bool = False
     """Replace an existing file."""
+    cluster: Cluster | None = None
 
     def check_used(self, given: set[str], flags: set[str]) -> None:
         if self.overwrite and not self.out:
@@ -164,6 +190,9 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     """The folder for results. [a new one under runs/]"""
     resume: bool = False
     """Go on from the checkpoint in --out."""
+    precision: Precision = "float32"
+    """network: of its matrix products in the search. The held-out games are always in float32."""
+    cluster: Cluster | None = None
 
     @model_validator(mode="after")
     def _fits_its_target(self) -> Self:
@@ -179,7 +208,7 @@ class EvolveOptions(GameOptions, EvolutionSettings):
 
     def check_used(self, given: set[str], flags: set[str]) -> None:
         if self.target != "network":
-            refuse_unused(given, ["model.*"], "without --target network")
+            refuse_unused(given, ["model.*", "precision"], "without --target network")
         if self.model.dropout and not self.start:
             refuse_unused(given, ["model.dropout"], "in evolution")
         _check_model_used(self.model, given, flags)
@@ -198,15 +227,6 @@ class GenerateDataOptions(PlayerOptions):
     """Keep only the games that were won."""
     resume: bool = False
     """Finish a dataset that was cut short."""
-
-
-class Cluster(Settings):
-    coordinator: str = Field(pattern=r"^.+:\d+$")
-    """HOST:PORT of process 0, for a job on several hosts that share --out."""
-    processes: int = Field(ge=1)
-    """How many processes the job has."""
-    process: int = Field(ge=0)
-    """This one's number, from 0."""
 
 
 class TrainOptions(GameOptions, TrainingSettings, AiConfig):

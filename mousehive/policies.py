@@ -138,7 +138,7 @@ def load_policy(name_or_path: str | Path, game: Game, **settings: Any) -> Policy
 def load_policy(name_or_path: str | Path, game: Game | None = None, **settings: Any) -> Policy | Recipe:
     """A policy for `rollout`. Given its game, it can also be called, as `policy(policy.params, states, keys)`.
 
-    Settings go to the policy: `depth` for minimax; `temperature` and `top_k` for a network.
+    Settings go to the policy: `depth` for minimax; `temperature`, `top_k` and `precision` for a network.
     """
     recipe = find_policy(name_or_path, **settings)
     return recipe if game is None else recipe.for_game(game)

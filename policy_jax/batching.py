@@ -1,18 +1,16 @@
 """Small tools for code that runs over many games at once."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool
 
-from policy_jax import devices
+from policy_jax.devices import by_platform
+from policy_jax.game import State
 
 T = TypeVar("T")
-ACCELERATOR_UNROLL = 3  # rounds to a kernel launch; benchmarks/accelerator.py tries others
 
 
 def select(condition: Bool[Array, "..."], if_true: T, if_false: T) -> T:
@@ -31,34 +29,6 @@ def take(tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-@jax.custom_batching.custom_vmap
-def _batch_max(value: Int[Array, ""]) -> Int[Array, ""]:
-    return value
-
-
-@_batch_max.def_vmap
-def _(size: int, batched: list[bool], values: Int[Array, " batch"]) -> tuple[Int[Array, ""], bool]:
-    return _batch_max(values.max()), False
-
-
-def repeat(needed: Int[Array, ""], most: int, body: Callable[[Int[Array, ""], T], T], carry: T) -> T:
-    """A loop of at least `needed` and at most `most` rounds, whose body must do nothing in spare rounds.
-
-    A CPU stops when the whole `vmap` batch is done, with no per-lane masking. An accelerator runs every
-    round, since a count that depends on data would cost it a trip to the host each time.
-    """
-    if not devices.on_cpu():
-        return jax.lax.fori_loop(0, most, body, carry, unroll=ACCELERATOR_UNROLL)
-    batch_needs = _batch_max(needed.astype(jnp.int32))
-    rounds = jax.lax.platform_dependent(cpu=lambda: batch_needs, default=lambda: jnp.int32(most))
-    return jax.lax.fori_loop(0, rounds, body, carry)
-
-
-def short_scan(body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any) -> tuple[T, Any]:
-    """A scan whose rounds are too small to be worth a kernel launch each."""
-    return jax.lax.scan(body, carry, inputs, unroll=1 if devices.on_cpu() else ACCELERATOR_UNROLL)
-
-
 def materialise(values: T) -> T:
     """Computes values once, where XLA would otherwise work them out again inside each consumer."""
 
@@ -67,25 +37,18 @@ def materialise(values: T) -> T:
         with set_xla_metadata(inlineable="false"):
             return jax.jit(jax.lax.optimization_barrier)(values)
 
-    return jax.lax.platform_dependent(cpu=through_a_call, default=lambda: jax.lax.optimization_barrier(values))
+    return by_platform(cpu=through_a_call, accelerator=lambda: jax.lax.optimization_barrier(values))
 
 
-def map_by_group(
-    work: Callable[[int, Int[Array, " block"]], T], groups: Int[Array, " items"], blocks: list[int], results: T
-) -> T:
-    """Fills each row of `results` by code specialised for its item's group, in bounded memory.
+def unless_finished(before: State, after: State) -> State:
+    """The end of every `step`: a finished game stays as it is, with reward 0."""
+    before = before._replace(reward=jnp.zeros_like(before.reward))
 
-    `work(group, items)` handles `blocks[group]` item numbers at a time; a last block may repeat some.
-    """
-    order = jnp.argsort(groups)
-    counts = (groups == jnp.arange(len(blocks))[:, None]).sum(1)
-    firsts = counts.cumsum() - counts
+    def in_one_kernel() -> State:
+        # An accelerator launches a copy for each leaf that a step only hands on. A barrier hides that it does.
+        def hidden(old: Array, new: Array) -> Array:
+            return jax.lax.optimization_barrier(new) if new is old and jnp.ndim(new) == 0 else new
 
-    def do_block(group: int, block: Int[Array, ""], results: T) -> T:
-        places = block * blocks[group] + jnp.arange(blocks[group])
-        items = order[firsts[group] + jnp.minimum(places, counts[group] - 1)]
-        return jax.tree.map(lambda column, values: column.at[items].set(values), results, work(group, items))
+        return select(before.terminated, before, jax.tree.map(hidden, before, after))
 
-    for group, size in enumerate(blocks):
-        results = jax.lax.fori_loop(0, -(-counts[group] // size), partial(do_block, group), results)
-    return results
+    return by_platform(cpu=lambda: select(before.terminated, before, after), accelerator=in_one_kernel)

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt32
 
+from policy_jax.loops import loop_while
+
 Bitboard: TypeAlias = tuple[UInt32[Array, "..."], ...]
 WORDS, WORD_BITS = 4, 32
 
@@ -82,5 +84,6 @@ def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt8[Arr
 
     first = jnp.stack(only(start))
     carry: tuple = jnp.uint32(0), first, jnp.stack(floor) & ~first, jnp.zeros((7, WORDS), jnp.uint32)
-    digits = jax.lax.while_loop(lambda carry: carry[1].any(), spread, carry)[-1]
+    longest = 3 * (-(-size // 2)) ** 2  # a shortest path has at most three cells of any 2x2 block
+    digits = loop_while(lambda carry: carry[1].any(), spread, carry, longest)[-1]
     return reduce(or_, (unpack(tuple(digits[i]), size * size).astype(jnp.uint8) << i for i in range(7)))

@@ -3,72 +3,76 @@
 from collections.abc import Callable, Iterator
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Int, Key, PyTree
 
-from policy_jax import devices
+from policy_jax import devices, hosts
+from policy_jax.devices import AXIS
 from policy_jax.game import Policy
 
 GAMES_PER_LANE = 32  # in one chunk: enough that few lanes idle at its end
-ACCELERATOR_LANES = 256  # times a CPU core's
 
 
-def plan_lanes(policy: Policy, jobs_per_device: int, games_per_lane: int) -> tuple[int, int]:
+def plan_lanes(policy: Policy, mesh: Mesh, games: int, games_per_lane: int) -> tuple[int, int]:
     """Lanes and games for each device in one chunk. Powers of two, so that few sizes need compiling."""
-    jobs = 1 << (jobs_per_device - 1).bit_length()
-    if devices.on_cpu():
-        lanes = min(policy.cpu_lanes, max(jobs // games_per_lane, 1))
-    else:
-        lanes = min(policy.cpu_lanes * ACCELERATOR_LANES, jobs)
+    tuning, per_device = devices.tuning(mesh), -(-games // mesh.size)
+    jobs = 1 << (per_device - 1).bit_length()
+    wanted = max(jobs // games_per_lane, 1) if tuning.refills_lanes else jobs
+    lanes = min(policy.cpu_lanes * tuning.lane_factor, wanted)
     return lanes, min(jobs, lanes * GAMES_PER_LANE)
+
+
+def own_share(first: Int[Array, ""], jobs: Int[Array, ""]) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    """Inside `shard_map`: this device's first job, and how many it has."""
+    each = -(-jobs // jax.lax.axis_size(AXIS))
+    earlier = jax.lax.axis_index(AXIS) * each
+    return first + earlier, jnp.clip(jobs - earlier, 0, each)
 
 
 class Chunked:
     """Wraps `work(shared, key, first, jobs)`, which does up to `capacity` jobs from number `first`.
 
-    Each leaf that `work` returns has a row for each job, or is a scalar.
+    Each leaf that `work` returns has a row for each job. `on_all` gives those rows for each device.
     """
 
     def __init__(self, mesh: Mesh, capacity: int, work: Callable[..., PyTree]) -> None:
-        def on_one(shared: PyTree, key: Key[Array, ""], first: Int[Array, "1"], jobs: Int[Array, "1"]) -> PyTree:
-            return jax.tree.map(lambda leaf: leaf[None], work(shared, key, first[0], jobs[0]))
+        def on_one(shared: PyTree, key: Key[Array, ""], first: Int[Array, ""], jobs: Int[Array, ""]) -> PyTree:
+            return jax.tree.map(lambda leaf: leaf[None], work(shared, key, *own_share(first, jobs)))
 
-        split = P(devices.AXIS)
         self.mesh, self.capacity = mesh, capacity
         self.on_all = jax.jit(
-            jax.shard_map(on_one, mesh=mesh, in_specs=(P(), P(), split, split), out_specs=split, check_vma=False),
-            compiler_options=devices.compiler_options(),
+            jax.shard_map(on_one, mesh=mesh, in_specs=P(), out_specs=P(AXIS), check_vma=False),
+            compiler_options=devices.tuning(mesh).compiler_options,
         )
 
-    def share_out(self, first: int, jobs: int) -> tuple[Int[np.ndarray, " devices"], Int[np.ndarray, " devices"]]:
-        """Each device's first job and number of jobs."""
-        edges = (first + np.arange(self.mesh.size + 1) * jobs // self.mesh.size).astype(np.int32)
-        return edges[:-1], np.diff(edges)
-
-    def _everywhere(self, tree: PyTree) -> PyTree:
+    def everywhere(self, tree: PyTree) -> PyTree:
         return jax.device_put(tree, jax.NamedSharding(self.mesh, P()))
 
     def compile(self, shared: PyTree, key: Key[Array, ""]) -> jax.stages.Compiled:
-        return self.on_all.lower(*self._everywhere((shared, key)), *self.share_out(0, 0)).compile()
+        return self.on_all.lower(*self.everywhere((shared, key)), np.int32(0), np.int32(0)).compile()
 
     def run(self, shared: PyTree, key: Key[Array, ""], stop: int, start: int = 0) -> Iterator[PyTree]:
         """Each chunk's results, on the host and in order. The next chunk runs while the caller reads one."""
-        shared, key = self._everywhere((shared, key))
+        shared, key = self.everywhere((shared, key))
         size, running = self.capacity * self.mesh.size, []
         for first in range(start, stop, size):
-            firsts, counts = self.share_out(first, min(size, stop - first))
-            running.append((self.on_all(shared, jax.random.clone(key), firsts, counts), counts))
+            jobs = min(size, stop - first)
+            running.append((self.on_all(shared, jax.random.clone(key), np.int32(first), np.int32(jobs)), jobs))
             if len(running) == 2:
-                yield _filled_rows(*running.pop(0))
-        yield from (_filled_rows(*chunk) for chunk in running)
+                results, jobs = running.pop(0)
+                yield in_order(hosts.fetch(results), jobs)
+        for results, jobs in running:
+            yield in_order(hosts.fetch(results), jobs)
 
 
-def _filled_rows(results: PyTree, counts: Int[np.ndarray, " devices"]) -> PyTree:
-    def join(leaf: np.ndarray) -> np.ndarray:
-        return (
-            leaf if leaf.ndim == 1 else np.concatenate([rows[:count] for rows, count in zip(leaf, counts, strict=True)])
-        )
+def in_order(results: PyTree, jobs: int) -> PyTree:
+    """A row for each job, from rows for each device."""
 
-    return jax.tree.map(join, jax.device_get(results))
+    def join(leaf: Array) -> Array:
+        each = -(-jobs // len(leaf))
+        return leaf[:, :each].reshape(-1, *leaf.shape[2:])[:jobs]
+
+    return jax.tree.map(join, results)

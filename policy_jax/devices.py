@@ -1,15 +1,84 @@
-"""Which devices do the work, and where compiled programs are kept."""
+"""Which devices do the work, and the one place that chooses between the CPU's path and the accelerator's.
+
+Traced code is chosen by `by_platform`, when it is compiled. Sizes are chosen by `tuning`, from the mesh.
+"""
 
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
+T = TypeVar("T")
 AXIS = "devices"
+
+
+class Tuning(NamedTuple):
+    """The sizes that suit one kind of device.
+
+    Attributes:
+        lane_factor: how many games a device plays at once, as a multiple of a policy's `cpu_lanes`.
+        refills_lanes: a small batch gets fewer lanes than games, so that few lanes stand idle at its end.
+        training_precision: what `precision: auto` means.
+        tokens_at_once: a gradient step is split into parts of about this many tokens.
+        work_per_call: weights x samples in one call of a training stage, which then takes under a second.
+        jobs_per_call: likewise, games or individuals in one call of a search.
+    """
+
+    lane_factor: int
+    refills_lanes: bool
+    training_precision: Literal["float32", "bfloat16"]
+    tokens_at_once: int
+    work_per_call: int
+    jobs_per_call: int
+    compiler_options: dict[str, int]
+
+
+CPU = Tuning(
+    lane_factor=1,
+    refills_lanes=True,
+    training_precision="float32",
+    tokens_at_once=2048,  # about what a core's cache holds at the default width
+    work_per_call=2**27,
+    jobs_per_call=2**12,
+    compiler_options={"xla_backend_optimization_level": 2},  # the last level compiles slower, and no faster code
+)
+ACCELERATOR = Tuning(
+    lane_factor=256,
+    refills_lanes=False,
+    training_precision="bfloat16",
+    tokens_at_once=2**40,
+    work_per_call=2**39,
+    jobs_per_call=2**20,
+    compiler_options={},
+)
+
+_accelerator_forced = jax.make_user_context(default_value=False)
+
+
+def accelerator_path() -> AbstractContextManager[Any]:
+    """Within this, a CPU takes the accelerator's path too, which is how that path is tested."""
+    return _accelerator_forced(True)
+
+
+def by_platform(*, cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
+    """Traces both, and keeps the one for the device that the program is compiled for."""
+    if _accelerator_forced.value:
+        return accelerator()
+    return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+
+
+def tuning(mesh: Mesh) -> Tuning:
+    return CPU if is_cpu(mesh) and not _accelerator_forced.value else ACCELERATOR
+
+
+def is_cpu(mesh: Mesh) -> bool:
+    return mesh.devices.flat[0].platform == "cpu"
 
 
 def use_all_cores() -> None:
@@ -31,30 +100,10 @@ def cache_compiles() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-def compiler_options() -> dict[str, int]:
-    """For `jax.jit`. On a CPU, LLVM's last level takes up to a third longer to compile, and makes no faster code."""
-    return {"xla_backend_optimization_level": 2} if on_cpu() else {}
-
-
-def join_cluster(coordinator: str, processes: int, process: int) -> None:
-    """Joins a job of several hosts. Nothing is detected, since detection can query a cloud's metadata server."""
-    jax.distributed.initialize(
-        coordinator,
-        processes,
-        process,
-        cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator if coordinator.startswith(("127.", "localhost:")) else None,
-    )
-
-
-def local_mesh(at_most: int | None = None) -> Mesh:
+def job_mesh(at_most: int | None = None) -> Mesh:
+    """The devices of every host. `at_most` holds on a single host only, since no host of a job may be left out."""
     use_all_cores()
-    return Mesh(np.array(jax.local_devices()[:at_most]), (AXIS,))
-
-
-def on_cpu() -> bool:
-    use_all_cores()
-    return jax.default_backend() == "cpu"
+    return Mesh(np.array(jax.devices()[: at_most if jax.process_count() == 1 else None]), (AXIS,))
 
 
 def describe(mesh: Mesh) -> str:
@@ -62,7 +111,7 @@ def describe(mesh: Mesh) -> str:
 
 
 def unused_gpu_advice() -> str | None:
-    if on_cpu() and shutil.which("nvidia-smi") and Path("/dev/nvidiactl").exists():
+    if is_cpu(job_mesh()) and shutil.which("nvidia-smi") and Path("/dev/nvidiactl").exists():
         if jax.config.jax_platforms == "cpu":  # type: ignore[attr-defined]
             return "An NVIDIA GPU is present, but JAX_PLATFORMS=cpu keeps JAX off it: unset that to use it."
         return 'An NVIDIA GPU is present, but JAX is not using it: run pip install "jax[cuda13]" (or cuda12).'

@@ -6,12 +6,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, Key, PyTree, UInt32
+from jaxtyping import Array, Bool, Int, Key, PyTree, UInt32
 
 from mousehive_pi.errors import UserError
 from policy_jax import randomness
 from policy_jax.batching import select, take
 from policy_jax.game import Act, Game, Outcome, Policy, State
+from policy_jax.loops import loop_while
+
+UNFINISHED = -1  # the ending of a game that broke its promise of `max_turns`
 
 
 class Seat(NamedTuple):
@@ -23,6 +26,15 @@ class Seat(NamedTuple):
     state: State
     key_data: UInt32[Array, "games 2"]
     turn: Int[Array, " games"]
+
+
+class _Play(NamedTuple):
+    seats: Seat
+    job: Int[Array, " lanes"]
+    next_job: Int[Array, ""]
+    outcomes: Outcome
+    rounds: Int[Array, ""]
+    notes: PyTree
 
 
 def new_games(game: Game, root: Key[Array, ""], indices: Int[Array, " games"]) -> Seat:
@@ -73,28 +85,39 @@ def play_jobs(
         decide: `(notes, job, seats, keys) -> (notes, actions)`. A lane is idle if its job is `jobs` or more.
         start: the opening positions of some jobs.
     """
+    refills = lanes < capacity
 
-    def turn(carry: tuple) -> tuple:
-        seats, job, next_job, outcomes, rounds, notes = carry
-        player_keys, world_keys = turn_keys(seats)
-        notes, actions = decide(notes, job, seats, player_keys)
-        seats = advance(game, seats, actions, world_keys)
-        ended = (seats.state.terminated | seats.state.truncated) & (job < jobs)
-        slot = jnp.where(ended, job, capacity)
+    def outcomes_of(seats: Seat) -> Outcome:
+        won, *counts = jax.vmap(game.outcome)(seats.state)
+        return Outcome(won.astype(bool), *(count.astype(jnp.int32) for count in counts))
+
+    def turn(play: _Play) -> _Play:
+        player_keys, world_keys = turn_keys(play.seats)
+        notes, actions = decide(play.notes, play.job, play.seats, player_keys)
+        seats = advance(game, play.seats, actions, world_keys)
+        play = play._replace(seats=seats, rounds=play.rounds + 1, notes=notes)
+        ended = (seats.state.terminated | seats.state.truncated) & (play.job < jobs)
+        return refill(play, ended) if refills else play._replace(job=jnp.where(ended, capacity, play.job))
+
+    def refill(play: _Play, ended: Bool[Array, " lanes"]) -> _Play:
+        slot = jnp.where(ended, play.job, capacity)
         outcomes = jax.tree.map(
-            lambda column, value: column.at[slot].set(value.astype(column.dtype), mode="drop"),
-            outcomes,
-            jax.vmap(game.outcome)(seats.state),
+            lambda column, value: column.at[slot].set(value, mode="drop"), play.outcomes, outcomes_of(play.seats)
         )
-        job = jnp.where(ended, next_job + jnp.cumsum(ended) - 1, job)
-        seats = select(ended & (job < jobs), start(jnp.minimum(job, capacity - 1)), seats)
-        return seats, job, next_job + ended.sum(), outcomes, rounds + 1, notes
+        job = jnp.where(ended, play.next_job + jnp.cumsum(ended, dtype=jnp.int32) - 1, play.job)
+        seats = select(ended & (job < jobs), start(jnp.minimum(job, capacity - 1)), play.seats)
+        next_job = play.next_job + ended.sum(dtype=jnp.int32)
+        return play._replace(seats=seats, job=job, next_job=next_job, outcomes=outcomes)
 
-    first = jnp.arange(lanes)
-    outcomes = Outcome(jnp.zeros(capacity, bool), *jnp.zeros((3, capacity), jnp.int32))
-    carry = start(first), first, jnp.int32(lanes), outcomes, jnp.int32(0), notes
-    *_, outcomes, rounds, notes = jax.lax.while_loop(lambda carry: (carry[1] < jobs).any(), turn, carry)
-    return outcomes, rounds * lanes, notes
+    first = jnp.arange(lanes, dtype=jnp.int32)
+    blank = Outcome(jnp.zeros(capacity, bool), *jnp.zeros((3, capacity), jnp.int32))
+    play = _Play(start(first), first, jnp.int32(lanes), blank, jnp.int32(0), notes)
+    play = loop_while(lambda play: (play.job < jobs).any(), turn, play, most=None if refills else game.max_turns)
+    if refills:
+        return play.outcomes, play.rounds * lanes, play.notes
+    outcomes = outcomes_of(play.seats)
+    outcomes = outcomes._replace(ending=jnp.where(play.job < jobs, UNFINISHED, outcomes.ending))
+    return outcomes, play.rounds * lanes, play.notes
 
 
 def play_range(
@@ -108,7 +131,7 @@ def play_range(
     jobs: Int[Array, ""],
 ) -> Outcome:
     """Plays `jobs` consecutive games of the family that `root` names."""
-    waiting = new_games(game, root, first + jnp.arange(capacity))
+    waiting = new_games(game, root, first + jnp.arange(capacity, dtype=jnp.int32))
 
     def decide(_: None, job: Array, seats: Seat, keys: Key[Array, " lanes"]) -> tuple[None, Array]:
         return None, act(params, seats.state, keys)

@@ -59,7 +59,7 @@ def rollout(
     params: PyTree = None,
     progress: Callable[[int], object] | None = None,
 ) -> Results:
-    """Plays games 0 to `games - 1` of a seed to their ends.
+    """Plays games 0 to `games - 1` of a seed to their ends. In a job of several hosts, each must call this.
 
     Args:
         policy: a loaded policy, or any `(params, states, keys) -> actions` over a batch.
@@ -70,14 +70,14 @@ def rollout(
         raise UserError(f"the batch must be a whole number of games from 1 to {MAX_GAMES:,}, not {games}")
     devices.use_all_cores()
     policy = as_policy(game, policy)
-    mesh = devices.local_mesh(at_most=1 if policy.on_host else games)
+    mesh = devices.job_mesh(at_most=1 if policy.on_host else games)
     params, root = policy.params if params is None else params, root_key(seed, purpose)
 
     began = time.perf_counter()
     if policy.on_host:
         playing = _hosted_chunks(game, policy, root, games)
     else:
-        player = chunk_player(game, policy.act, mesh, *plan_lanes(policy, -(-games // mesh.size), games_per_lane=8))
+        player = chunk_player(game, policy.act, mesh, *plan_lanes(policy, mesh, games, games_per_lane=8))
         player.compile(params, root)
         playing = player.run(params, root, games)
     ready = time.perf_counter()
@@ -87,6 +87,8 @@ def rollout(
         if progress:
             progress(len(chunk.won))
     outcomes: Outcome = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
+    if (outcomes.ending == lanes.UNFINISHED).any():
+        raise UserError(f"a {game.name} game went on past its max_turns of {game.max_turns}")
     return Results(
         **outcomes._asdict(),
         endings=game.endings,

@@ -16,10 +16,11 @@ from mousehive_pi.errors import UserError
 from mousehive_pi.model_spec import ModelConfig
 from mousehive_pi.sampling import Sampling, decode
 from policy_jax import rollout
+from policy_jax.model.attention import Cache, attend
 from policy_jax.model.checkpoints import load_model
 from policy_jax.model.cursor import WalkTables
 from policy_jax.model.decoding import Decoder, choose
-from policy_jax.model.layers import Block, Cache, attend
+from policy_jax.model.layers import Block
 from policy_jax.model.model import new_model
 from policy_jax.model.network import Prediction
 from policy_jax.rollouts import sample_turns

@@ -52,8 +52,8 @@ def test_one_and_four_devices_give_the_same_games(name, tmp_path):
 def test_no_key_is_reused_and_rollouts_lower_for_accelerators(name, policy):
     game = mousehive.make_game(name)
     policy = mousehive.load_policy(policy, game)
-    player = chunk_player(game, policy.act, devices.local_mesh(), 4, 8)
-    arguments = policy.params, jax.random.key(0), *player.share_out(0, 16)
+    player = chunk_player(game, policy.act, devices.job_mesh(), 4, 8)
+    arguments = policy.params, jax.random.key(0), np.int32(0), np.int32(16)
     with jax.debug_key_reuse(True):
         jax.eval_shape(player.on_all, *arguments)
     exported = jax.export.export(player.on_all, platforms=("cuda", "tpu"))(*arguments)

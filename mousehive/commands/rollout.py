@@ -6,8 +6,9 @@ from typing import Any
 from mousehive.options import RolloutOptions
 from mousehive.policies import game_and_policy
 from mousehive.terminal import progress_bar
+from mousehive_pi.errors import UserError
 from mousehive_pi.files import refuse_existing
-from policy_jax import devices, rollout
+from policy_jax import devices, hosts, rollout
 from policy_jax.results import check_results_path
 
 REPORT = """\
@@ -21,10 +22,14 @@ REPORT = """\
 
 
 def run(options: RolloutOptions) -> dict[str, Any]:
-    if options.out:
-        check_results_path(options.out)
-        refuse_existing(options.out, options.overwrite)
+    out = options.out if hosts.is_first() else None
+    with hosts.first_host_first():
+        if out:
+            check_results_path(out)
+            refuse_existing(out, options.overwrite)
     game, policy = game_and_policy(options)
+    if options.cluster and policy.on_host:
+        raise UserError(f"{policy.name} does not run in JAX, so it cannot be spread over a cluster")
     if advice := devices.unused_gpu_advice():
         print(advice, file=sys.stderr)
     with progress_bar("Playing", options.batch) as advance:
@@ -33,7 +38,7 @@ def run(options: RolloutOptions) -> dict[str, Any]:
     endings = ", ".join(f"{name} {count:,}" for name, count in summary["endings"].items())
     reads = "the full state" if results.sees == "state" else "only the observation"
     print(REPORT.format(**summary, ending_list=endings, reads=reads))
-    if options.out:
-        results.save(options.out, options.overwrite)
-        print(f"Saved {options.out}")
+    if out:
+        results.save(out, options.overwrite)
+        print(f"Saved {out}")
     return summary

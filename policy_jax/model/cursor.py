@@ -18,7 +18,7 @@ class Trail(NamedTuple):
     Attributes:
         marks: the nodes of the other things that move.
         repeats: how many moves the next direction token makes.
-        items: 1 for each node whose item has not been collected.
+        items: true for each node whose item has not been collected.
         exposure: the sum of `encounters` along the way.
     """
 
@@ -26,7 +26,7 @@ class Trail(NamedTuple):
     marks: Int[Array, "batch marks"]
     moves: Int[Array, " batch"]
     repeats: Int[Array, " batch"]
-    items: Float[Array, "batch nodes"]
+    items: Bool[Array, "batch nodes"]
     exposure: Float[Array, "batch marks features"]
 
 
@@ -60,7 +60,7 @@ class WalkTables(NamedTuple):
         places = jnp.clip(observations[:, self.places] + 1, 0, len(self.node_at) - 1).astype(jnp.int32)
         nodes = self.node_at[places[..., 0], places[..., 1]]
         zero = jnp.zeros(len(nodes), jnp.int32)
-        items = (observations[:, self.item_index] > 0).astype(jnp.float32)
+        items = observations[:, self.item_index] > 0
         exposure = jnp.zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]))
         return Trail(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
 
@@ -70,7 +70,7 @@ class WalkTables(NamedTuple):
         node = self.jump[trail.node, jnp.maximum(direction, 0), moves]
         # A straight line is the only shortest path between its ends.
         detour = self.distances[trail.node] + self.distances[node] - self.distances[trail.node, node][:, None]
-        items = trail.items * (detour > 0)
+        items = trail.items & (detour > 0)
         trail = Trail(node, trail.marks, trail.moves + moves, self.token_repeats[token], items, trail.exposure)
         return trail._replace(exposure=trail.exposure + self._encounters(trail, node[:, None])[:, :, 0] / 4)
 
@@ -81,7 +81,10 @@ class WalkTables(NamedTuple):
     def features(self, trail: Trail) -> Float[Array, "batch features"]:
         around = self.around[trail.node]
         here, beside = around[:, :1], around[:, 1:]
-        scent = jnp.log(jnp.einsum("bnri,bi->bnr", self.kernels[around], trail.items, precision="highest") + FAINT)
+        scent = jnp.log(
+            jnp.einsum("bnri,bi->bnr", self.kernels[around], trail.items.astype(jnp.float32), precision="highest")
+            + FAINT
+        )
         parts = (
             jax.nn.one_hot(trail.node, len(self.around)),
             beside != here,

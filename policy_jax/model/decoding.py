@@ -1,17 +1,20 @@
 """Grammar-masked sampling, on the device. Distributions range over `grammar.used_tokens` only."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from mousehive_pi.grammar import Grammar
 from mousehive_pi.sampling import LARGEST_LOGIT, Sampling
-from policy_jax.batching import short_scan
+from policy_jax.batching import materialise
+from policy_jax.loops import loop_while, short_scan
 from policy_jax.model.network import Network, Prediction
+from policy_jax.model.shards import is_sharded
 
 MASKED = -1e30
 
@@ -37,7 +40,10 @@ def choose(
     )
     if 0 < sampling.top_k < logits.shape[-1]:
         logits = jnp.where((logits[..., None, :] > logits[..., None]).sum(-1) < sampling.top_k, logits, -jnp.inf)
-    return (logits - logits.max(-1, keepdims=True) + sampling.temperature * noise).argmax(-1)
+    scores = logits - logits.max(-1, keepdims=True) + sampling.temperature * noise
+    # Unlike argmax, plain reductions share a kernel with the lines above.
+    indices = jax.lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
+    return jnp.where(scores == scores.max(-1, keepdims=True), indices, scores.shape[-1] - 1).min(-1)
 
 
 def masked_log_softmax(logits: Float[Array, "... used"], allowed: Bool[Array, "... used"]) -> Float[Array, "... used"]:
@@ -56,46 +62,47 @@ class Decoder:
         )
 
     def _allowed(
-        self, prediction: Prediction, position: Array, state: Int[Array, "batch positions"]
+        self, prediction: Prediction, positions: Int[Array, " positions"], state: Int[Array, "batch positions"]
     ) -> Bool[Array, "batch positions used"]:
-        return jnp.asarray(self.grammar.used_masks)[position, state] & prediction.legal[..., self.grammar.used_tokens]
+        masks = jnp.asarray(self.grammar.used_masks)[positions]
+        # Unlike a look-up, this shares a kernel with the choice. Grammars have few states.
+        by_state = (masks[None, :, index] & (state == index)[..., None] for index in range(masks.shape[1]))
+        return reduce(or_, by_state) & prediction.legal[..., self.grammar.used_tokens]
 
     def sample(
         self, variables: PyTree, observations: Float[Array, "batch ..."], keys: Key[Array, " batch"], sampling: Sampling
     ) -> Decoded:
         grammar, batch = self.grammar, len(observations)
         used, transitions = jnp.asarray(grammar.used_tokens), jnp.asarray(grammar.transitions, jnp.int32)
-        noise = gumbel_noise(grammar, keys)
+        noise = materialise(gumbel_noise(grammar, keys))
 
-        def emit(position: Array, prediction: Prediction, state: Array, decoded: Decoded) -> tuple[Array, Decoded]:
-            logits, allowed = prediction.logits[:, 0], self._allowed(prediction, position, state[:, None])[:, 0]
+        def emit(position: Array, prediction: Prediction, state: Array, decoded: Decoded) -> tuple:
+            logits, allowed = prediction.logits[:, 0], self._allowed(prediction, position[None], state[:, None])[:, 0]
             choice = choose(sampling, logits, allowed, noise[position])
             log_probability = jnp.take_along_axis(masked_log_softmax(logits, allowed), choice[:, None], 1)[:, 0]
             new = Decoded(used[choice], log_probability, prediction.values[:, 0])
-            return transitions[state, new.tokens], jax.tree.map(
-                lambda rows, row: rows.at[position].set(row), decoded, new
-            )
+            is_now = (jnp.arange(grammar.length) == position)[:, None]
+            decoded = jax.tree.map(lambda rows, row: jnp.where(is_now, row[None], rows), decoded, new)
+            return transitions[state, new.tokens], new.tokens, decoded
 
-        def resume(carry: tuple) -> tuple:
-            position, memory, state, decoded = carry
-            prediction, memory = self._apply(variables, memory, decoded.tokens[position - 1], position, method="resume")
+        def decode_step(carry: tuple) -> tuple:
+            position, memory, state, token, decoded = carry
+            prediction, memory = self._apply(variables, memory, token, position, method="resume")
             return position + 1, memory, *emit(position, prediction, state, decoded)
 
         def is_unfinished(carry: tuple) -> Bool[Array, ""]:
-            position, *_, decoded = carry
-            has_ended = (decoded.tokens[position - 1] == grammar.end_token).all()
-            # An accelerator would need a trip to the host to stop early.
-            return (position < grammar.choices) & ~jax.lax.platform_dependent(
-                cpu=lambda: has_ended, default=lambda: np.False_
-            )
+            position, _, _, token, _ = carry
+            # Devices that fetch weights from each other must all take the same number of steps.
+            has_ended = (token == grammar.end_token).all() & (not is_sharded(variables))
+            return (position < grammar.choices) & ~has_ended
 
         shape = grammar.length, batch
-        decoded = Decoded(jnp.full(shape, grammar.end_token or 0), jnp.zeros(shape), jnp.zeros(shape))
+        decoded = Decoded(jnp.full(shape, grammar.end_token or 0, jnp.int32), *jnp.zeros((2, *shape), jnp.float32))
         prediction, memory = self._apply(variables, observations, method="start")
-        state, decoded = emit(jnp.int32(0), prediction, jnp.zeros(batch, jnp.int32), decoded)
+        carry = jnp.int32(1), memory, *emit(jnp.int32(0), prediction, jnp.zeros(batch, jnp.int32), decoded)
         if grammar.length > 1:
-            decoded = jax.lax.while_loop(is_unfinished, resume, (jnp.int32(1), memory, state, decoded))[-1]
-        return jax.tree.map(jnp.transpose, decoded)
+            carry = loop_while(is_unfinished, decode_step, carry, grammar.choices - 1, unroll=True)
+        return jax.tree.map(jnp.transpose, carry[-1])
 
     def score(
         self,

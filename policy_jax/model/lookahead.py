@@ -12,13 +12,14 @@ from mousehive_pi.sampling import Sampling
 from policy_jax.batching import take
 from policy_jax.game import Game, Insight, Lookahead, Policy, Sight, State, check_made_for
 from policy_jax.model.model import Model
+from policy_jax.model.precision import Precision
 from policy_jax.randomness import turn_keys
 from policy_jax.training.rewards import shaped_reward
 
 
 class _Search:
-    def __init__(self, model: Model, game: Game, settings: Lookahead, sampling: Sampling) -> None:
-        self.game, self.settings, self.sampling, self.decoder = game, settings, sampling, model.decoder()
+    def __init__(self, model: Model, game: Game, settings: Lookahead, sampling: Sampling, precision: Precision) -> None:
+        self.game, self.settings, self.sampling, self.decoder = game, settings, sampling, model.decoder(precision)
         tables = model.variables["tables"]
         sight = settings.insight(game.rules) if settings.insight and tables else Insight(tables, game.observe)
         self.variables, self.observe = model.variables | {"tables": sight.tables}, jax.vmap(sight.observe)
@@ -90,9 +91,10 @@ class _Search:
 
 
 def with_lookahead(
-    model: Model, game: Game, settings: Lookahead, sampling: Sampling, name: str = "transformer+search"
+    model: Model, game: Game, settings: Lookahead, sampling: Sampling, name: str, precision: Precision
 ) -> Policy:
     check_made_for(model.spec.game, game, name)
-    search, lanes = _Search(model, game, settings, sampling), max(1, model.cpu_lanes // settings.candidates)
+    search, lanes = _Search(model, game, settings, sampling, precision), max(1, model.cpu_lanes // settings.candidates)
     sees: Sight = "observation" if settings.blind else "state"
-    return Policy.from_search(search.propose, search.variables, name, lanes, sees, game=game, settings=asdict(sampling))
+    given = asdict(sampling) | {"precision": precision}
+    return Policy.from_search(search.propose, search.variables, name, lanes, sees, game=game, settings=given)

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +9,11 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_pi.model_spec import ModelConfig, ModelSpec
 from mousehive_pi.sampling import Sampling
-from policy_jax import devices
 from policy_jax.game import Act, Features, Game, Policy, State, check_made_for, describe_game, observation_shape
 from policy_jax.model.decoding import Decoder
 from policy_jax.model.network import Network
+from policy_jax.model.precision import Precision, compute_dtype
 from policy_jax.randomness import Purpose, root_key
-
-Precision = Literal["auto", "float32", "bfloat16"]
-
-
-def compute_dtype(precision: Precision) -> Any:
-    return jnp.float32 if precision == "float32" or (precision == "auto" and devices.on_cpu()) else jnp.bfloat16
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +27,7 @@ class Model:
     def weight_count(self) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
-    def decoder(self, precision: Precision = "auto", remat: bool = False, training: bool = False) -> Decoder:
+    def decoder(self, precision: Precision = "float32", remat: bool = False, training: bool = False) -> Decoder:
         return Decoder(Network(self.spec.config, compute_dtype(precision), remat, training), self.spec.grammar)
 
     @property
@@ -42,15 +35,18 @@ class Model:
         return 256 if self.spec.config.hidden_dim <= 256 else 32
 
     def first_logits(
-        self, variables: PyTree, observations: Float[Array, "batch ..."]
+        self, variables: PyTree, observations: Float[Array, "batch ..."], precision: Precision = "float32"
     ) -> Float[Array, "batch vocabulary"]:
-        return self.decoder().first(variables, observations).logits[:, 0]
+        return self.decoder(precision).first(variables, observations).logits[:, 0]
 
-    def policy(self, game: Game, sampling: Sampling | None = None, name: str = "transformer") -> Policy:
+    def policy(
+        self, game: Game, sampling: Sampling | None = None, name: str = "transformer", precision: Precision = "float32"
+    ) -> Policy:
         check_made_for(self.spec.game, game, name)
         sampling = sampling or Sampling()
-        act = _player(game, self.decoder(), sampling)
-        return Policy(act, self.variables, name, "observation", self.cpu_lanes, game=game, settings=asdict(sampling))
+        act = _player(game, self.decoder(precision), sampling)
+        settings = asdict(sampling) | {"precision": precision}
+        return Policy(act, self.variables, name, "observation", self.cpu_lanes, game=game, settings=settings)
 
 
 @lru_cache(maxsize=32)

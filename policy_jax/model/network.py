@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from mousehive_pi.model_spec import MLP_WIDTHS, NORM_EPSILON, START_TOKEN, ModelConfig
-from policy_jax.batching import short_scan
+from policy_jax.loops import short_scan
+from policy_jax.model.attention import DecodeCache, with_room
 from policy_jax.model.cursor import Trail, WalkTables, WindowTables
-from policy_jax.model.layers import Block, Cache, Encoder, Linear
+from policy_jax.model.layers import Block, Encoder, Linear
 
 
 class Prediction(NamedTuple):
@@ -22,9 +23,9 @@ class Prediction(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """What decoding carries from one token to the next."""
+    """What decoding carries from one token to the next. `start` turns each block's `Cache` into a `DecodeCache`."""
 
-    caches: tuple[Cache, ...]
+    caches: tuple[Any, ...]
     summary: Float[Array, "batch 1 hidden"]
     trail: Trail | None
 
@@ -95,10 +96,10 @@ class Network(nn.Module):
     def start(self, observations: Float[Array, "batch ..."]) -> tuple[Prediction, Memory | None]:
         """The first token's prediction, and a memory with room for the rest of the action."""
         prediction, memory = self.read(observations, jnp.zeros((len(observations), 0), jnp.int32))
-        room = (0, 0), (0, 0), (0, self.config.max_program_length - 1), (0, 0)
-        return prediction, memory and memory._replace(
-            caches=jax.tree.map(lambda leaf: jnp.pad(leaf, room), memory.caches)
-        )
+        if memory is None:
+            return prediction, None
+        caches = tuple(with_room(cache, self.config.max_program_length - 1) for cache in memory.caches)
+        return prediction, memory._replace(caches=caches)
 
     def resume(
         self, memory: Memory, token: Int[Array, " batch"], position: Int[Array, ""]
@@ -124,8 +125,8 @@ class Network(nn.Module):
         return x if features is None else x + self.cursor(features)
 
     def _blocks(
-        self, x: Array, caches: list[Cache | None], first: Int[Array, ""] | int, skip: int
-    ) -> tuple[Array, tuple[Cache, ...]]:
+        self, x: Array, caches: list[DecodeCache | None], first: Int[Array, ""] | int, skip: int
+    ) -> tuple[Array, tuple[Any, ...]]:
         """The outputs of all but the first `skip` tokens, which the last block therefore need not work out."""
         x += jax.lax.dynamic_slice_in_dim(self.positions, first, x.shape[1])
         filled = []

@@ -89,9 +89,9 @@ def generate(
     source = {"policy": policy.name, "games": games, "seed": seed, "top_k": top_k, "winning_only": winning_only}
     source |= {"policy_weights": policy.fingerprint(), "policy_settings": policy.settings}
     dataset = Dataset.begin(folder, describe_game(game), source)
-    mesh = devices.local_mesh(at_most=games)
+    mesh = devices.job_mesh(at_most=games)
     per_device = -(-min(games, max(1, TURNS_PER_SHARD // (game.max_turns * top_k))) // mesh.size)
-    lane_count = min(plan_lanes(policy, per_device, games_per_lane=8)[0], per_device)
+    lane_count = min(plan_lanes(policy, mesh, per_device * mesh.size, games_per_lane=8)[0], per_device)
     recorder = Chunked(mesh, per_device, partial(_record, game, policy, top_k, lane_count, per_device))
 
     first = dataset.total("games")
