@@ -12,6 +12,7 @@ from battle_jax.tactics import best_action
 from mousehive_pi.battle import ACTIONS, feature_values, scaled
 from mousehive_pi.grammar import Grammar
 from policy_jax.batching import select, unless_finished
+from policy_jax.checks import check_one_game, one_key, one_token
 from policy_jax.game import Features, Outcome
 
 
@@ -50,6 +51,7 @@ class BattleGame:
         return ROUNDS
 
     def init(self, key: Key[Array, ""]) -> BattleState:
+        one_key(key)  # a batch of keys would otherwise start one game
         false = jnp.bool(False)
         fresh = Fighter(jnp.int32(FULL), jnp.int32(FULL), false, jnp.int32(0))
         return BattleState(fresh, fresh, jnp.int32(1), jnp.int32(DEFEND), false, false, jnp.float32(0), false, false)
@@ -57,13 +59,14 @@ class BattleGame:
     @jax.jit(static_argnums=0)
     def step(self, state: BattleState, action: Int[ArrayLike, "1"], key: Key[Array, ""]) -> BattleState:
         """One round: the AI's turn, and then the opponent's."""
-        chances = jax.random.uniform(key, (4,))
+        chances = jax.random.uniform(one_key(key), (4,), jnp.float32)
         luck, whim = (chances[:2] * (2 * LUCK + 1)).astype(jnp.int32) - LUCK, (chances[3] * 3).astype(jnp.int32)
         return self.play(state, action, Draws(luck, chances[2] < self.rules.opponent_skill, whim))
 
     def play(self, state: BattleState, action: Int[ArrayLike, "1"], draws: Draws) -> BattleState:
         """The deterministic core of `step`."""
-        action = jnp.reshape(jnp.asarray(action), ())
+        check_one_game(state)
+        action = one_token(action)
         ai, player = act(state.ai, state.player, action, draws.luck[0])
         reply = jnp.where(draws.is_careful, best_action(player, ai), draws.whim)
         player, ai = select(player.health > 0, act(player, ai, reply, draws.luck[1]), (player, ai))
@@ -77,6 +80,7 @@ class BattleGame:
         return unless_finished(state, after)
 
     def observe(self, state: BattleState) -> Float[Array, "7"]:
+        check_one_game(state)
         player, ai = (side._asdict() | {"status": side.status} for side in (state.player, state.ai))
         return jnp.stack(scaled(feature_values(player, ai, state.round)))
 
@@ -85,7 +89,8 @@ class BattleGame:
 
     def outcome(self, state: BattleState) -> Outcome:
         score = state.terminated * jnp.sign(state.ai.health - state.player.health)
-        return Outcome(state.won, score, state.round - ~state.terminated, jnp.select([score > 0, score < 0], [0, 1], 2))
+        ending = jnp.select([score > 0, score < 0], [0, 1], 2).astype(jnp.int32)
+        return Outcome(state.won, score, state.round - ~state.terminated, ending)
 
     def features(self) -> Features:
         return Features({})
@@ -95,7 +100,8 @@ class BattleGame:
 
     def imagine(self, state: BattleState, key: Key[Array, ""]) -> BattleState:
         """The observation does not say how long an affliction has left."""
-        guesses = jax.random.randint(key, (2,), 1, AFFLICTION_TURNS + 1)
+        check_one_game(state)
+        guesses = jax.random.randint(one_key(key), (2,), 1, AFFLICTION_TURNS + 1, jnp.int32)
         ai, player = (
             f._replace(afflicted=(f.afflicted > 0) * guess) for f, guess in zip(state[:2], guesses, strict=True)
         )

@@ -1,6 +1,7 @@
 """The duel's built-in players."""
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Int, Key
 
 from battle_jax.game import BattleGame, BattleState
@@ -17,6 +18,6 @@ def tactician(game: BattleGame) -> Policy:
 
 def random_player(game: BattleGame) -> Policy:
     def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
-        return jax.vmap(lambda key: jax.random.randint(key, (1,), 0, game.grammar.vocabulary))(keys)
+        return jax.vmap(lambda key: jax.random.randint(key, (1,), 0, game.grammar.vocabulary, jnp.int32))(keys)
 
     return Policy(act, None, "random", "observation", cpu_lanes=1024, game=game)

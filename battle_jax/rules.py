@@ -31,7 +31,7 @@ class Fighter(NamedTuple):
 
     @property
     def status(self) -> Int[Array, "..."]:
-        return self.guarded + 2 * (self.afflicted > 0)
+        return self.guarded + jnp.int32(2) * (self.afflicted > 0)
 
 
 def act(

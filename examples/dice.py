@@ -52,17 +52,17 @@ class DiceGame:
 
     def step(self, state: State, action: Int[Array, "1"], key: Key[Array, ""]) -> State:
         throws = action[0] == THROW
-        total = state.total + throws * jax.random.randint(key, (), 1, 7)
+        total = state.total + throws * jax.random.randint(key, (), 1, 7, jnp.int32)
         won = ~throws & (total >= self.rules.lowest)
         is_over, invalid = ~throws | (total > self.rules.highest), ~throws & (action[0] != STOP)
         after = State(total, state.turns + 1, won, invalid, won.astype(jnp.float32), is_over, state.truncated)
         return select(state.terminated, state._replace(reward=jnp.float32(0)), after)
 
     def observe(self, state: State) -> Float[Array, " totals"]:
-        return jax.nn.one_hot(state.total, self.rules.highest + 1)
+        return jax.nn.one_hot(state.total, self.rules.highest + 1, dtype=jnp.float32)
 
     def outcome(self, state: State) -> Outcome:
-        return Outcome(state.won, state.won.astype(jnp.int32), state.turns, 1 - state.won)
+        return Outcome(state.won, state.won.astype(jnp.int32), state.turns, jnp.int32(1) - state.won)
 
     def features(self) -> Features:
         return Features({})

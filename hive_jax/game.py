@@ -14,7 +14,9 @@ from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_vi
 from hive_jax.swarm import hundredths, perceive, swarm_acts
 from mousehive_pi.grammar import Grammar
 from policy_jax.batching import materialise, select, unless_finished
+from policy_jax.checks import check_one_game, check_shape, one_key, one_token
 from policy_jax.game import Features, Outcome
+from policy_jax.randomness import random_word
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class HiveGame:
 
     def init(self, key: Key[Array, ""], swarm_weights: Float[ArrayLike, "3"] | None = None) -> HiveState:
         """A new game. `swarm_weights` replaces the rules' own, and may be traced."""
-        layout = self.rules.layout
+        layout, key = self.rules.layout, one_key(key)
         if self.rules.map is None:
             board = random_board(key, (layout.hero, *layout.monsters))
         else:
@@ -44,13 +46,15 @@ class HiveGame:
         rules, false = self.rules, jnp.bool(False)
         hero = Cell.of(rules.layout.hero)
         monsters = tuple(Monster(Cell.of(place), jnp.int16(rules.monster_health)) for place in rules.layout.monsters)
+        weights = hundredths(rules.swarm_weights if swarm_weights is None else swarm_weights)
+        check_shape(weights, (3,), "the swarm has 3 weights")
         return HiveState(
             board=board,
             fight=Fight(hero, jnp.int16(rules.hp), jnp.int16(rules.ammo), false, monsters),
             visits=_one_visit(hero),
             target=hero,
             has_target=false,
-            swarm_weights=hundredths(rules.swarm_weights if swarm_weights is None else swarm_weights),
+            swarm_weights=weights,
             turn=jnp.int32(0),
             won=false,
             invalid=false,
@@ -67,13 +71,14 @@ class HiveGame:
     check_action = staticmethod(grammar.check_choice)
 
     def draw(self, key: Key[Array, ""]) -> Int[Array, " monsters"]:
-        word = jax.random.bits(key).astype(jnp.int32)
-        return (word >> 2 * jnp.arange(len(self.rules.layout.monsters))) & 3
+        word = random_word(key).astype(jnp.int32)
+        return (word >> 2 * jnp.arange(len(self.rules.layout.monsters), dtype=jnp.int32)) & 3
 
     def play(self, state: HiveState, action: Int[ArrayLike, "1"], draws: Int[Array, " monsters"]) -> HiveState:
         """The deterministic core of `step`."""
+        check_one_game(state)
         rules = self.rules
-        tried, legal = hero_tries(rules, state.board, state.fight, jnp.reshape(jnp.asarray(action), ()))
+        tried, legal = hero_tries(rules, state.board, state.fight, one_token(action))
         fight = materialise(select(legal, tried, state.fight))
         acted = state._replace(fight=fight, visits=state.visits + _one_visit(fight.hero), turn=state.turn + 1)
         won = fight.escaped(state.board)
@@ -91,6 +96,7 @@ class HiveGame:
         return unless_finished(state, after)
 
     def legal_actions(self, state: HiveState) -> Bool[Array, "6"]:
+        check_one_game(state)
         return hero_tries(self.rules, state.board, state.fight, jnp.arange(len(ACTIONS)))[1]
 
     def observe(self, state: HiveState) -> Float[Array, "10 10 8"]:
@@ -103,21 +109,22 @@ class HiveGame:
         return features.features(self.rules)
 
     def progress(self, state: HiveState) -> dict[str, Array]:
+        check_one_game(state)
         fight = state.fight
         to_go = state.board.to_go[fight.has_gem.astype(jnp.int32), fight.hero.flat]
         return {"hp": fight.hp, "to_go": to_go, "monster_health": fight.monster_health}
 
     def imagine(self, state: HiveState, key: Key[Array, ""]) -> HiveState:
         """The hero knows of no monster in the fog, nor where the swarm last saw it."""
+        check_one_game(state)
         return state._replace(
             fight=in_view(self.rules, state.fight), target=state.fight.hero, has_target=jnp.bool(False)
         )
 
     def outcome(self, state: HiveState) -> Outcome:
         lost = state.fight.hp <= 0
-        return Outcome(
-            state.won, state.won.astype(jnp.int32) - lost, state.turn, jnp.select([state.won, lost], [0, 1], 2)
-        )
+        ending = jnp.select([state.won, lost], [0, 1], 2).astype(jnp.int32)
+        return Outcome(state.won, state.won.astype(jnp.int32) - lost, state.turn, ending)
 
 
 def _one_visit(cell: Cell) -> Int[Array, "100"]:

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, Key, UInt8
 from mousehive_pi.errors import UserError
 from policy_jax import bitboard, grids
 from policy_jax.bitboard import Bitboard
-from policy_jax.randomness import below, stream
+from policy_jax.randomness import below, random_word, stream
 
 SIZE = 10
 CELLS = SIZE * SIZE
@@ -125,9 +125,9 @@ def make_board(floor: Bool[ArrayLike, "10 10"], gem: Cell, exit: Cell) -> Board:
 
 def random_board(key: Key[Array, ""], starts: tuple[Place, ...]) -> Board:
     """Every other row has walls and at least one gap, so all floor is connected."""
-    seed = jax.random.bits(key)
+    seed = random_word(key)
     draws = below(stream(seed, jnp.arange(len(WALL_ROWS) * (SIZE + 1))), SIZE).reshape(-1, SIZE + 1)
-    walls = (draws[:, :SIZE] < 3) & (np.arange(SIZE) != draws[:, SIZE:])
+    walls = (draws[:, :SIZE] < 3) & (np.arange(SIZE)[None] != draws[:, SIZE:])
     floor = jnp.ones((SIZE, SIZE), bool).at[1:8:2].set(~walls)
     floor |= np.isin(np.arange(CELLS), [row * SIZE + column for row, column in starts]).reshape(SIZE, SIZE)
     gem_row, gem_column, exit_column = (below(stream(seed, draws.size + i), n) for i, n in enumerate((2, 5, 5)))

@@ -8,11 +8,13 @@ from hive_jax.maps import CELLS, SIZE, Cell
 from hive_jax.rules import Rules
 from hive_jax.state import HiveState, in_view
 from policy_jax import bitboard
+from policy_jax.checks import check_one_game
 
 HERO, MONSTERS, GEM, EXIT, WALLS, HP, AMMO, FOG = range(8)
 
 
 def observe(state: HiveState, rules: Rules) -> Float[Array, "10 10 8"]:
+    check_one_game(state)
     fight, board = in_view(rules, state.fight), state.board
     grid = Cell.of(divmod(np.arange(CELLS), SIZE))
 

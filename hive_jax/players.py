@@ -1,7 +1,6 @@
 """The hero's built-in players."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Key
 
@@ -26,7 +25,7 @@ def minimax(game: HiveGame, weights: HeroWeights = DEFAULT_WEIGHTS, depth: int =
         raise UserError(f"the hero's weights must be whole numbers from 0 to {MAX_WEIGHT}, not {list(weights)}")
 
     def act(weights: HeroWeights, states: HiveState, _: Key[Array, " games"]) -> Int[Array, "games 1"]:
-        return search(game.rules, states, weights, depth).action[:, None].astype(jnp.int32)
+        return search(game.rules, states, weights, depth).action[:, None]
 
     def explain(weights: HeroWeights, states: HiveState) -> dict[str, Array]:
         decision = search(game.rules, states, weights, depth, counts=True)._asdict()

@@ -16,7 +16,8 @@ from hive_jax.maps import CELLS, Board
 from hive_jax.rules import Rules
 from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_view, monster_tries
 from mousehive_pi.errors import UserError
-from policy_jax.batching import materialise, select, take
+from policy_jax.batching import materialise, select, take, with_rank
+from policy_jax.checks import batch_size, check_shape
 from policy_jax.loops import map_by_group
 
 MAX_DEPTH, MAX_LEAVES, MAX_WEIGHT = 5, 20_000_000, 50
@@ -88,7 +89,8 @@ class _Tree(NamedTuple):
     ending_value: Int[Array, " block"]
 
     def evaluate(self, fight: Fight) -> Int[Array, "..."]:
-        weights, cell = self.weights, fight.hero.flat
+        cell = fight.hero.flat
+        weights = with_rank(self.weights, cell.ndim)
         objective = self.states.board.to_go.at[self.games, fight.has_gem.astype(jnp.int32), cell].get(mode="clip")
         loop = self.states.visits.at[self.games, cell].get(mode="clip")
         threat = jnp.maximum(0, THREAT_RADIUS - fight.nearest_monster()) + THREAT_PER_HEALTH * fight.monster_health
@@ -100,30 +102,31 @@ class _Tree(NamedTuple):
         """This ply and all below it, for parents that have `rank` axes."""
         hero_moves = ply % 2 == 1
         axes = 1 if hero_moves else len(fight.monsters)
-        ending_value = self.ending_value + (self.depth - ply) // 2
+        rank += axes
+        fight, board, ending_value = with_rank((fight, self.board, self.ending_value + (self.depth - ply) // 2), rank)
         if hero_moves:
-            fight, legal = hero_tries(self.rules, self.board, fight, _choices(len(ACTIONS), rank))
-            ended = fight.escaped(self.board)
+            fight, legal = hero_tries(self.rules, board, fight, _choices(len(ACTIONS), 0, rank))
+            ended = fight.escaped(board)
         else:
             legal = jnp.bool(True)
             for index in range(axes):
-                steps = _choices(STEPS, rank + axes - 1 - index)
-                fight, legal_step = monster_tries(self.rules, self.board, fight, index, steps)
+                steps = _choices(STEPS, index, rank)
+                fight, legal_step = monster_tries(self.rules, board, fight, index, steps)
                 legal &= legal_step
             ended, ending_value = fight.hp <= 0, -ending_value
 
         if ply == self.depth:
             below, values = [], self.evaluate(fight)
         else:
-            below = self.expand(materialise(fight), ply + 1, rank + axes)
+            below = self.expand(materialise(fight), ply + 1, rank)
             values = _best(below[0], maximise=not hero_moves)
         worst = np.iinfo(values.dtype).min if hero_moves else np.iinfo(values.dtype).max
         values = jnp.where(legal, jnp.where(ended, ending_value, values), worst)
         return [_Ply(axes, legal, ended, values), *below]
 
 
-def _choices(count: int, rank: int) -> Int[Array, "count ..."]:
-    return jnp.arange(count, dtype=jnp.int16).reshape(count, *(1,) * rank)
+def _choices(count: int, axis: int, rank: int) -> Int[Array, "..."]:
+    return jnp.arange(count, dtype=jnp.int16).reshape([count if other == axis else 1 for other in range(rank)])
 
 
 def _best(ply: _Ply, maximise: bool) -> Int[Array, "..."]:
@@ -136,8 +139,8 @@ def _best(ply: _Ply, maximise: bool) -> Int[Array, "..."]:
 def _alpha_beta_counts(plies: list[_Ply]) -> tuple[Int[Array, " games"], Int[Array, " games"]]:
     """Alpha-beta visits a child unless an elder sibling's value has already closed the parent's window."""
     games, limits = plies[0].values.shape[-1], np.iinfo(plies[0].values.dtype)
-    alpha, beta = (jnp.full(games, limit, limits.dtype) for limit in (limits.min, limits.max))
-    expanded = jnp.ones(games, bool)
+    alpha, beta = (jnp.full((1, games), limit, limits.dtype) for limit in (limits.min, limits.max))
+    expanded = jnp.ones((1, games), bool)
     nodes = pruned = jnp.zeros(games, jnp.int32)
     for index, ply in enumerate(plies):
         siblings = (-1, expanded.size)
@@ -145,13 +148,13 @@ def _alpha_beta_counts(plies: list[_Ply]) -> tuple[Int[Array, " games"], Int[Arr
             jnp.broadcast_to(a, ply.values.shape).reshape(siblings) for a in (ply.values, ply.legal, ply.ended)
         )
         if index % 2 == 0:
-            alpha = jax.lax.cummax(jnp.concatenate([alpha[None], values[:-1]]))
+            alpha = jax.lax.cummax(jnp.concatenate([alpha, values[:-1]]))
         else:
-            beta = jax.lax.cummin(jnp.concatenate([beta[None], values[:-1]]))
+            beta = jax.lax.cummin(jnp.concatenate([beta, values[:-1]]))
         visited = expanded & legal & (alpha < beta)
-        nodes += visited.reshape(-1, games).sum(0)
-        pruned += (expanded & legal & ~visited).reshape(-1, games).sum(0)
-        alpha, beta, expanded = (a.ravel() for a in jnp.broadcast_arrays(alpha, beta, visited & ~ended))
+        nodes += visited.reshape(-1, games).sum(0, dtype=jnp.int32)
+        pruned += (expanded & legal & ~visited).reshape(-1, games).sum(0, dtype=jnp.int32)
+        alpha, beta, expanded = (a.reshape(1, -1) for a in jnp.broadcast_arrays(alpha, beta, visited & ~ended))
     return nodes, pruned
 
 
@@ -170,7 +173,9 @@ def search(
 ) -> Decision:
     """Searches a batch of states. Each weight is a scalar, or one number a game, and may be traced."""
     check_depth(rules, depth)
-    games = len(states.turn)
+    games = batch_size(states)
+    for weight in weights:
+        check_shape(jnp.atleast_1d(weight), ({1, games},), f"a weight is one number, or one for each of {games} games")
     fits_int16 = _largest_evaluation(rules, HeroWeights(*[MAX_WEIGHT] * 4)) + MAX_DEPTH < np.iinfo(np.int16).max
     dtype = jnp.int16 if fits_int16 else jnp.int32
     weights = HeroWeights(*(jnp.broadcast_to(jnp.clip(w, 0, MAX_WEIGHT), games).astype(dtype) for w in weights))
@@ -183,7 +188,7 @@ def search(
         board, root, own_weights = materialise(take((states.board, root, weights), block))
         ending_value = jnp.maximum(ENDING_VALUE, _largest_evaluation(rules, own_weights) + 1)
         plies = _Tree(rules, depth, board, states, block, own_weights, ending_value).expand(root, 1, 1)
-        decision = Decision(plies[0].values.argmax(0), plies[0].values.max(0).astype(jnp.int32))
+        decision = Decision(jax.lax.argmax(plies[0].values, 0, jnp.int32), plies[0].values.max(0).astype(jnp.int32))
         return Decision(*decision[:2], *_alpha_beta_counts(plies)) if counts else decision
 
     # Most heroes see few monsters, and each one fewer makes the swarm's ply five times narrower.

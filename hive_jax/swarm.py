@@ -15,8 +15,9 @@ DIRECTIONS = np.arange(STAY + 1, dtype=np.int32)
 
 def hundredths(weights: Float[ArrayLike, "... 3"] | tuple[float, ...]) -> Int[Array, "... 3"]:
     """Weights as the game uses them. Typed numbers are rounded in float64, and halves go to even."""
-    scaled = weights * 100 if isinstance(weights, jax.Array) else np.round(np.asarray(weights, np.float64) * 100)
-    return jnp.round(scaled).astype(jnp.int32)
+    if isinstance(weights, jax.Array):
+        return jnp.round(weights.astype(jnp.float32) * 100).astype(jnp.int32)
+    return jnp.asarray(np.round(np.asarray(weights, np.float64) * 100), jnp.int32)
 
 
 def is_spotted(rules: Rules, fight: Fight) -> Bool[Array, ""]:

@@ -14,7 +14,7 @@ from mousehive_pi.card import DECODER_GRAMMAR, DECODER_NUMS, END, LAST_LOOP_INDE
 from policy_jax.batching import select
 from policy_jax.game import Policy
 from policy_jax.loops import loop_while, short_scan
-from policy_jax.randomness import below, stream
+from policy_jax.randomness import below, random_word, stream
 
 END_WEIGHT = 0.1  # beside 1 for any other token, which makes programs of about 15 moves
 QUANTILES = 1020
@@ -37,7 +37,7 @@ def token_quantiles() -> UInt8[np.ndarray, "12 states quantiles"]:
 
 
 def random_program(key: Key[Array, ""]) -> Int[Array, "12"]:
-    seed = jax.random.bits(key)
+    seed = random_word(key)
 
     def emit(state: Int[Array, ""], position: Int[Array, ""]) -> tuple[Array, Array]:
         token = jnp.asarray(token_quantiles())[position][state, below(stream(seed, position), QUANTILES)]
@@ -63,12 +63,12 @@ def _grow(game: MouseGame, state: MouseState, key: Key[Array, ""]) -> tuple[Int[
         options = jax.vmap(lambda piece: jax.lax.dynamic_update_slice(program, piece, (length,)))(PIECES)
         rewards = jax.vmap(game.step, (None, 0, 0))(state, options, jax.random.split(cats_key, len(PIECES))).reward
         gains = jnp.where(is_loop, LOOP_WEIGHT * (rewards - reward), rewards - reward + DIRECTION_BONUS)
-        gains += jax.random.uniform(tie_key, gains.shape, maxval=0.25)
+        gains += jax.random.uniform(tie_key, gains.shape, jnp.float32, maxval=0.25)
         best = jnp.where(is_loop & (length > LAST_LOOP_INDEX), -jnp.inf, gains).argmax()
         longer = options[best], length + jnp.asarray(piece_lengths, jnp.int32)[best], rewards[best]
         return select(length < GROWN_LENGTH, longer, carry)
 
-    empty = jnp.full(MAX_TOKENS, END), jnp.int32(0), jnp.float32(0)
+    empty = jnp.full(MAX_TOKENS, END, jnp.int32), jnp.int32(0), jnp.float32(0)
     program = loop_while(lambda carry: carry[1] < GROWN_LENGTH, extend, empty, GROWN_LENGTH)[0]
     # A fresh simulation, since greedy growth keeps the luckiest ones.
     return program, game.step(state, program, jax.random.fold_in(key, GROWN_LENGTH)).reward

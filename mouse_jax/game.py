@@ -14,14 +14,14 @@ from mouse_jax.rules import STANDARD, Rules
 from mouse_jax.state import MouseState
 from mouse_jax.wanderers import Route, Wanderer, draw_route, move_cats, neighbour, wander, with_unknown_heading
 from mousehive_pi.card import DECODER_GRAMMAR, MAX_TOKENS
-from mousehive_pi.errors import UserError
 from mousehive_pi.grammar import Grammar
 from policy_jax import bitboard
 from policy_jax.batching import select, unless_finished
 from policy_jax.bitboard import Bitboard
+from policy_jax.checks import check_one_game, check_shape, int32_tokens
 from policy_jax.game import Features, Outcome
 from policy_jax.loops import repeat
-from policy_jax.randomness import below, stream
+from policy_jax.randomness import below, random_word, stream
 
 
 class Draws(NamedTuple):
@@ -69,7 +69,7 @@ class MouseGame:
 
     def init(self, key: Key[Array, ""]) -> MouseState:
         maze = self.rules.maze
-        word = jax.random.bits(key)
+        word = random_word(key)
         cheese = jnp.asarray(maze.moving_cheese_starts)[below(word, len(maze.moving_cheese_starts))]
         cells = *map(jnp.uint8, maze.cat_starts), *cheese
         wanderers = tuple(map(Wanderer, cells, _headings(stream(word, 0), 4)))
@@ -98,10 +98,11 @@ class MouseGame:
 
     @jax.jit(static_argnums=0)
     def _step(self, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> MouseState:
-        return self.play(state, jnp.asarray(program), self.draw(state, key))
+        return self.play(state, program, self.draw(state, key))
 
     def draw(self, state: MouseState, key: Key[Array, ""]) -> Draws:
-        word = jax.random.bits(key)
+        check_one_game(state)
+        word = random_word(key)
         seeds = [stream(word, index) for index in range(5)]
         cheese_moves = MAX_MOVES if self.rules.cheese_moves_every_move else MAX_TOKENS
         lengths = MAX_TOKENS, MAX_MOVES, cheese_moves, cheese_moves
@@ -111,8 +112,9 @@ class MouseGame:
 
     def play(self, state: MouseState, program: Int[Array, "12"], draws: Draws) -> MouseState:
         """The deterministic core of `step`."""
-        if jnp.shape(program) != (MAX_TOKENS,):
-            raise UserError(f"a program is {MAX_TOKENS} tokens, padded with END, not shape {jnp.shape(program)}")
+        check_one_game(state)
+        program = int32_tokens(program)
+        check_shape(program, (MAX_TOKENS,), f"a program is {MAX_TOKENS} tokens, padded with END")
         plan = expand(program, self.rules)
         run = self.make_moves(state, plan, draws)
         after = self._settle(state, run, plan, draws)
@@ -196,7 +198,8 @@ class MouseGame:
 
     def imagine(self, state: MouseState, key: Key[Array, ""]) -> MouseState:
         """Only headings are hidden."""
-        word = jax.random.bits(key)
+        check_one_game(state)
+        word = random_word(key)
         wanderers = tuple(
             with_unknown_heading(self.rules.maze, wanderer, stream(word, index))
             for index, wanderer in enumerate(state.cats + state.moving_cheese)
@@ -205,7 +208,7 @@ class MouseGame:
 
     def outcome(self, state: MouseState) -> Outcome:
         ending = jnp.select([state.won, state.life == 0, state.step >= self.rules.max_steps], [0, 1, 2], 3)
-        return Outcome(state.won, state.score, state.run, ending)
+        return Outcome(state.won, state.score, state.run, ending.astype(jnp.int32))
 
 
 def _headings(word: Int[Array, ""], count: int) -> tuple[UInt8[Array, ""], ...]:

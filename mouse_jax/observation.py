@@ -10,11 +10,13 @@ from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
 from mousehive_pi.card import CATS, JUNCTIONS, MOUSE, PADDING, SCALARS, SCALE, SMALL_CHEESE, STATE_DIM
 from policy_jax import bitboard
+from policy_jax.checks import check_one_game
 
 SCORE_UNIT = 1000
 
 
 def observe(state: MouseState, rules: Rules) -> Float[Array, "828"]:
+    check_one_game(state)
     maze = rules.maze
 
     def coordinates(cells: list[Array], slots: int) -> Float[Array, " 2*slots"]:
@@ -31,15 +33,15 @@ def observe(state: MouseState, rules: Rules) -> Float[Array, "828"]:
     ]
     parts: list[ArrayLike] = [
         ~maze.floor.ravel(),
-        bitboard.unpack(state.small_cheese, CELLS) * SCALE,
+        bitboard.unpack(state.small_cheese, CELLS) * jnp.float32(SCALE),
         maze.junctions,
         maze.dead_ends,
         coordinates([state.mouse], slots=1),
         coordinates([cat.cell for cat in state.cats], slots=6),
         coordinates([cheese.cell for cheese in state.moving_cheese], slots=5),
-        np.zeros(SCALARS - PADDING),
+        np.zeros(SCALARS - PADDING, np.float32),
         jnp.stack(scalars) * SCALE,
-        np.zeros(STATE_DIM - SCALARS - len(scalars)),
+        np.zeros(STATE_DIM - SCALARS - len(scalars), np.float32),
     ]
     return jnp.concatenate(parts, dtype=jnp.float32)
 

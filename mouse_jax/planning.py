@@ -19,11 +19,11 @@ from mouse_jax.state import MouseState
 from mouse_jax.wanderers import Wanderer, draw_route, look_up, move_cats, with_unknown_heading
 from mousehive_pi.card import END, MAX_TOKENS
 from policy_jax import bitboard
-from policy_jax.batching import materialise
+from policy_jax.batching import materialise, with_rank
 from policy_jax.bitboard import Bitboard
 from policy_jax.game import Policy
 from policy_jax.loops import short_scan
-from policy_jax.randomness import stream
+from policy_jax.randomness import random_word, stream
 
 FUTURES = 32
 WALK_MOVES = MAX_TOKENS - 1
@@ -82,7 +82,7 @@ class _Floor(NamedTuple):
 
 @cache
 def _floor(maze: Maze) -> _Floor:
-    cells, index = np.flatnonzero(maze.floor), np.cumsum(maze.floor) - 1
+    cells, index = np.flatnonzero(maze.floor), np.cumsum(maze.floor, dtype=np.int32) - 1
     neighbours, is_open = index[maze.next_cell[cells]].T, maze.is_open[cells].T[..., None]
     return _Floor(cells[:, None], index, neighbours, is_open, maze.distances[np.ix_(cells, cells)])
 
@@ -102,7 +102,7 @@ def sample_cats(
     """For each move and cell, the futures in which a cat stands there."""
     floor, moves = _floor(maze), WALK_MOVES + ESCAPE_MOVES
     futures = jnp.arange(FUTURES, dtype=jnp.uint32)[:, None]
-    seeds = jax.vmap(jax.random.bits)(keys)
+    seeds = jax.vmap(random_word)(keys)[None]
     cats = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (FUTURES, len(keys))), states.cats)
     if blind:
         cats = tuple(with_unknown_heading(maze, cat, stream(~seeds, 2 * futures + i)) for i, cat in enumerate(cats))
@@ -112,8 +112,9 @@ def sample_cats(
         return move_cats(maze, cats, routes, i, jnp.bool(True), jnp.bool(True)), jnp.stack([cat.cell for cat in cats])
 
     cells = short_scan(move, cats, np.arange(moves + 1, dtype=np.int32))[1]
-    rows = look_up(floor.rank, cells.astype(jnp.int32)) + floor.cells.size * jnp.arange(moves + 1).reshape(-1, 1, 1, 1)
-    slots = rows * len(keys) + jnp.arange(len(keys)).reshape(1, 1, 1, -1)
+    first_rows = floor.cells.size * jnp.arange(moves + 1, dtype=jnp.int32).reshape(-1, 1, 1, 1)
+    rows = first_rows + look_up(floor.rank, cells.astype(jnp.int32))
+    slots = rows * len(keys) + jnp.arange(len(keys), dtype=jnp.int32).reshape(1, 1, 1, -1)
     occupied = jnp.zeros((moves + 1) * floor.cells.size * len(keys), jnp.uint32)
     occupied = occupied.at[slots].add(1 << futures[None, None], mode="promise_in_bounds")
     return occupied.reshape(moves + 1, -1, len(keys))
@@ -125,7 +126,7 @@ def _share(futures: UInt32[Array, "..."]) -> Float[Array, "..."]:
 
 def _meetings(floor: _Floor, before: Array, after: Array) -> UInt32[Array, "4 floor games"]:
     """The futures in which a mouse that arrives from each neighbour meets a cat, or swaps with one."""
-    return after | (before & after[floor.neighbours])
+    return after[None] | (before[None] & after[floor.neighbours])
 
 
 def _cornered(floor: _Floor, cats: UInt32[Array, "moves+1 floor games"]) -> Float[Array, "walk_moves floor games"]:
@@ -137,10 +138,12 @@ def _cornered(floor: _Floor, cats: UInt32[Array, "moves+1 floor games"]) -> Floa
         risk = reduce(jnp.minimum, risks)
         return risk, risk
 
-    return short_scan(earlier, jnp.zeros(cats.shape[1:]), (cats[1:-1], cats[2:]), reverse=True)[1][:WALK_MOVES]
+    return short_scan(earlier, jnp.zeros(cats.shape[1:], jnp.float32), (cats[1:-1], cats[2:]), reverse=True)[1][
+        :WALK_MOVES
+    ]
 
 
-def _catch_cost(rules: Rules, weights: PlannerWeights, states: MouseState) -> Float[Array, " games"]:
+def _catch_cost(rules: Rules, weights: PlannerWeights, states: MouseState) -> Float[Array, "1 games"]:
     runs_left = jnp.maximum(rules.max_runs - states.run, 1)
     return jnp.exp(
         weights.catch
@@ -157,6 +160,8 @@ def best_programs(
     """Each weight is a scalar, or one number a game."""
     floor = _floor(rules.maze)
     cats = sample_cats(rules.maze, blind, states, keys)
+    weights = PlannerWeights(*(jnp.asarray(weight, jnp.float32) for weight in weights))
+    weights, states = with_rank((weights, states), 2)
 
     has_cheese = bitboard.contains(states.small_cheese, floor.cells)
     cheese_left = jnp.maximum(states.small_cheese_left, 1)
@@ -168,15 +173,15 @@ def best_programs(
     catch_cost = _catch_cost(rules, weights, states)
     step_cost = weights.step + weights.step_when_short * cheese_left / jnp.maximum(rules.max_steps - states.step, 1)
     # A walk arrives from a neighbour; where that side is a wall, it waits by walking into it.
-    move_cost = jnp.where(floor.is_open, step_cost, weights.wait)
+    move_cost = jnp.where(floor.is_open, *with_rank((step_cost, weights.wait), 3))
     direction = (np.arange(4)[:, None, None] ^ floor.is_open).astype(np.uint32)
 
     def extend(walks: _Walks, inputs: tuple[Array, ...]) -> tuple[_Walks, tuple[Array, Array]]:
         move, before, after, cornered = inputs
         options = jax.tree.map(lambda leaf: leaf[floor.neighbours], walks)
         met = _meetings(floor, before, after)
-        eats = bitboard.contains(options.cheese, floor.cells)
-        values = options.value + worth * eats - catch_cost * _share(options.safe & met) - move_cost
+        eats = bitboard.contains(options.cheese, floor.cells[None])
+        values = options.value + worth[None] * eats - catch_cost[None] * _share(options.safe & met) - move_cost
         values = materialise(values)
         best = reduce(jnp.maximum, values)
 
@@ -205,7 +210,7 @@ def best_programs(
         return walks, (walks.value + outlook, walks.directions)
 
     start = _Walks(
-        value=jnp.where(floor.cells == states.mouse, 0.0, IMPOSSIBLE),
+        value=jnp.where(floor.cells == states.mouse, jnp.float32(0), IMPOSSIBLE),
         safe=jnp.full(has_cheese.shape, 2**FUTURES - 1, jnp.uint32),
         directions=jnp.zeros(has_cheese.shape, jnp.uint32),
         cheese=tuple(jnp.broadcast_to(word, has_cheese.shape) for word in states.small_cheese),
@@ -215,7 +220,7 @@ def best_programs(
     values, directions = (rows.reshape(-1, len(keys)).T for rows in short_scan(extend, start, inputs)[1])
 
     walk = values.argmax(1, keepdims=True) if k == 1 else jax.lax.top_k(values, k)[1]
-    positions = jnp.arange(MAX_TOKENS)
+    positions = jnp.arange(MAX_TOKENS, dtype=jnp.int32)[None, None]
     tokens = (jnp.take_along_axis(directions, walk, 1).astype(jnp.int32)[..., None] >> 2 * positions) & 3
     return jnp.where(positions <= walk[..., None] // floor.cells.size, tokens, END)
 

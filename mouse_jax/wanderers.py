@@ -29,7 +29,7 @@ class Route(NamedTuple):
     @classmethod
     def of(cls, directions: Int[ArrayLike, " moves"]) -> Self:
         """Packs plain directions; their number must be a multiple of `LEG`."""
-        legs = jnp.asarray(directions).reshape(-1, LEG) << 2 * np.arange(LEG)
+        legs = jnp.asarray(directions).reshape(-1, LEG) << 2 * np.arange(LEG)[None]
         return cls(legs.sum(-1).astype(jnp.uint8))
 
     def direction(self, move: Int[Array, ""]) -> UInt8[Array, ""]:

@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float, Int
 
 import policy_torch
-from mousehive.networks import TORCH_SUFFIXES
-from mousehive.table import GAMES, load_game
+from mousehive.networks import TORCH_SUFFIXES, game_of
+from mousehive.table import GAMES
 from mousehive.twin import from_torch, to_torch
 from mousehive_pi import runtime
 from mousehive_pi.errors import UserError
@@ -38,7 +38,7 @@ class Probe(NamedTuple):
 
 
 def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
-    game = load_game(spec.game)
+    game = game_of(spec)
     seen, actions = sample_turns(game, next(iter(GAMES[game.name].policies.values()))(game), states, seed)
     return Probe(np.array(jax.jit(jax.vmap(game.observe))(seen)), np.array(actions))
 

@@ -16,7 +16,8 @@ from mousehive.table import GAMES, load_game, make_game
 from mousehive_pi.commands import refuse_unused
 from mousehive_pi.difficulty import EASIEST, HARDEST, Behaviour
 from mousehive_pi.errors import UserError
-from mousehive_pi.model_spec import ModelConfig
+from mousehive_pi.files import reporting_damage
+from mousehive_pi.model_spec import ModelConfig, ModelSpec
 from mousehive_pi.sampling import Sampling
 from mousehive_pi.settings import differences
 from policy_jax import Game, Policy
@@ -33,6 +34,18 @@ def open_model(name_or_path: str | Path) -> Model:
     return load_model(locate(name_or_path))
 
 
+def game_of(spec: ModelSpec) -> Game:
+    """The game that a saved model was made for."""
+    name = spec.game["name"]
+    if name not in GAMES:
+        raise UserError(f"{spec.source} plays the unknown game '{name}': the games here are {', '.join(GAMES)}")
+    with reporting_damage(Path(spec.source), f"a model of the {name} game"):
+        game = load_game(spec.game)
+        if missing := describe_game(game)["rules"].keys() - spec.game["rules"].keys():
+            raise ValueError(f"its rules have no {min(missing)}")
+    return game
+
+
 def starting_point(
     options: GameOptions, start: str | None, config: ModelConfig, game: Game | None = None
 ) -> tuple[Game, Model]:
@@ -43,7 +56,7 @@ def starting_point(
             raise UserError(f"model.cursor has no effect in the {game.name} game, which has no cursor features")
         return game, new_model(game, config, options.seed)
     model = open_model(start)
-    game = game_from(options, load_game(model.spec.game))
+    game = game_from(options, game_of(model.spec))
     check_made_for(model.spec.game, game, start)
     if changes := model.spec.config.unlike(config):
         raise UserError(f"{start} is another model than the config describes: there, {changes[0]}")
@@ -98,7 +111,7 @@ def sampling(
     def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         probabilities = jax.nn.softmax(model.first_logits(params, jax.vmap(game.observe)(states), precision))
         chances = jnp.stack(behaviour.chances(*probabilities.T), 1)
-        return jax.vmap(jax.random.categorical)(keys, jnp.log(chances))[:, None]
+        return jax.vmap(jax.random.categorical)(keys, jnp.log(chances))[:, None].astype(jnp.int32)
 
     return replace(policy, act=act)
 

@@ -11,7 +11,7 @@ from mousehive.importing import import_source
 from mousehive.names import BUILT_IN, SEARCH, built_in_name
 from mousehive.options import GameOptions, PlayerOptions
 from mousehive.saved_weights import RESULT_FILE, load_result
-from mousehive.table import GAMES, SHIPPED, change_rules, choose, load_game, make_game
+from mousehive.table import GAMES, SHIPPED, change_rules, choose, make_game
 from mousehive.targets import TARGETS
 from mousehive_pi.errors import UserError, one_line
 from mousehive_pi.files import local_path
@@ -102,7 +102,7 @@ def _network(source: str | Path, search: bool, settings: dict[str, Any]) -> Reci
     if shipped == "transformer":
         return Recipe(lambda game: build(game, networks.shipped_for(game)))
     model = networks.open_player(source)
-    return Recipe(lambda game: build(game, model), load_game(model.spec.game))
+    return Recipe(lambda game: build(game, model), networks.game_of(model.spec))
 
 
 def _is_network(source: str | Path) -> bool:

@@ -29,6 +29,15 @@ def take(tree: T, index: Any) -> T:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def with_rank(tree: T, rank: int) -> T:
+    """Gives each array leading axes of size 1 up to `rank`, as implicit rank promotion would. Scalars need none."""
+
+    def expand(leaf: Array) -> Array:
+        return leaf.reshape((1,) * (rank - leaf.ndim) + leaf.shape) if 0 < jnp.ndim(leaf) < rank else leaf
+
+    return jax.tree.map(expand, tree)
+
+
 def materialise(values: T) -> T:
     """Computes values once, where XLA would otherwise work them out again inside each consumer."""
 

@@ -9,16 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt32
 
+from policy_jax.batching import with_rank
 from policy_jax.loops import loop_while
 
 Bitboard: TypeAlias = tuple[UInt32[Array, "..."], ...]
 WORDS, WORD_BITS = 4, 32
+BIT_PLACES = np.arange(WORD_BITS, dtype=np.uint32)
 
 
 def pack(cells: Bool[ArrayLike, " cells"]) -> Bitboard:
     flat = jnp.ravel(cells)
     bits = jnp.pad(flat, (0, WORDS * WORD_BITS - flat.size)).reshape(WORDS, WORD_BITS)
-    return tuple((bits.astype(jnp.uint32) << np.arange(WORD_BITS, dtype=np.uint32)).sum(-1, dtype=jnp.uint32))
+    return tuple((bits.astype(jnp.uint32) << BIT_PLACES[None]).sum(-1, dtype=jnp.uint32))
 
 
 def pack_table(rows: Bool[np.ndarray, "rows cells"]) -> tuple[UInt32[np.ndarray, " rows"], ...]:
@@ -29,7 +31,7 @@ def pack_table(rows: Bool[np.ndarray, "rows cells"]) -> tuple[UInt32[np.ndarray,
 
 def unpack(board: Bitboard, cells: int) -> Bool[Array, "... cells"]:
     words = jnp.stack(board, -1)
-    bits = (words[..., None] >> np.arange(WORD_BITS, dtype=np.uint32)) & 1
+    bits = (words[..., None] >> with_rank(BIT_PLACES, words.ndim + 1)) & 1
     return bits.reshape(*words.shape[:-1], -1)[..., :cells].astype(bool)
 
 
@@ -79,7 +81,7 @@ def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt8[Arr
         sideways = _shifted(both(edge, has_right), 1), _shifted(both(edge, has_left), -1)
         frontier = unseen & reduce(or_, map(jnp.stack, (*sideways, _shifted(edge, size), _shifted(edge, -size))))
         # Distances are kept as seven sets, one for each binary digit, and unpacked only at the end.
-        digits |= frontier * ((steps + 1) >> np.arange(7, dtype=np.uint32)[:, None] & 1)
+        digits |= frontier[None] * ((steps + 1) >> np.arange(7, dtype=np.uint32)[:, None] & 1)
         return steps + 1, frontier, unseen & ~frontier, digits
 
     first = jnp.stack(only(start))

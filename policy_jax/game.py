@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 from mousehive_pi.errors import UserError
 from mousehive_pi.grammar import Grammar
 from mousehive_pi.settings import differences
+from policy_jax.checks import key_for_each
 
 State: TypeAlias = Any
 """One game as a NamedTuple of arrays, with at least `reward`, `terminated`, `truncated` and `invalid`."""
@@ -151,7 +152,7 @@ def check_made_for(description: dict[str, Any], game: Game, name: str) -> None:
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """A player of one game. Calling it calls `act`.
+    """A player of one game. Calling it checks the shapes, and calls `act` with typed keys.
 
     Attributes:
         act: `(params, states, keys) -> int32[games, tokens]`.
@@ -188,7 +189,14 @@ class Policy:
         **fields: Any,
     ) -> Self:
         """The policy that plays a search's best proposal."""
-        return cls(lambda *inputs: propose(*inputs, 1)[:, 0], params, name, sees, cpu_lanes, propose, **fields)
+
+        def checked(params: PyTree, states: State, keys: Key[Array, " games"], k: int) -> Int[Array, "games k tokens"]:
+            return propose(params, states, key_for_each(states, keys), k)
+
+        def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
+            return checked(params, states, keys, 1)[:, 0]
+
+        return cls(act, params, name, sees, cpu_lanes, checked, **fields)
 
     def for_game(self, game: Game) -> Self:
         """This policy, unless it was built for another game, maze or rules."""
@@ -201,4 +209,4 @@ class Policy:
         return zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(self.params)))
 
     def __call__(self, params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
-        return self.act(params, states, keys)
+        return self.act(params, states, key_for_each(states, keys))

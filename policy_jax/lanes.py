@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Int, Key, PyTree, UInt32
 from mousehive_pi.errors import UserError
 from policy_jax import randomness
 from policy_jax.batching import select, take
+from policy_jax.checks import int32_tokens, typed_keys
 from policy_jax.game import Act, Game, Outcome, Policy, State
 from policy_jax.loops import loop_while
 
@@ -44,7 +45,7 @@ def new_games(game: Game, root: Key[Array, ""], indices: Int[Array, " games"]) -
 
 
 def turn_keys(seats: Seat) -> tuple[Key[Array, " games"], Key[Array, " games"]]:
-    return jax.vmap(randomness.turn_keys)(jax.random.wrap_key_data(seats.key_data), seats.turn)
+    return jax.vmap(randomness.turn_keys)(typed_keys(seats.key_data), seats.turn)
 
 
 def checked_actions(game: Game, actions: Int[Array, "games ..."], games: int) -> Int[Array, "games tokens"]:
@@ -56,7 +57,7 @@ def checked_actions(game: Game, actions: Int[Array, "games ..."], games: int) ->
             f"for {games} games a policy must return integers of shape {list(wanted)}, "
             f"not {actions.dtype}{list(actions.shape)}"
         )
-    return actions.astype(jnp.int32)
+    return int32_tokens(actions)
 
 
 def advance(game: Game, seats: Seat, actions: Int[Array, "games tokens"], keys: Key[Array, " games"]) -> Seat:

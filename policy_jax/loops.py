@@ -47,7 +47,7 @@ def repeat(needed: Int[Array, ""], most: int, body: Callable[[Int[Array, ""], T]
     def one_round(carry: T, index: Int[Array, ""]) -> tuple[T, None]:
         return body(index, carry), None
 
-    def one_kernel(carry: T, indices: Int[Array, " rounds"]) -> tuple[T, None]:
+    def one_kernel(carry: T, indices: Any) -> tuple[T, None]:
         return materialise(jax.lax.scan(one_round, carry, indices, unroll=True)[0]), None
 
     def every_round() -> T:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Key
 
+from policy_jax.checks import typed_keys
 from policy_jax.game import Game, State
 
 
@@ -91,7 +92,7 @@ def _shared(game: Game, default_int: np.dtype) -> Packed:
 
 
 def _split(seed: Int[Array, "2"]) -> Key[Array, "2"]:
-    return jax.random.split(jax.random.wrap_key_data(seed.view(jnp.uint32), impl="threefry2x32"))
+    return jax.random.split(typed_keys(seed.view(jnp.uint32)))
 
 
 def _length(like: jax.ShapeDtypeStruct) -> int:

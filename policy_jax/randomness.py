@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, Key, UInt32
 
 from mousehive_pi.errors import UserError
+from policy_jax.checks import THREEFRY, one_key
 
 
 class Purpose(IntEnum):
@@ -25,7 +26,7 @@ class Purpose(IntEnum):
 def root_key(seed: int, purpose: Purpose) -> Key[Array, ""]:
     if not 0 <= seed < 2**32:
         raise UserError(f"seed must be between 0 and {2**32 - 1}, not {seed}")
-    return jax.random.fold_in(jax.random.key(seed), int(purpose))
+    return jax.random.fold_in(jax.random.key(seed, impl=THREEFRY), int(purpose))
 
 
 def game_key(root: Key[Array, ""], game: Int[ArrayLike, ""]) -> Key[Array, ""]:
@@ -40,6 +41,10 @@ def turn_keys(game: Key[Array, ""], turn: Int[ArrayLike, ""]) -> tuple[Key[Array
     """The player's key and the game's. They are unrelated, so a planner cannot foresee the draws."""
     player, world = jax.random.split(jax.random.fold_in(game, turn + 1))
     return player, world
+
+
+def random_word(key: Key[Array, ""]) -> UInt32[Array, ""]:
+    return jax.random.bits(one_key(key), dtype=jnp.uint32)
 
 
 def stream(seed: UInt32[Array, "..."], index: Int[ArrayLike, "..."]) -> UInt32[Array, "..."]:
@@ -62,5 +67,5 @@ def below(word: UInt32[Array, "..."], bound: Int[ArrayLike, "..."]) -> Int[Array
 def pick(key: Key[Array, ""], allowed: Bool[Array, " options"]) -> Int[Array, ""]:
     """A uniform choice among the allowed options."""
     counts = list(accumulate(allowed.astype(jnp.int32)))
-    chosen = below(jax.random.bits(key), counts[-1])
+    chosen = below(random_word(key), counts[-1])
     return reduce(jnp.add, ((count <= chosen).astype(jnp.int32) for count in counts))

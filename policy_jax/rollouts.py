@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from numbers import Integral
 from typing import Protocol, runtime_checkable
@@ -75,7 +76,7 @@ def rollout(
 
     began = time.perf_counter()
     if policy.on_host:
-        playing = _hosted_chunks(game, policy, root, games)
+        playing = _hosted_chunks(game, replace(policy, params=params), root, games)
     else:
         player = chunk_player(game, policy.act, mesh, *plan_lanes(policy, mesh, games, games_per_lane=8))
         player.compile(params, root)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from policy_jax.batching import select
+from policy_jax.checks import check_one_game, one_key
 from policy_jax.game import Game, State
 
 
@@ -35,7 +36,8 @@ class AutoReset:
     game: Game
 
     def step(self, state: State, action: Int[Array, " tokens"], key: Key[Array, ""]) -> Transition:
-        step_key, reset_key = jax.random.split(key)
+        check_one_game(state)
+        step_key, reset_key = jax.random.split(one_key(key))
         last = self.game.step(state, action, step_key)
         state = select(last.terminated | last.truncated, self.game.init(reset_key), last)
         return Transition(state, last.reward, last.terminated, last.truncated, last, self.game.observe(last))
@@ -56,6 +58,7 @@ class TimeLimit:
         return (*self.game.endings, "cut off")
 
     def step(self, state: State, action: Int[Array, " tokens"], key: Key[Array, ""]) -> State:
+        check_one_game(state)
         after = self.game.step(state, action, key)
         after = after._replace(truncated=~after.terminated & (self.game.outcome(after).turns >= self.max_turns))
         return select(state.truncated, state._replace(reward=jnp.zeros_like(state.reward)), after)

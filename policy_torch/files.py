@@ -122,9 +122,6 @@ def load(path: str | Path) -> tuple[StructureAwareTransformer2B, ModelSpec]:
     if isinstance(data, dict) and isinstance(data.get("model_config"), dict):
         if not {"format_version", "grammar"} & data.keys():
             raise UserError(f"{path} {UNPUBLISHED}")
-        # The weights' shapes would show any other size to be wrong, but can fit the default numbers of heads.
-        if missing := {"num_heads", "num_kv_heads"} - data["model_config"].keys():
-            raise UserError(f"{path} is damaged: its model_config has no {min(missing)}")
         data["model_config"] = {k: v for k, v in data["model_config"].items() if k not in ("grammar", "constants")}
     spec = ModelSpec.from_dict(data, path)
     return _checked_build(spec, data.get("model_state_dict", {}), f"{path} is damaged"), spec

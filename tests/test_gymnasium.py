@@ -349,6 +349,19 @@ def test_a_users_game_needs_no_view_and_no_bounds(x64, monkeypatch):
         make("Dice", render_mode="ansi")
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_jax_settings_change_no_episode(name):
+    def episodes():
+        envs = make_vec(name)
+        envs.action_space.seed(0)
+        actions = np.tile([0, 2] + [END] * 10, (ENVS, 1)) if name == "Mouse" else envs.action_space.sample()
+        return envs.reset(seed=0), *(envs.step(actions) for _ in range(3))
+
+    usual = episodes()
+    with jax.enable_x64(True), jax.numpy_rank_promotion("raise"), jax.default_prng_impl("rbg"):
+        assert data_equivalence(episodes(), usual, exact=True)
+
+
 class Keepsakes(NamedTuple):
     wide: jax.Array
     precise: jax.Array

@@ -142,6 +142,7 @@ class ModelSpec:
     game: the game's name and rules.
     constants: observation indices, and the values that they must hold because the tables depend on them.
     reward: what the value head predicts: weights on the game's progress measures, and a `discount`.
+    source: the file that this was read from, for errors to name.
     """
 
     config: ModelConfig
@@ -149,6 +150,7 @@ class ModelSpec:
     game: dict[str, Any]
     constants: tuple[list[int], list[float]] = ([], [])
     reward: dict[str, float] = field(default_factory=dict)
+    source: str = "the model"
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -165,17 +167,18 @@ class ModelSpec:
     def from_dict(cls, data: Any, path: str | Path) -> Self:
         check_format(data, FORMAT_VERSION, path)
         try:
+            # A default would stand in for a lost key unnoticed: the same weights fit several numbers of heads.
+            if missing := ModelConfig.model_fields.keys() - data["model_config"]:
+                raise ValueError(f"its model_config has no {min(missing)}")
             game = {"name": data["game"], "rules": data["rules"]}
+            if not isinstance(game["name"], str) or not isinstance(game["rules"], dict):
+                raise ValueError("its game must be a name, and its rules a mapping")
             indices, values = data["constants"]
-            return cls(
-                ModelConfig(**data["model_config"]),
-                Grammar.from_dict(data["grammar"]),
-                game,
-                (indices, values),
-                data["reward"],
-            )
+            config, grammar = ModelConfig(**data["model_config"]), Grammar.from_dict(data["grammar"])
+            return cls(config, grammar, game, (indices, values), data["reward"], str(path))
         except (KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{path} does not describe a mousehive model: {one_line(error)}") from error
+            cause = f"it has no {error}" if isinstance(error, KeyError) else one_line(error)
+            raise UserError(f"{path} is damaged, or does not describe a mousehive model: {cause}") from error
 
 
 def check_observations(observations: Any, shape: tuple[int, ...], constants: tuple[Any, Any]) -> np.ndarray:

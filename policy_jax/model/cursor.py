@@ -61,7 +61,7 @@ class WalkTables(NamedTuple):
         nodes = self.node_at[places[..., 0], places[..., 1]]
         zero = jnp.zeros(len(nodes), jnp.int32)
         items = observations[:, self.item_index] > 0
-        exposure = jnp.zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]))
+        exposure = jnp.zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]), jnp.float32)
         return Trail(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
 
     def follow(self, trail: Trail, token: Int[Array, " batch"]) -> Trail:
@@ -86,12 +86,12 @@ class WalkTables(NamedTuple):
             + FAINT
         )
         parts = (
-            jax.nn.one_hot(trail.node, len(self.around)),
+            jax.nn.one_hot(trail.node, len(self.around), dtype=jnp.float32),
             beside != here,
             jnp.take_along_axis(trail.items, beside, 1),
             jnp.tanh(scent[:, 1:] - scent[:, :1]),
             jnp.tanh(scent[:, 0] / 16),
-            jnp.stack([trail.moves / 8, trail.repeats / 8, trail.items.sum(1) / 32], 1),
+            jnp.stack([trail.moves / 8, trail.repeats / 8, trail.items.sum(1, dtype=jnp.int32) / 32], 1),
             self._encounters(trail, beside),
             trail.exposure,
         )
@@ -125,5 +125,9 @@ class WindowTables(NamedTuple):
         window = jnp.take_along_axis(padded, self.window[cells[:, 0]], 1)
         bearings = self.bearings[cells[:, :1], cells[:, 1:]] * is_present[:, 1:, None]
         legal = (jnp.einsum("bw,wcv->bcv", window, self.clauses, precision="highest") > 0).all(1)
-        parts = jax.nn.one_hot(cells[:, 0], len(self.window)), window, bearings.reshape(len(cells), -1)
+        parts = (
+            jax.nn.one_hot(cells[:, 0], len(self.window), dtype=jnp.float32),
+            window,
+            bearings.reshape(len(cells), -1),
+        )
         return jnp.concatenate(parts, 1, dtype=jnp.float32), legal

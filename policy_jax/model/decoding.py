@@ -11,7 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from mousehive_pi.grammar import Grammar
 from mousehive_pi.sampling import LARGEST_LOGIT, Sampling
-from policy_jax.batching import materialise
+from policy_jax.batching import materialise, with_rank
+from policy_jax.checks import check_shape, int32_tokens, typed_keys
 from policy_jax.loops import loop_while, short_scan
 from policy_jax.model.network import Network, Prediction
 from policy_jax.model.shards import is_sharded
@@ -28,7 +29,8 @@ class Decoded(NamedTuple):
 
 
 def gumbel_noise(grammar: Grammar, keys: Key[Array, " batch"]) -> Float[Array, "length batch used"]:
-    return jax.vmap(lambda key: jax.random.gumbel(key, (grammar.length, len(grammar.used_tokens))), out_axes=1)(keys)
+    shape = grammar.length, len(grammar.used_tokens)
+    return jax.vmap(lambda key: jax.random.gumbel(key, shape, jnp.float32), out_axes=1)(keys)
 
 
 def choose(
@@ -74,6 +76,8 @@ class Decoder:
     ) -> Decoded:
         grammar, batch = self.grammar, len(observations)
         used, transitions = jnp.asarray(grammar.used_tokens), jnp.asarray(grammar.transitions, jnp.int32)
+        keys = typed_keys(keys)
+        check_shape(keys, (batch,), f"{batch} observations need {batch} keys")
         noise = materialise(gumbel_noise(grammar, keys))
 
         def emit(position: Array, prediction: Prediction, state: Array, decoded: Decoded) -> tuple:
@@ -112,13 +116,13 @@ class Decoder:
         key: Key[Array, ""] | None = None,
     ) -> "Scored":
         """How the network rates given actions. `key` drives dropout."""
-        grammar, actions = self.grammar, actions[:, : self.grammar.choices]
+        grammar, actions = self.grammar, int32_tokens(actions)[:, : self.grammar.choices]
         prediction = self._apply(variables, observations, actions, rngs=None if key is None else {"dropout": key})
         transitions = jnp.asarray(grammar.transitions, jnp.int32)
         _, states = short_scan(lambda s, token: (transitions[s, token], s), jnp.zeros_like(actions[:, 0]), actions.T)
         allowed = self._allowed(prediction, jnp.arange(grammar.choices), states.T)
         log_probabilities = masked_log_softmax(prediction.logits, allowed)
-        is_taken = actions[..., None] == grammar.used_tokens
+        is_taken = actions[..., None] == grammar.used_tokens[None, None]
         scored = Scored(
             log_probabilities=(log_probabilities * (is_taken & allowed)).sum(-1),
             entropies=-(jnp.exp(log_probabilities) * log_probabilities).sum(-1),
@@ -135,7 +139,7 @@ class Decoder:
         """True for the tokens of an action, its first END included, and false for padding or a forced last END."""
         is_end = actions == (-1 if self.grammar.end_token is None else self.grammar.end_token)
         follows_end = jnp.concatenate([jnp.zeros_like(is_end[..., :1]), is_end[..., :-1]], -1)
-        return ~follows_end & (jnp.arange(self.grammar.length) < self.grammar.choices)
+        return ~follows_end & with_rank(jnp.arange(self.grammar.length) < self.grammar.choices, actions.ndim)
 
 
 class Scored(NamedTuple):

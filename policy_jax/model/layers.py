@@ -34,7 +34,8 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "... inputs"]) -> Float[Array, "... features"]:
-        x, kernel = x.astype(self.dtype), self.get_variable("params", "kernel")
+        x = x.astype(self.dtype)
+        kernel: Array | Shard | None = self.get_variable("params", "kernel")
         if isinstance(kernel, Shard):
             product = kernel.multiply(self._product, x)
         else:

@@ -54,7 +54,7 @@ class _Search:
         ranked = jnp.stack([rewards.argmax(), futures - 1 - rewards[::-1].argmin()])
         spread = rewards.max() - rewards.min()
         bad_luck = jnp.where(spread > 0, (rewards.max() - rewards.mean()) / spread, 0.5)
-        shares = jnp.stack([1 - bad_luck, bad_luck]) if futures > 1 else jnp.ones(1)
+        shares = jnp.stack([1 - bad_luck, bad_luck]) if futures > 1 else jnp.ones(1, jnp.float32)
         return rewards.mean(), take(afters, ranked[: len(shares)]), shares
 
     def play_on(self, variables: PyTree, states: State, keys: Key[Array, " futures"]) -> Float[Array, " futures"]:
@@ -65,9 +65,10 @@ class _Search:
             player_keys, world_keys = jax.vmap(turn_keys, (0, None))(keys, turn)
             actions = self.decoder.sample(variables, self.observe(states), player_keys, Sampling(temperature=0)).tokens
             afters = jax.vmap(self.game.step)(states, actions, world_keys)
-            return afters, self.discount**turn * jax.vmap(self.reward)(states, afters)
+            return afters, jnp.float32(self.discount) ** turn * jax.vmap(self.reward)(states, afters)
 
-        states, rewards = jax.lax.scan(play, states, jnp.arange(depth)) if depth else (states, jnp.zeros((0, 1)))
+        turns = jnp.arange(depth, dtype=jnp.int32)
+        states, rewards = jax.lax.scan(play, states, turns) if depth else (states, jnp.zeros((0, 1), jnp.float32))
         values = self.decoder.first(variables, self.observe(states)).values[:, 0]
         return rewards.sum(0) + self.discount**depth * values * ~states.terminated
 

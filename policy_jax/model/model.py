@@ -58,7 +58,7 @@ def _player(game: Game, decoder: Decoder, sampling: Sampling) -> Act:
 
 
 def initial_params(config: ModelConfig, tables: PyTree, key: Key[Array, ""]) -> PyTree:
-    observations = jnp.zeros((1, *config.observation_shape))
+    observations = jnp.zeros((1, *config.observation_shape), jnp.float32)
     actions = jnp.zeros((1, config.max_program_length), jnp.int32)
     return Network(config).apply({"tables": tables}, observations, actions, rngs=key, mutable="params")[1]["params"]
 

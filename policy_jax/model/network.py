@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from mousehive_pi.model_spec import MLP_WIDTHS, NORM_EPSILON, START_TOKEN, ModelConfig
+from policy_jax.checks import check_shape
 from policy_jax.loops import short_scan
 from policy_jax.model.attention import DecodeCache, with_room
 from policy_jax.model.cursor import Trail, WalkTables, WindowTables
@@ -54,9 +55,9 @@ class Network(nn.Module):
         else:
             self.encoder = Encoder(config, self.dtype)
             small = nn.initializers.normal(0.1)
-            self.tokens = self.param("tokens", small, (config.vocab_size, config.hidden_dim))
+            self.tokens = self.param("tokens", small, (config.vocab_size, config.hidden_dim), jnp.float32)
             positions = config.state_tokens + config.max_program_length
-            self.positions = self.param("positions", small, (positions, config.hidden_dim))
+            self.positions = self.param("positions", small, (positions, config.hidden_dim), jnp.float32)
             self.cursor = Linear(config.hidden_dim, self.dtype, 2.0)
             block = nn.remat(Block, static_argnums=(4,)) if self.remat else Block
             self.blocks = [block(config, self.dtype, self.training) for _ in range(config.num_layers)]
@@ -66,13 +67,17 @@ class Network(nn.Module):
 
     def __call__(self, observations: Float[Array, "batch ..."], actions: Int[Array, "batch length"]) -> Prediction:
         """Predicts each of the actions' tokens from those before it."""
+        check_shape(actions, (None, None), "the network reads a batch of actions, [batch, length]")
         return self.read(observations, actions[:, :-1])[0]
 
     def read(
         self, observations: Float[Array, "batch ..."], prefix: Int[Array, "batch tokens"]
     ) -> tuple[Prediction, Memory | None]:
         """Predicts the token after the start, and the one after each token of `prefix`."""
-        config, batch = self.config, len(observations)
+        config, shape = self.config, self.config.observation_shape
+        check_shape(observations, (None, *shape), f"the network reads a batch of observations of shape {list(shape)}")
+        batch, lengths = len(observations), set(range(config.max_program_length))
+        check_shape(prefix, (batch, lengths), f"the network reads {batch} prefixes of up to {max(lengths)} tokens")
         flat, features, trail = observations.reshape(batch, -1), None, None
         legal = jnp.ones((batch, config.vocab_size), bool)
         if "window" in config.table_shapes:
@@ -128,7 +133,7 @@ class Network(nn.Module):
         self, x: Array, caches: list[DecodeCache | None], first: Int[Array, ""] | int, skip: int
     ) -> tuple[Array, tuple[Any, ...]]:
         """The outputs of all but the first `skip` tokens, which the last block therefore need not work out."""
-        x += jax.lax.dynamic_slice_in_dim(self.positions, first, x.shape[1])
+        x += jax.lax.dynamic_slice_in_dim(self.positions, first, x.shape[1])[None]
         filled = []
         for block, cache in zip(self.blocks, caches, strict=True):
             x, cache = block(x, cache, first, skip if block is self.blocks[-1] else 0)
