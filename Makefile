@@ -3,13 +3,19 @@ PYTHON ?= python3
 WITH ?=
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test test-lowest lint bench
 
 run: .venv/.installed
 	$(BIN)/python scripts/rollout.py --batch 8192
 
 test: .venv/.installed-test
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+# Needs uv. Tests in a throwaway environment, with each direct dependency at the lowest version declared.
+test-lowest:
+	venv=$$(mktemp -d) && trap 'rm -rf "$$venv"' EXIT && uv venv -q --python 3.11 "$$venv" && \
+	uv pip install -q --python "$$venv" --resolution lowest-direct -e ".[test]" && \
+	"$$venv/bin/python" -m pytest -q -n 2 --dist worksteal
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
