@@ -31,9 +31,9 @@ from policy_jax.game import check_made_for
 from policy_jax.model.checkpoints import load_model, save_model
 from policy_jax.model.model import Model, new_model
 from policy_jax.training.datasets import Dataset, Samples
+from policy_jax.training.loader import DataLoader
 from policy_jax.training.loop import Trainer
 from policy_jax.training.recording import generate
-from policy_jax.training.streaming import Stream
 
 FORMAT_VERSION = 1
 STATE_FILE, EXPORT_FILE = "watch.json", "battle.tflite"
@@ -185,7 +185,7 @@ class Watcher:
         if self.options.judge == "duel":
             policies = (model.policy(self.game) for model in models)
             return [rollout(self.game, p, JUDGING_GAMES, seed, purpose=Purpose.VALIDATION).win_rate for p in policies]
-        held_out = Stream(dataset, settings.validation, False, 0).held_out()
+        held_out = DataLoader(dataset, settings.model_copy(update={"winning_only": False}), 0).held_out()
         return [_logged_merit(model, held_out) if len(held_out.game) else 0.0 for model in models]
 
     def poll(self, path: Path) -> dict[str, Any] | None:

@@ -54,17 +54,20 @@ class Chunked:
     def compile(self, shared: PyTree, key: Key[Array, ""]) -> jax.stages.Compiled:
         return self.on_all.lower(*self.everywhere((shared, key)), np.int32(0), np.int32(0)).compile()
 
-    def run(self, shared: PyTree, key: Key[Array, ""], stop: int, start: int = 0) -> Iterator[PyTree]:
-        """Each chunk's results, on the host and in order. The next chunk runs while the caller reads one."""
+    def dispatch(self, shared: PyTree, key: Key[Array, ""], stop: int, start: int = 0) -> Iterator[tuple[PyTree, int]]:
+        """Each chunk's results on the devices, and its number of jobs. The next runs while the caller has one."""
         shared, key = self.everywhere((shared, key))
         size, running = self.capacity * self.mesh.size, []
         for first in range(start, stop, size):
             jobs = min(size, stop - first)
             running.append((self.on_all(shared, jax.random.clone(key), np.int32(first), np.int32(jobs)), jobs))
             if len(running) == 2:
-                results, jobs = running.pop(0)
-                yield in_order(hosts.fetch(results), jobs)
-        for results, jobs in running:
+                yield running.pop(0)
+        yield from running
+
+    def run(self, shared: PyTree, key: Key[Array, ""], stop: int, start: int = 0) -> Iterator[PyTree]:
+        """Each chunk's results, on the host and in order."""
+        for results, jobs in self.dispatch(shared, key, stop, start):
             yield in_order(hosts.fetch(results), jobs)
 
 

@@ -106,6 +106,11 @@ def job_mesh(at_most: int | None = None) -> Mesh:
     return Mesh(np.array(jax.devices()[: at_most if jax.process_count() == 1 else None]), (AXIS,))
 
 
+def local_mesh(at_most: int | None = None) -> Mesh:
+    use_all_cores()
+    return Mesh(np.array(jax.local_devices()[:at_most]), (AXIS,))
+
+
 def describe(mesh: Mesh) -> str:
     return f"{mesh.size} x {mesh.devices.flat[0].device_kind}"
 

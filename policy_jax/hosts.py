@@ -65,8 +65,8 @@ def put(tree: PyTree, shardings: PyTree) -> PyTree:
 
 
 def fetch(tree: PyTree) -> PyTree:
-    """Whole arrays in NumPy, wherever their parts lie. Every host must call this."""
-    if jax.process_count() == 1:
+    """Whole arrays in NumPy, wherever their parts lie. If some lie on other hosts, each must call this."""
+    if all(leaf.is_fully_addressable or leaf.is_fully_replicated for leaf in jax.tree.leaves(tree)):
         return jax.device_get(tree)
     # A collective gives up on a device that is long in coming, so the work must be done before it starts.
     return multihost_utils.process_allgather(jax.block_until_ready(tree), tiled=True)

@@ -13,13 +13,18 @@ from mousehive_pi.errors import UserError
 from policy_jax import Purpose, rollout
 from policy_jax.training import recording
 from policy_jax.training.datasets import Dataset, Samples
-from policy_jax.training.streaming import Stream
+from policy_jax.training.loader import DataLoader
+from policy_jax.training.settings import SupervisedSettings
 from tests.conftest import shared_file
 from tests.reference.mouse import Mouse
 
 
 def everything(dataset):
     return Samples.join([dataset.read(shard) for shard in range(len(dataset.shards))])
+
+
+def loader(dataset, **settings):
+    return DataLoader(dataset, SupervisedSettings(data=dataset.folder, **settings), seed=0)
 
 
 def test_a_dataset_holds_the_winning_games_best_programs(command, tmp_path):
@@ -44,7 +49,7 @@ def test_an_interrupted_dataset_resumes_to_the_same_rows(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         recording.generate(game, policy, tmp_path / "cut", 35, progress=interrupt)
     with pytest.raises(UserError, match="unfinished"):
-        Stream(Dataset.open(tmp_path / "cut"), 0, False, 0)
+        loader(Dataset.open(tmp_path / "cut"))
     with pytest.raises(UserError, match="seed is 0, not 1"):
         recording.generate(game, policy, tmp_path / "cut", 35, seed=1)
     resumed, whole = (recording.generate(game, policy, tmp_path / name, 35) for name in ("cut", "whole"))
@@ -56,13 +61,13 @@ def test_a_stream_visits_each_row_once_an_epoch_splits_by_game_and_seeks(tmp_pat
     dataset = Dataset.begin(tmp_path, {}, {})
     for rows in np.arange(1100).reshape(11, 100):
         dataset.append(Samples(rows[:, None], rows[:, None], rows // 10, np.ones(100), np.ones(100)), rows[-1] == 1099)
-    stream = Stream(dataset, validation=0.2, winning_only=False, seed=0)
-    batches = [batch.actions[:, 0] for batch in islice(stream.batches(37, 0), 60)]
+    stream = loader(dataset, validation=0.2, batch=37)
+    batches = [batch.actions[:, 0] for batch in islice(stream.batches(0), 60)]
     epoch, held_out = np.concatenate(batches)[: stream.rows], stream.held_out().actions[:, 0]
     assert sorted([*epoch, *held_out]) == list(range(1100))
     assert len(held_out) == 220 and not set(epoch // 10) & set(held_out // 10)
     for step in 1, 17, 49:
-        np.testing.assert_array_equal(next(stream.batches(37, step)).actions[:, 0], batches[step])
+        np.testing.assert_array_equal(next(stream.batches(step)).actions[:, 0], batches[step])
 
 
 def test_a_cut_or_altered_shard_is_named(tmp_path):
@@ -89,9 +94,9 @@ def test_the_original_generators_file_trains_under_original_rules_only(mistake, 
     dataset = open_data(path, MouseGame(ORIGINAL), tmp_path / "data")
     assert dataset.total("samples") + dataset.total("skipped") == len(programs)
     assert dataset.total("rewritten") + dataset.total("skipped") == sum(100 in program for program in programs) > 0
-    stream = Stream(dataset, 0.3, False, 0)
+    stream = loader(dataset, validation=0.3, batch=500)
     trained_on, held_out = (
-        {row.tobytes() for row in side.observations} for side in (next(stream.batches(500, 0)), stream.held_out())
+        {row.tobytes() for row in side.observations} for side in (next(stream.batches(0)), stream.held_out())
     )
     assert held_out and not trained_on & held_out
     assert "other rules" in mistake("train", "--data", path, "--rules", "standard", "--out", tmp_path / "a")

@@ -11,7 +11,7 @@ import pytest
 from mousehive.options import TrainOptions
 from mousehive_pi.settings import read_config
 from policy_jax.model.checkpoints import load_model, saved_steps
-from policy_jax.training.reinforcement import estimate_advantages
+from policy_jax.training.ppo import estimate_advantages
 from tests.conftest import ROOT, finish, process
 
 TINY = """

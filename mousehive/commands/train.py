@@ -1,12 +1,9 @@
 """`mousehive train`."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-from jax.experimental import multihost_utils
 from pydantic import TypeAdapter
 
 from mousehive.folders import Layout, claimed
@@ -16,11 +13,10 @@ from mousehive.options import TrainOptions
 from mousehive.policies import load_policy
 from mousehive.sources import game_of, open_data
 from mousehive.terminal import progress_bar
-from mousehive_pi.errors import UserError
 from mousehive_pi.files import parse_json, reporting_damage, write_json
-from policy_jax import Game, devices
-from policy_jax.model.checkpoints import RUN_FOLDER, saved_steps
-from policy_jax.training.datasets import Dataset
+from policy_jax import Game, Policy, devices, hosts
+from policy_jax.model.checkpoints import RUN_FOLDER, read_info, saved_steps
+from policy_jax.training.datasets import MANIFEST, Dataset
 from policy_jax.training.loop import Trainer
 from policy_jax.training.recording import generate
 
@@ -28,7 +24,7 @@ SETTINGS_FILE = "settings.json"
 LAYOUT = Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations=("data", "tensorboard", "learning_curve.png"))
 
 
-def _dataset(options: TrainOptions, game: Game) -> Dataset | None:
+def _data(options: TrainOptions, game: Game) -> Dataset | Policy | None:
     settings, folder = options.supervised, options.out / "data"
     if settings is None:
         return None
@@ -43,10 +39,19 @@ def _dataset(options: TrainOptions, game: Game) -> Dataset | None:
         return dataset
     pinned = {"weights": settings.teacher_weights} if settings.teacher_weights else {}
     teacher = load_policy(str(settings.teacher), game, **pinned)
+    if not _began_with_a_dataset(options.out):
+        return teacher
     with progress_bar("The teacher plays", settings.games) as advance:
         return generate(
             game, teacher, folder, settings.games, options.seed, settings.top_k, settings.winning_only, advance
         )
+
+
+def _began_with_a_dataset(run: Path) -> bool:
+    """Release 0.1 wrote its teacher's games to files, and its runs must go on with the same batches."""
+    if saved := saved_steps(run):
+        return bool(read_info(saved[-1]).get("run", {}).get("dataset"))
+    return (run / "data" / MANIFEST).exists()
 
 
 def _print_evaluation(row: dict[str, Any]) -> None:
@@ -72,43 +77,27 @@ def _check_earlier_run(options: TrainOptions) -> None:
         check_same_start(start, options.start, options.out)
 
 
-@contextmanager
-def _process_zero_first() -> Iterator[None]:
-    """In a job of several hosts, the others enter once process 0 is through, and fail if it did."""
-    if jax.process_index() > 0:
-        if not multihost_utils.broadcast_one_to_all(np.int32(0)):
-            raise UserError("process 0 could not start the run: see its error")
-        yield
-        return
-    is_through = False
-    try:
-        yield
-        is_through = True
-    finally:
-        if jax.process_count() > 1:
-            multihost_utils.broadcast_one_to_all(np.int32(is_through))
-
-
 def train(options: TrainOptions) -> Trainer:
     data = options.supervised and options.supervised.data
     game, model = starting_point(options, options.start, options.model, game_of(data) if data else None)
     with ExitStack() as claim:
-        with _process_zero_first():
-            if jax.process_index() == 0:
+        with hosts.first_host_first():
+            if hosts.is_first():
                 claim.enter_context(claimed(options.out, LAYOUT, options.resume))
                 if (options.out / SETTINGS_FILE).exists():
                     _check_earlier_run(options)
                 else:
                     _save_settings(options)
-            dataset = _dataset(options, game)
+            imitated = _data(options, game)
 
-        trainer = Trainer(game, model, options, options.out, options.seed, dataset)
-        if jax.process_index() == 0:
+        with progress_bar("Preparing", None) as advance:
+            trainer = Trainer(game, model, options, options.out, options.seed, imitated, advance)
+        if hosts.is_first():
             _save_settings(options)  # a resumed run's may have changed, and have now been accepted
         print(f"Training {model.weight_count:,} weights on {devices.describe(trainer.mesh)}", flush=True)
         with progress_bar("Training", trainer.ends[-1], trainer.position.step) as advance:
             try:
-                trainer.run(lambda: advance(1), _print_evaluation)
+                trainer.run(advance, _print_evaluation)
             except KeyboardInterrupt:
                 print(f"Saved step {trainer.position.step}. Add --resume to the same command to go on.")
                 raise
@@ -120,8 +109,6 @@ def run(options: TrainOptions) -> dict[str, Any]:
         from mousehive.watching import watch  # needs torch, which plain training does not
 
         return watch(options, options.watch)
-    if options.cluster:
-        devices.join_cluster(options.cluster.coordinator, options.cluster.processes, options.cluster.process)
     trainer = train(options)
     print(f"Saved in {options.out}. Play it with: {rollout_command(options.out)}")
     position = trainer.position

@@ -1,31 +1,33 @@
-"""One gradient step over every device of every host."""
+"""Gradient steps over every device of every host."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Float, Key, PyTree
+from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_pi.errors import UserError
-from mousehive_pi.model_spec import ModelConfig
 from policy_jax import devices
 from policy_jax.devices import AXIS
-from policy_jax.training.settings import StageSettings
+from policy_jax.loops import scan_first
+from policy_jax.model.model import Model
+from policy_jax.model.precision import Precision
+from policy_jax.model.shards import Shard, is_shard
+from policy_jax.training.optimisers import make_optimiser
+from policy_jax.training.settings import StageSettings, TrainingSettings
 
 Sums: TypeAlias = dict[str, Float[Array, ""]]
-Loss: TypeAlias = Callable[[PyTree, PyTree, Key[Array, ""]], Sums]
-"""`(variables, batch, key) -> sums`: totals over the batch's tokens, among them `loss` and `tokens`."""
+Loss: TypeAlias = Callable[[PyTree, PyTree, Key[Array, ""], PyTree], Sums]
+"""`(variables, batch, key, shared) -> sums`: totals over the batch's tokens, among them `loss` and `tokens`."""
 
-MAX_GRADIENT_NORM, WARM_UP_SHARE, LAST_RATE_SHARE = 1.0, 0.02, 0.02
-CPU_TOKENS_AT_ONCE = 2048  # about what a core's cache holds at the default width
+MOST_STEPS_PER_CALL = 64
 
 
-class Progress(NamedTuple):
+class TrainState(NamedTuple):
     """All that a stage changes. `games` holds reinforcement learning's games in play."""
 
     params: PyTree
@@ -33,127 +35,123 @@ class Progress(NamedTuple):
     games: PyTree = None
 
 
-def make_optimiser(settings: StageSettings, updates: int) -> optax.GradientTransformation:
-    peak, warm_up = settings.learning_rate, int(WARM_UP_SHARE * updates)
-    falling = {
-        "cosine": optax.cosine_decay_schedule(peak, updates - warm_up, LAST_RATE_SHARE),
-        "linear": optax.linear_schedule(peak, peak * LAST_RATE_SHARE, updates - warm_up),
-        "constant": optax.constant_schedule(peak),
-    }[settings.schedule]
-    rate = optax.join_schedules([optax.linear_schedule(peak / 10, peak, max(warm_up, 1)), falling], [warm_up])
-    rule = optax.adamw(
-        rate,
-        b2=0.99,
-        weight_decay=settings.weight_decay,
-        mask=lambda params: jax.tree.map(lambda leaf: leaf.ndim > 1, params),
-    )
-    if settings.optimiser == "muon":
-
-        def hidden_matrices(params: PyTree) -> PyTree:
-            def choose(path: tuple, leaf: Array) -> optax.contrib.MuonDimensionNumbers | None:
-                is_hidden = path[-1].key == "kernel" and "head" not in path[0].key
-                return optax.contrib.MuonDimensionNumbers() if is_hidden else None
-
-            return jax.tree.map_with_path(choose, params)
-
-        rule = optax.contrib.muon(
-            rate,
-            weight_decay=settings.weight_decay,
-            adam_b2=0.99,
-            muon_weight_dimension_numbers=hidden_matrices,
-            consistent_rms=0.2,
-        )
-    return optax.chain(optax.clip_by_global_norm(MAX_GRADIENT_NORM), rule)
-
-
-def put(tree: PyTree, shardings: PyTree) -> PyTree:
-    """Places data that every host has a copy of."""
-    return jax.tree.map(
-        lambda leaf, sharding: jax.make_array_from_callback(np.shape(leaf), sharding, np.asarray(leaf).__getitem__),
-        tree,
-        jax.tree.broadcast(shardings, tree),
-    )
-
-
 def largest_divisor(number: int, at_most: int) -> int:
     return max(count for count in range(1, at_most + 1) if number % count == 0)
 
 
-def _part_count(rows: int, accumulate: int, config: ModelConfig) -> int:
-    """Into how many equal parts a device splits its rows. A CPU is faster with more than were asked for."""
-    if not devices.on_cpu():
-        return accumulate
-    rows //= accumulate
-    tokens = rows * (config.state_tokens + config.max_program_length)
-    return accumulate * largest_divisor(rows, -(-tokens // CPU_TOKENS_AT_ONCE))
-
-
 class Learner:
-    """Batches are split over the mesh. Weights are copied to each device or, if sharded, gathered for each step."""
+    """Batches are split over the mesh. Each device has a copy of the weights or, if they are sharded, a share."""
 
-    def __init__(
-        self, settings: StageSettings, config: ModelConfig, updates: int, mesh: Mesh, shard_weights: bool
-    ) -> None:
+    def __init__(self, model: Model, settings: StageSettings, run: TrainingSettings, updates: int, mesh: Mesh) -> None:
         if settings.batch % (mesh.size * settings.accumulate):
             raise UserError(
                 f"a batch of {settings.batch} does not split over {mesh.size} devices x {settings.accumulate} parts"
             )
-        self.settings, self.mesh, self.shard_weights = settings, mesh, shard_weights
-        self.parts = _part_count(settings.batch // mesh.size, settings.accumulate, config)
+        self.settings, self.mesh, self.tuning = settings, mesh, devices.tuning(mesh)
+        self.tables, self.weight_count = model.variables["tables"], model.weight_count
+        self.shard_weights = run.shard_weights and mesh.size > 1
+        self.precision: Precision = self.tuning.training_precision if run.precision == "auto" else run.precision
         self.optimiser = make_optimiser(settings, updates)
         self.copied, self.split = NamedSharding(mesh, P()), NamedSharding(mesh, P(AXIS))
 
-    def _weight_sharding(self, leaf: Array) -> NamedSharding:
-        axes = [axis for axis, size in enumerate(leaf.shape) if size % self.mesh.size == 0]
-        return NamedSharding(self.mesh, P(*[None] * axes[0], AXIS)) if self.shard_weights and axes else self.copied
+        rows, config = settings.batch // (mesh.size * settings.accumulate), model.spec.config
+        tokens = rows * (config.state_tokens + config.max_program_length)
+        self.parts = settings.accumulate * largest_divisor(rows, -(-tokens // self.tuning.tokens_at_once))
 
-    def jit(self, update: Callable[..., PyTree]) -> Callable[..., PyTree]:
-        """Compiles an update, which may reuse the memory of its first argument."""
-        return jax.jit(update, donate_argnums=0, compiler_options=devices.compiler_options())
+    def steps_per_call(self, steps: int, samples_per_step: int) -> int:
+        """As many as take under a second, and about evenly fill the time between evaluations or checkpoints."""
+        work = self.weight_count * samples_per_step // self.mesh.size
+        most = min(max(self.tuning.work_per_call // work, 1), MOST_STEPS_PER_CALL)
+        interval = min(steps, self.settings.evaluate_every, self.settings.checkpoint_every)
+        calls = -(-interval // most)
+        return -(-interval // calls)
 
-    def placed(self, progress: Progress) -> Progress:
+    def _is_sharded(self, path: tuple, leaf: Array) -> bool:
+        """Kernels are nearly all of a network. The optimiser's arrays have their weights' names."""
+        is_kernel = getattr(path[-1], "key", None) == "kernel" and leaf.ndim == 2
+        return self.shard_weights and is_kernel and leaf.shape[1] % self.mesh.size == 0
+
+    def _specs(self, weights: PyTree) -> PyTree:
+        return jax.tree.map_with_path(lambda *leaf: P(None, AXIS) if self._is_sharded(*leaf) else P(), weights)
+
+    def shardings(self, weights: PyTree) -> PyTree:
+        return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), self._specs(weights))
+
+    def placed(self, state: TrainState) -> TrainState:
         """Inside `jit`: puts each leaf where it belongs."""
-        params, optimiser = jax.tree.map(self._weight_sharding, progress[:2])
-        return jax.lax.with_sharding_constraint(
-            progress, Progress(params, optimiser, jax.tree.map(lambda _: self.split, progress.games))
+        games = jax.tree.map(lambda _: self.split, state.games)
+        return jax.lax.with_sharding_constraint(state, TrainState(*self.shardings(state[:2]), games))
+
+    def begin(self, params: PyTree, games: PyTree = None) -> TrainState:
+        return self.placed(TrainState(params, self.optimiser.init(params), games))
+
+    def on_each_device(self, work: Callable[[PyTree], PyTree], own: PyTree) -> PyTree:
+        """`work` on each device's rows of `own`."""
+        return jax.shard_map(work, mesh=self.mesh, in_specs=P(AXIS), out_specs=P(AXIS), check_vma=False)(own)
+
+    def with_weights(
+        self, work: Callable[..., PyTree], params: PyTree, own: PyTree, *shared: PyTree, out_specs: PyTree
+    ) -> PyTree:
+        """`work(params, rows, *shared)` on each device, where a sharded kernel is a `Shard`."""
+        specs = self._specs(params)
+
+        def on_one(params: PyTree, own: PyTree, shared: tuple) -> PyTree:
+            params = jax.tree.map(lambda leaf, spec: leaf if spec == P() else Shard(leaf), params, specs)
+            return work(params, own, *shared)
+
+        spread = jax.shard_map(
+            on_one, mesh=self.mesh, in_specs=(specs, P(AXIS), P()), out_specs=out_specs, check_vma=False
         )
+        return spread(params, own, shared)
 
-    def on_each_device(self, work: Callable[..., PyTree], *, result_is_split: bool) -> Callable[..., PyTree]:
-        """Maps `work(shared, own)` over the mesh, with `own` split along its first axis."""
-        return jax.shard_map(
-            work,
-            mesh=self.mesh,
-            in_specs=(P(), P(AXIS)),
-            out_specs=P(AXIS) if result_is_split else P(),
-            check_vma=False,
-        )
+    def _gradients(
+        self, loss: Loss, params: PyTree, batch: PyTree, key: Key[Array, ""], shared: PyTree
+    ) -> tuple[PyTree, Sums]:
+        @jax.jit
+        def gradient(params: PyTree, part: PyTree, key: Key[Array, ""], shared: PyTree) -> tuple[PyTree, Sums]:
+            def mean_loss(params: PyTree) -> tuple[Array, Sums]:
+                sums = loss({"params": params, "tables": self.tables}, part, key, shared)
+                return sums["loss"] / self.settings.batch, sums
 
-    def step(
-        self, loss: Loss, progress: Progress, tables: PyTree, batch: PyTree, key: Key[Array, ""]
-    ) -> tuple[Progress, Sums]:
-        def own_share(shared: tuple, batch: PyTree) -> tuple[PyTree, Sums]:
-            params, key = shared
+            return jax.grad(mean_loss, has_aux=True)(params)
 
-            def gradient(part: PyTree, key: Key[Array, ""]) -> tuple[PyTree, Sums]:
-                def mean_loss(params: PyTree) -> tuple[Array, Sums]:
-                    sums = loss({"params": params, "tables": tables}, part, key)
-                    return sums["loss"] / self.settings.batch, sums
+        def summed_over_devices(node: Array | Shard) -> Array:
+            return node.columns if isinstance(node, Shard) else jax.lax.psum(node, AXIS)  # a shard's is summed already
 
-                return jax.grad(mean_loss, has_aux=True)(params)
+        def own_share(params: PyTree, batch: PyTree, key: Key[Array, ""], shared: PyTree) -> tuple[PyTree, Sums]:
+            def add_part(total: PyTree, inputs: tuple) -> tuple[PyTree, None]:
+                return optax.tree.add(total, gradient(params, *inputs, shared)), None
 
             parts = jax.tree.map(lambda leaf: leaf.reshape(self.parts, -1, *leaf.shape[1:]), batch)
             keys = jax.random.split(jax.random.fold_in(key, jax.lax.axis_index(AXIS)), self.parts)
-            names = jax.eval_shape(loss, {"params": params, "tables": tables}, batch, key)
-            zeros = jax.tree.map(jnp.zeros_like, (params, names))
-            total = jax.lax.scan(
-                lambda total, inputs: (optax.tree.add(total, gradient(*inputs)), None), zeros, (parts, keys)
-            )[0]
-            return jax.lax.psum(total, AXIS)
+            shapes = jax.eval_shape(gradient, params, jax.tree.map(lambda leaf: leaf[0], parts), keys[0], shared)
+            total = jax.lax.scan(add_part, jax.tree.map(jnp.zeros_like, shapes), (parts, keys))[0]
+            return jax.tree.map(summed_over_devices, total, is_leaf=is_shard)
 
-        gradients, sums = self.on_each_device(own_share, result_is_split=False)((progress.params, key), batch)
-        gradients = jax.lax.with_sharding_constraint(gradients, jax.tree.map(self._weight_sharding, gradients))
-        updates, optimiser = self.optimiser.update(gradients, progress.optimiser, progress.params)
-        params = optax.apply_updates(progress.params, updates)
+        return self.with_weights(own_share, params, batch, key, shared, out_specs=(self._specs(params), P()))
+
+    def step(
+        self, loss: Loss, state: TrainState, batch: PyTree, key: Key[Array, ""], shared: PyTree
+    ) -> tuple[TrainState, Sums]:
+        gradients, sums = self._gradients(loss, state.params, batch, key, shared)
+        with jax.default_matmul_precision("highest" if self.precision == "float32" else None):  # for Muon
+            updates, optimiser = self.optimiser.update(gradients, state.optimiser, state.params)
+        params = optax.apply_updates(state.params, updates)
         # Weights that overflow must stop the run now, before they can be saved.
         sums["loss"] = jnp.where(jnp.isfinite(optax.tree.norm(params)), sums["loss"], jnp.nan)
-        return self.placed(Progress(params, optimiser, progress.games)), sums
+        return self.placed(TrainState(params, optimiser, state.games)), sums
+
+    def many_steps(self, one_step: Callable[..., tuple[TrainState, Sums]], length: int) -> jax.stages.Wrapped:
+        """Compiles up to `length` steps as one call, `(state, first, count, inputs, shared) -> (state, metrics)`.
+
+        `one_step` takes the state, the step's number, its row of `inputs`, and `shared`. The state is donated.
+        """
+
+        def steps(
+            state: TrainState, first: Int[Array, ""], count: Int[Array, ""], inputs: PyTree, shared: PyTree
+        ) -> tuple[TrainState, dict[str, Float[Array, " length"]]]:
+            numbered = first + jnp.arange(length, dtype=jnp.int32), inputs
+            state, metrics = scan_first(count, lambda state, row: one_step(state, *row, shared), state, numbered)
+            return self.placed(state), jax.lax.with_sharding_constraint(metrics, self.copied)
+
+        return jax.jit(steps, donate_argnums=0, compiler_options=self.tuning.compiler_options)

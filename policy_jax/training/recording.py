@@ -1,19 +1,21 @@
-"""Plays a policy, and writes what it saw and did as a dataset."""
+"""Plays a policy, and records what it saw and did."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_pi.errors import UserError
 from policy_jax import devices, lanes
 from policy_jax.batching import take
 from policy_jax.chunking import Chunked, plan_lanes
-from policy_jax.game import Game, Policy, State, describe_game, observation_shape
+from policy_jax.game import Game, Outcome, Policy, State, describe_game, observation_shape
 from policy_jax.randomness import Purpose, root_key
 from policy_jax.training.datasets import Dataset, Samples
 
@@ -39,21 +41,23 @@ def _record(
             return lanes.checked_actions(game, policy.act(params, states, keys), len(keys))[:, None]
         return policy.propose(params, states, keys, top_k)
 
-    waiting = lanes.new_games(game, root, first + jnp.arange(capacity))
+    waiting = lanes.new_games(game, root, first + jnp.arange(capacity, dtype=jnp.int32))
     like = take(waiting.state, 0), jnp.zeros((top_k, game.grammar.length), jnp.int32)
-    tape = jax.tree.map(lambda leaf: jnp.zeros((capacity, game.max_turns, *leaf.shape), leaf.dtype), like)
+    trajectory = jax.tree.map(lambda leaf: jnp.zeros((capacity, game.max_turns, *leaf.shape), leaf.dtype), like)
 
     def decide(
-        tape: PyTree, job: Int[Array, " lanes"], seats: lanes.Seat, keys: Key[Array, " lanes"]
+        trajectory: PyTree, job: Int[Array, " lanes"], seats: lanes.Seat, keys: Key[Array, " lanes"]
     ) -> tuple[PyTree, Array]:
         proposals = propose(params, seats.state, keys)
         slot = jnp.where(job < jobs, job, capacity), seats.turn
         return jax.tree.map(
-            lambda rows, new: rows.at[slot].set(new, mode="drop"), tape, (seats.state, proposals)
+            lambda rows, new: rows.at[slot].set(new, mode="drop"), trajectory, (seats.state, proposals)
         ), proposals[:, 0]
 
-    outcomes, _, tape = lanes.play_jobs(game, decide, partial(take, waiting), jobs, capacity, lane_count, tape)
-    return outcomes, tape
+    outcomes, _, trajectory = lanes.play_jobs(
+        game, decide, partial(take, waiting), jobs, capacity, lane_count, trajectory
+    )
+    return outcomes, trajectory
 
 
 @jax.jit(static_argnums=0)
@@ -70,6 +74,44 @@ def _observations(game: Game, states: State, rows: int) -> Float[np.ndarray, "ro
     return observations
 
 
+def make_recorder(game: Game, policy: Policy, top_k: int, mesh: Mesh, games: int) -> Chunked:
+    """Records `games` games in chunks of equal size."""
+    policy = policy.for_game(game)
+    if policy.on_host:
+        raise UserError(f"'{policy.name}' does not run in JAX: use the checkpoint that it was made from, or convert it")
+    if top_k > 1 and policy.propose is None:
+        raise UserError(f"'{policy.name}' gives one action for a state, so top_k must be 1")
+    lane_count, most = plan_lanes(policy, mesh, games, games_per_lane=8)
+    chunks = -(-games // (most * mesh.size))
+    capacity = -(-games // (chunks * mesh.size))
+    return Chunked(mesh, capacity, partial(_record, game, policy, top_k, min(lane_count, capacity), capacity))
+
+
+def samples_of(
+    game: Game, outcomes: Outcome, actions: Int[np.ndarray, "games turns k tokens"], first: int, winning_only: bool
+) -> tuple[Samples, tuple[np.ndarray, np.ndarray], int]:
+    """Samples that still lack observations; each one's game and turn; and how many a decoder could not emit."""
+    won, turns = np.asarray(outcomes.won), np.asarray(outcomes.turns)
+    was_played = np.arange(game.max_turns) < turns[:, None]
+    is_wanted = (was_played & (won | (not winning_only))[:, None])[..., None]
+    is_emittable = game.grammar.accepts(actions)
+    row = number, turn, _ = np.nonzero(is_wanted & is_emittable)
+    samples = Samples(
+        observations=np.empty((len(turn), 0), np.float32),
+        actions=game.grammar.padded(actions[row]),
+        game=first + number,
+        won=won[number].astype(np.float32),
+        weight=np.ones(len(turn), np.float32),
+    )
+    return samples, (number, turn), int((is_wanted & ~is_emittable).sum())
+
+
+def describe_source(policy: Policy, games: int, seed: int, top_k: int, winning_only: bool) -> dict[str, Any]:
+    """All that decides a policy's samples, beside the game."""
+    source = {"policy": policy.name, "games": games, "seed": seed, "top_k": top_k, "winning_only": winning_only}
+    return source | {"policy_weights": policy.fingerprint(), "policy_settings": policy.settings}
+
+
 def generate(
     game: Game,
     policy: Policy,
@@ -81,35 +123,16 @@ def generate(
     progress: Callable[[int], object] | None = None,
 ) -> Dataset:
     """Writes the dataset, or finishes one that was cut short. Actions that a decoder cannot emit are left out."""
-    policy = policy.for_game(game)
-    if policy.on_host:
-        raise UserError(f"'{policy.name}' does not run in JAX: use the checkpoint that it was made from, or convert it")
-    if top_k > 1 and policy.propose is None:
-        raise UserError(f"'{policy.name}' gives one action for a state, so top_k must be 1")
-    source = {"policy": policy.name, "games": games, "seed": seed, "top_k": top_k, "winning_only": winning_only}
-    source |= {"policy_weights": policy.fingerprint(), "policy_settings": policy.settings}
-    dataset = Dataset.begin(folder, describe_game(game), source)
-    mesh = devices.job_mesh(at_most=games)
-    per_device = -(-min(games, max(1, TURNS_PER_SHARD // (game.max_turns * top_k))) // mesh.size)
-    lane_count = min(plan_lanes(policy, mesh, per_device * mesh.size, games_per_lane=8)[0], per_device)
-    recorder = Chunked(mesh, per_device, partial(_record, game, policy, top_k, lane_count, per_device))
+    games_per_shard = min(games, max(1, TURNS_PER_SHARD // (game.max_turns * top_k)))
+    recorder = make_recorder(game, policy, top_k, devices.local_mesh(at_most=games), games_per_shard)
+    dataset = Dataset.begin(folder, describe_game(game), describe_source(policy, games, seed, top_k, winning_only))
 
     first = dataset.total("games")
     for outcomes, (states, actions) in recorder.run(policy.params, root_key(seed, Purpose.DATA), games, first):
-        was_played = np.arange(game.max_turns) < outcomes.turns[:, None]
-        is_wanted = (was_played & (outcomes.won | (not winning_only))[:, None])[..., None]
-        is_emittable = game.grammar.accepts(actions)
-        row = game_number, turn, _ = np.nonzero(is_wanted & is_emittable)
-        samples = Samples(
-            observations=_observations(game, take(states, (game_number, turn)), len(turn)),
-            actions=game.grammar.padded(actions[row]),
-            game=first + game_number,
-            won=outcomes.won[game_number].astype(np.float32),
-            weight=np.ones(len(turn), np.float32),
-        )
+        samples, places, skipped = samples_of(game, outcomes, actions, first, winning_only)
+        samples = samples._replace(observations=_observations(game, take(states, places), len(samples.game)))
         played = len(outcomes.won)
         first += played
-        skipped = int((is_wanted & ~is_emittable).sum())
         dataset.append(samples, first == games, games=played, wins=int(outcomes.won.sum()), skipped=skipped)
         if progress:
             progress(played)

@@ -33,7 +33,7 @@ class StageSettings(Settings):
 
 class SupervisedSettings(StageSettings):
     teacher: str | None = None
-    """A policy whose games become the dataset."""
+    """A policy to imitate, which plays on the device as training goes."""
     teacher_weights: tuple[float, ...] | None = None
     """Pins a planner's or minimax's weights, so that the run does not change when their defaults do."""
     games: int = Field(default=10_000, ge=1, le=100_000_000)
@@ -45,7 +45,7 @@ class SupervisedSettings(StageSettings):
     winning_only: bool = False
     """Learn only from games that were won."""
     epochs: int = Field(default=1, ge=1, le=1_000_000)
-    """Passes over the data."""
+    """Passes over the data, or over each round of a teacher's games."""
     validation: float = Field(default=0.05, ge=0, le=0.5)
     """The share of games kept out of training."""
 
@@ -89,7 +89,7 @@ class TrainingSettings(Settings):
     supervised: SupervisedSettings | None = None
     reinforcement: ReinforcementSettings | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of matrix products; auto is bfloat16 on accelerators. Weights are always float32."""
+    """Of matrix products; auto is bfloat16 on accelerators. Weights and evaluations are always float32."""
     remat: bool = False
     """Recompute each block in the backward pass, to save memory."""
     shard_weights: bool = False

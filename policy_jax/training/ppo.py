@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from mousehive_pi.errors import UserError
@@ -14,10 +16,11 @@ from policy_jax import lanes
 from policy_jax.batching import select, take
 from policy_jax.devices import AXIS
 from policy_jax.game import Game, State
+from policy_jax.loops import short_scan
 from policy_jax.model.decoding import Decoded
 from policy_jax.model.model import Model
 from policy_jax.randomness import Purpose, root_key
-from policy_jax.training.learner import Learner, Progress, Sums
+from policy_jax.training.learner import Learner, Sums, TrainState
 from policy_jax.training.rewards import imagined_reward, shaped_reward
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
 
@@ -57,7 +60,7 @@ def estimate_advantages(
     def turn_back(later: tuple[Array, Array], turn: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
         values, live, reward, discount = turn
         after = reward + discount * later[0], discount * later[1]
-        first, advantages = jax.lax.scan(token_back, after, (values.T, live.T), reverse=True)
+        first, advantages = short_scan(token_back, after, (values.T, live.T), reverse=True)
         return first, advantages.T
 
     return jax.lax.scan(
@@ -65,7 +68,7 @@ def estimate_advantages(
     )[1]
 
 
-class Reinforcement:
+class PPO:
     name = "reinforcement"
 
     def __init__(
@@ -74,33 +77,43 @@ class Reinforcement:
         if settings.lanes % mesh.size:
             raise UserError(f"{settings.lanes} lanes do not split over {mesh.size} devices")
         self.game, self.settings, self.seed, self.steps = game, settings, seed, settings.steps
-        self.tables, self.decoder = model.variables["tables"], model.decoder(run.precision, remat=run.remat)
         self.samples_per_step = settings.lanes * settings.turns
         self.batches = self.samples_per_step // settings.batch
-        updates = self.steps * settings.epochs * self.batches
-        self.learner = Learner(settings, model.spec.config, updates, mesh, run.shard_weights)
+        self.learner = Learner(model, settings, run, self.steps * settings.epochs * self.batches, mesh)
+        self.decoder = model.decoder(self.learner.precision, remat=run.remat)
         self.reward = settings.reward | {"discount": settings.discount}
-        self.update = self.learner.jit(self._update)
+        self.steps_per_call = self.learner.steps_per_call(self.steps, self.samples_per_step * settings.epochs)
+        self.call = self.learner.many_steps(self._one_step, self.steps_per_call)
         opening = jax.eval_shape(lambda: game.init(jax.random.key(0)))
         jax.eval_shape(partial(shaped_reward, game, settings.reward), opening, opening)  # refuses unknown rewards
 
-    def _seats(self, index: Int[Array, " lanes"]) -> lanes.Seat:
-        return lanes.new_games(self.game, root_key(self.seed, Purpose.TRAINING), index)
+    def _seats(self, number: Int[Array, " lanes"]) -> lanes.Seat:
+        return lanes.new_games(self.game, root_key(self.seed, Purpose.TRAINING), number)
 
-    def begin(self, params: PyTree) -> Progress:
-        def deal(_: None, index: Int[Array, " lanes"]) -> _Games:
-            return _Games(index, self._seats(index).state, jnp.zeros_like(index))
+    def _new_games(self, number: Int[Array, " lanes"]) -> _Games:
+        return _Games(number, self._seats(number).state, jnp.zeros_like(number))
 
-        games = self.learner.on_each_device(deal, result_is_split=True)(None, jnp.arange(self.settings.lanes))
-        return self.learner.placed(Progress(params, self.learner.optimiser.init(params), games))
+    def begin(self, params: PyTree) -> TrainState:
+        numbers = jnp.arange(self.settings.lanes, dtype=jnp.int32)
+        return self.learner.begin(params, self.learner.on_each_device(self._new_games, numbers))
+
+    def update(self, state: TrainState, first: int, count: int) -> tuple[TrainState, dict[str, Array], int]:
+        return *self.call(state, np.int32(first), np.int32(count), None, None), count
 
     def validate(self, params: PyTree) -> dict[str, float]:
         return {}
 
     def _play(self, params: PyTree, games: _Games) -> tuple[_Games, _Experience, tuple[Array, Array]]:
         """One device's lanes play their turns. Lanes are the first axis of every result."""
-        game, settings, variables = self.game, self.settings, {"params": params, "tables": self.tables}
-        observe = jax.vmap(game.observe)
+        game, settings, variables = self.game, self.settings, {"params": params, "tables": self.learner.tables}
+        observe, first_numbers = jax.vmap(game.observe), games.number
+        # Every game that a lane could begin in these turns, made in one batch and not once a turn.
+        later = settings.lanes * jnp.arange(1, settings.turns + 1, dtype=jnp.int32)
+        waiting = self._new_games((first_numbers[:, None] + later[None]).ravel())
+
+        def next_games(games: _Games) -> _Games:
+            begun = (games.number - first_numbers) // settings.lanes
+            return take(waiting, jnp.arange(len(begun)) * settings.turns + begun)
 
         def turn(games: _Games, _: None) -> tuple[_Games, tuple]:
             seats = self._seats(games.number)._replace(state=games.state, turn=games.turn)
@@ -113,23 +126,22 @@ class Reinforcement:
                 rewards = jax.vmap(imagined)(games.state, decoded.tokens, future_keys)
             else:
                 rewards = jax.vmap(partial(shaped_reward, game, settings.reward))(games.state, after.state)
-            ended, index = after.state.terminated | after.state.truncated, games.number + settings.lanes
-            fresh = _Games(index, self._seats(index).state, jnp.zeros_like(index))
+            ended = after.state.terminated | after.state.truncated
             record = games.state, decoded, rewards, ended, jax.vmap(game.outcome)(after.state).won
-            return select(ended, fresh, _Games(games.number, after.state, after.turn)), record
+            return select(ended, next_games(games), _Games(games.number, after.state, after.turn)), record
 
         games, (states, decoded, rewards, ended, won) = jax.lax.scan(turn, games, length=settings.turns)
         last_value = self.decoder.first(variables, observe(games.state)).values[:, 0]
         is_live = self.decoder.is_live(decoded.tokens)
-        advantages = estimate_advantages(
-            decoded.values, is_live, rewards, settings.discount * ~ended, last_value, settings.trace
-        )
-        spread = jnp.sqrt(jax.lax.psum((advantages**2).sum(), AXIS) / jax.lax.psum(is_live.sum(), AXIS))
-        experience = _Experience(states, decoded, advantages / (spread + 1e-8), advantages + decoded.values)
+        discounts = jnp.where(ended, 0, jnp.float32(settings.discount))
+        advantages = estimate_advantages(decoded.values, is_live, rewards, discounts, last_value, settings.trace)
+        squares, tokens = jax.lax.psum(((advantages**2).sum(), is_live.sum(dtype=jnp.float32)), AXIS)
+        scaled = advantages / (jnp.sqrt(squares / tokens) + 1e-8)
+        experience = _Experience(states, decoded, scaled, advantages + decoded.values)
         experience, results = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (experience, (ended, won)))
         return games, experience, results
 
-    def _loss(self, exploration: float, variables: PyTree, batch: _Experience, _: Key[Array, ""]) -> Sums:
+    def _loss(self, variables: PyTree, batch: _Experience, _: Key[Array, ""], exploration: Float[Array, ""]) -> Sums:
         settings, old = self.settings, batch.decoded
         new = self.decoder.score(variables, jax.vmap(self.game.observe)(batch.state), old.tokens)
         is_live = self.decoder.is_live(old.tokens)
@@ -144,32 +156,28 @@ class Reinforcement:
             "value_error": value_error,
             "entropy": new.entropies,
             "divergence": ratio - 1 - log_ratio,
-            "tokens": 1.0,
+            "tokens": is_live,
         }
-        return {name: jnp.where(is_live, values, 0).sum() for name, values in per_token.items()}
+        return {name: jnp.where(is_live, values, 0).sum(dtype=jnp.float32) for name, values in per_token.items()}
 
-    def _update(self, progress: Progress, step: int) -> tuple[Progress, dict[str, Array]]:
+    def _one_step(self, state: TrainState, step: Int[Array, ""], *_: None) -> tuple[TrainState, dict[str, Array]]:
         settings, learner = self.settings, self.learner
-        games, experience, (ended, won) = learner.on_each_device(self._play, result_is_split=True)(
-            progress.params, progress.games
-        )
+        games, experience, (ended, won) = learner.with_weights(self._play, state.params, state.games, out_specs=P(AXIS))
         key = jax.random.fold_in(root_key(self.seed, Purpose.OPTIMISER), step)
-        loss = partial(self._loss, settings.entropy * (1 - step / self.steps))
+        exploration = settings.entropy * (1 - step / self.steps)
 
         # Each batch takes the same number of turns from every lane, so no data crosses between devices.
-        order = jax.random.uniform(key, (settings.epochs, settings.lanes, settings.turns)).argsort(-1)
+        order = jax.random.uniform(key, (settings.epochs, settings.lanes, settings.turns), jnp.float32).argsort(-1)
         order = order.reshape(settings.epochs, settings.lanes, self.batches, -1).swapaxes(1, 2)
 
-        def pick(_: None, own: tuple[_Experience, Int[Array, "lanes turns"]]) -> _Experience:
+        def pick(own: tuple[_Experience, Int[Array, "lanes turns"]]) -> _Experience:
             return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), jax.vmap(take)(*own))
 
-        def learn(progress: Progress, turns: Int[Array, "lanes turns"]) -> tuple[Progress, Sums]:
-            batch = learner.on_each_device(pick, result_is_split=True)(None, (experience, turns))
-            return learner.step(loss, progress, self.tables, batch, key)
+        def learn(state: TrainState, turns: Int[Array, "lanes turns"]) -> tuple[TrainState, Sums]:
+            return learner.step(self._loss, state, learner.on_each_device(pick, (experience, turns)), key, exploration)
 
-        progress, sums = jax.lax.scan(learn, progress._replace(games=None), order.reshape(-1, *order.shape[2:]))
+        state, sums = jax.lax.scan(learn, state._replace(games=None), order.reshape(-1, *order.shape[2:]))
         tokens = sums.pop("tokens").sum()
         metrics = {name: values.sum() / tokens for name, values in sums.items()}
-        return learner.placed(progress._replace(games=games)), metrics | {
-            "training_win_rate": won.sum() / jnp.maximum(ended.sum(), 1)
-        }
+        metrics["training_win_rate"] = won.sum() / jnp.maximum(ended.sum(), 1)
+        return learner.placed(state._replace(games=games)), metrics

@@ -1,0 +1,181 @@
+"""Compiles every main path for an H100, and holds it to its budget: python -m benchmarks.gpu_check [NAME ...]"""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, NamedTuple
+
+os.environ["JAX_PLATFORMS"] = "cpu"  # nothing runs, so a real GPU is left alone
+
+import jax
+import numpy as np
+from jax.stages import Lowered
+
+import mousehive
+from benchmarks.gpu_compiler import COLLECTIVES, count_work, flops, h100_mesh, memory_bytes, shapes_on
+from mousehive.options import TrainOptions
+from mousehive_pi.settings import merged, read_config
+from policy_jax import Game
+from policy_jax.chunking import plan_lanes
+from policy_jax.model.model import Model, new_model
+from policy_jax.rollouts import chunk_player
+from policy_jax.training.imitation import Batch, Imitation
+from policy_jax.training.learner import TrainState
+from policy_jax.training.ppo import PPO
+
+BATCH = 8192
+CONFIGS = Path(__file__).parent.parent / "configs"
+SLOW_MACHINE = 2  # a compile fails only at this multiple of its budget
+
+
+class Budget(NamedTuple):
+    """The most that one call may take. No call may read a value back to the host."""
+
+    launches: float
+    megabytes: float
+    gigaflops: float
+    seconds: float = 30
+    memory_gigabytes: float = 80
+
+
+def _states_and_keys(game: Game) -> tuple[Any, Any]:
+    keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), BATCH))
+    return jax.eval_shape(jax.vmap(game.init), keys), keys
+
+
+def step(name: str) -> Lowered:
+    game = mousehive.make_game(name)
+    states, keys = _states_and_keys(game)
+    actions = np.zeros((BATCH, game.grammar.length), np.int32)
+    return jax.jit(jax.vmap(game.step)).lower(*shapes_on((states, actions, keys), h100_mesh()))
+
+
+def decision(name: str, player: str, **settings: Any) -> Lowered:
+    game = mousehive.make_game(name)
+    policy = mousehive.load_policy(player, game, **settings)
+    return jax.jit(policy.act).lower(*shapes_on((policy.params, *_states_and_keys(game)), h100_mesh()))
+
+
+def rollout(name: str, player: str) -> Lowered:
+    game, mesh = mousehive.make_game(name), h100_mesh()
+    policy = mousehive.load_policy(player, game)
+    chunks = chunk_player(game, policy.act, mesh, *plan_lanes(policy, mesh, BATCH, games_per_lane=8))
+    return chunks.on_all.lower(*shapes_on((policy.params, jax.random.key(0), np.int32(0), np.int32(BATCH)), mesh))
+
+
+def _run_of(config: str, **changes: Any) -> tuple[TrainOptions, Game, Model]:
+    """A config's settings and game, and its model with the shapes of weights alone."""
+    options = TrainOptions(**merged(read_config(CONFIGS / f"{config}.yaml"), changes), out=Path("unused"))
+    game, models = mousehive.make_game(options.game, options.rules), []
+
+    def weights() -> Any:
+        models.append(new_model(game, options.model))
+        return models[0].variables["params"]
+
+    params = jax.eval_shape(weights)
+    return options, game, Model(models[0].spec, models[0].variables | {"params": params})
+
+
+def _one_call(stage: PPO | Imitation, model: Model, inputs: Any = None) -> Lowered:
+    learner, params = stage.learner, model.variables["params"]
+    state = jax.eval_shape(stage.begin, shapes_on(params, learner.shardings(params)))
+    state = shapes_on(state, TrainState(*learner.shardings(state[:2]), learner.split))
+    return stage.call.lower(state, *shapes_on((np.int32(0), np.int32(1)), learner.mesh), inputs, None)
+
+
+def ppo_update(config: str) -> Lowered:
+    options, game, model = _run_of(config, reinforcement={"evaluate_every": 1})
+    return _one_call(PPO(game, model, options.reinforcement, options, h100_mesh(), seed=0), model)
+
+
+class _PlainObservations:
+    """Stands in for a dataset."""
+
+    steps = 250
+
+    def observe(self, observations: Any, shared: None) -> Any:
+        return observations
+
+
+def card_step(devices: int, **supervised: int) -> Lowered:
+    options, game, model = _run_of("card", supervised=supervised | {"evaluate_every": 1})
+    stage = Imitation(_PlainObservations(), model, options.supervised, options, h100_mesh(devices), seed=0)
+
+    def rows(dtype: type, *shape: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((1, options.supervised.batch, *shape), dtype)
+
+    observations, actions = rows(np.float32, model.spec.config.state_dim), rows(np.int32, game.grammar.length)
+    batch = Batch(observations, actions, rows(np.float32), rows(np.float32), rows(bool))
+    return _one_call(stage, model, shapes_on(batch, stage.batch_sharding))
+
+
+CARD_STATE_GIGABYTES = 4 * 4 * 177_553_522 / 1e9  # float32 weights, gradients and two moments
+NO_LIMIT = Budget(*[np.inf] * 4)
+
+# Slowest first, so that the workers end together.
+CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
+    "mouse-ppo-update": (partial(ppo_update, "mouse"), NO_LIMIT),
+    # With one state for each part, activations take no room.
+    "card-weights-on-8": (
+        partial(card_step, 8, batch=32),
+        NO_LIMIT._replace(memory_gigabytes=CARD_STATE_GIGABYTES / 4),
+    ),
+    "mouse-transformer-rollout": (partial(rollout, "mouse", "transformer"), NO_LIMIT),
+    "mouse-transformer": (partial(decision, "mouse", "transformer"), Budget(330, 900, 18)),
+    "mouse-transformer-bfloat16": (partial(decision, "mouse", "transformer", precision="bfloat16"), NO_LIMIT),
+    "hive-ppo-update": (partial(ppo_update, "hive"), NO_LIMIT),
+    "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), NO_LIMIT),
+    "mouse-step": (partial(step, "mouse"), Budget(24, 10, 0.06)),
+    "mouse-planner": (partial(decision, "mouse", "planner"), Budget(150, 1000, 2.5)),
+    "hive-minimax-rollout": (partial(rollout, "hive", "minimax"), NO_LIMIT),
+    "hive-minimax": (partial(decision, "hive", "minimax"), Budget(60, 1000, 2)),
+    "hive-transformer": (partial(decision, "hive", "transformer"), Budget(48, 240, 5)),
+    "hive-step": (partial(step, "hive"), Budget(12, 5, 0.03)),
+}
+ON_REQUEST = {
+    "card-step-on-1": (partial(card_step, 1), NO_LIMIT),
+    "card-step-on-8": (partial(card_step, 8), NO_LIMIT),
+    "card-step-on-8-in-one-part": (partial(card_step, 8, accumulate=1), NO_LIMIT),
+}
+
+
+def check(name: str) -> tuple[str, bool]:
+    """A line of the report, and whether the path keeps to its budget."""
+    lower, budget = (CHECKED | ON_REQUEST)[name]
+    lowered, began = lower(), time.process_time()
+    compiled = lowered.compile()
+    seconds, work = time.process_time() - began, count_work(compiled.as_text())
+    found = Budget(work["launches"], work["bytes"] / 1e6, flops(compiled) / 1e9, seconds, memory_bytes(compiled) / 1e9)
+
+    limits = budget._replace(seconds=SLOW_MACHINE * budget.seconds)
+    faults = [f"{what} over {limit:g}" for what, limit in limits._asdict().items() if getattr(found, what) > limit]
+    if work["host_reads"]:
+        faults.append(f"{work['host_reads']} host reads")
+    traffic = [f"{kind} {work[kind] / 1e9:.3f} GB" for kind in COLLECTIVES if work[kind]]
+    line = "{:28}{:9,}{:12,.0f}{:9.2f}{:11.0f}{:11.2f}".format(name, *found)
+    return "  ".join([line, *traffic, *(f"FAILS: {fault}" for fault in faults)]), not faults
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CHECKED | ON_REQUEST))
+    names = parser.parse_args().names or list(CHECKED)
+    if unknown := set(names) - (CHECKED | ON_REQUEST).keys():
+        parser.error(f"unknown path {unknown.pop()}: see --help")
+    print(f"{'compiled, not run':28}{'launches':>9}{'MB written':>12}{'GFLOP':>9}{'compile s':>11}{'memory GB':>11}")
+    passed = True
+    with ProcessPoolExecutor(min(len(names), os.cpu_count() or 1, 4), get_context("spawn")) as workers:
+        for line, is_within_budget in workers.map(check, names):
+            print(line, flush=True)
+            passed &= is_within_budget
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()

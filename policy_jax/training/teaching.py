@@ -1,0 +1,115 @@
+"""A teacher that plays on the devices while its student learns. Its states never leave them."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from mousehive_pi.errors import UserError
+from policy_jax import hosts
+from policy_jax.batching import take
+from policy_jax.chunking import in_order
+from policy_jax.game import Game, Policy, State
+from policy_jax.randomness import Purpose, root_key
+from policy_jax.training.datasets import Samples
+from policy_jax.training.loader import MAX_VALIDATION_ROWS, is_held_out
+from policy_jax.training.recording import make_recorder, samples_of
+from policy_jax.training.settings import SupervisedSettings
+
+TURNS_PER_ROUND = 2**18  # at most, counting every game at its longest
+
+
+class _Round(NamedTuple):
+    """Games that are shuffled together. In place of observations, their samples hold row numbers of `states`."""
+
+    states: State
+    training: Samples
+    held_out: Samples
+
+
+class Teacher:
+    """Plays its games in equal rounds. Every round gets as many steps as `epochs` passes over the first one take.
+
+    Args:
+        rows: how many training rows the first round has, if an earlier run has counted them.
+        progress: called with the number of games in each chunk, as it ends.
+    """
+
+    def __init__(
+        self,
+        game: Game,
+        policy: Policy,
+        settings: SupervisedSettings,
+        mesh: Mesh,
+        seed: int,
+        rows: int | None = None,
+        progress: Callable[[int], object] = lambda _: None,
+    ) -> None:
+        self.game, self.policy, self.settings, self.seed, self.progress = game, policy, settings, seed, progress
+        self.rounds = -(-settings.games // max(1, TURNS_PER_ROUND // game.max_turns))
+        self.games_per_round = -(-settings.games // self.rounds)
+        self.recorder = make_recorder(game, policy, settings.top_k, mesh, self.games_per_round)
+        self._gather = jax.jit(_one_row_a_turn, out_shardings=NamedSharding(mesh, P()))
+        self._observe = jax.jit(self.observe)
+        self._round, self._order = lru_cache(1)(self._play), lru_cache(2)(self._shuffled)
+        self._newest = 0
+
+        self.rows = rows or len(self._round(0).training.game)
+        if not self.rows:
+            cause = ": it won no game" if settings.winning_only else ""
+            raise UserError(f"the teacher '{policy.name}' gives nothing to train on{cause}")
+        self.steps_per_round = -(-settings.epochs * self.rows // settings.batch)
+        self.steps = self.rounds * self.steps_per_round
+
+    def _play(self, number: int) -> _Round:
+        first, root = number * self.games_per_round, root_key(self.seed, Purpose.DATA)
+        states, parts, max_turns = [], [], self.game.max_turns
+        chunks = self.recorder.dispatch(self.policy.params, root, first + self.games_per_round, first)
+        for (outcomes, (chunk, actions)), games in chunks:
+            places = np.arange(outcomes.won.size).reshape(outcomes.won.shape) + len(states) * outcomes.won.size
+            outcomes, actions, places = in_order((*hosts.fetch((outcomes, actions)), places), games)
+            samples, (game, turn), _ = samples_of(self.game, outcomes, actions, first, self.settings.winning_only)
+            parts.append(samples._replace(observations=(places[game] * max_turns + turn).astype(np.int32)))
+            states.append(chunk)
+            first += games
+            self.progress(games)
+
+        samples = Samples.join(parts)
+        samples = samples.rows(samples.game < self.settings.games)
+        held_out = is_held_out(samples.game, self.settings.validation)
+        if number and held_out.all():  # no game was won, so the round before is used again
+            return self._play(number - 1)
+        return _Round(self._gather(states), samples.rows(~held_out), samples.rows(held_out))
+
+    def _shuffled(self, number: int, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self.seed, number, epoch]).permutation(len(self._round(number).training.game))
+
+    def load(self, first: int, count: int) -> tuple[Samples, State]:
+        self._newest, step = divmod(first, self.steps_per_round)
+        played, batch = self._round(self._newest), self.settings.batch
+        stop = min(step + count, self.steps_per_round)
+        epochs, places = np.divmod(np.arange(step * batch, stop * batch), len(played.training.game))
+        rows = [self._order(self._newest, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist()]
+        return played.training.rows(np.concatenate(rows)), played.states
+
+    def observe(self, observations: ArrayLike, shared: State) -> Float[Array, "rows ..."]:
+        return jax.vmap(self.game.observe)(take(shared, observations))
+
+    def held_out(self) -> Samples:
+        """Of the round that was last trained on."""
+        played = self._round(self._newest)
+        samples = played.held_out.rows(slice(MAX_VALIDATION_ROWS))
+        rows = np.zeros(MAX_VALIDATION_ROWS, np.int32)  # one size, which compiles once
+        rows[: len(samples.game)] = samples.observations
+        return samples._replace(observations=np.asarray(self._observe(rows, played.states))[: len(samples.game)])
+
+
+def _one_row_a_turn(chunks: list[State]) -> PyTree:
+    """From leaves whose first axes are the device, the game and the turn."""
+    return jax.tree.map(lambda *leaves: jnp.concatenate([x.reshape(-1, *x.shape[3:]) for x in leaves]), *chunks)
