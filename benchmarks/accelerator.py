@@ -22,7 +22,7 @@ from mousehive_pi.files import refuse_existing, write_json
 from mousehive_pi.model_spec import ModelConfig
 from mousehive_pi.sampling import Sampling
 from mousehive_pi.settings import read_config
-from policy_jax import Game, batching, devices, lanes, rollout
+from policy_jax import Game, devices, lanes, loops, rollout
 from policy_jax.model.model import new_model
 from policy_jax.rollouts import sample_turns
 
@@ -63,7 +63,7 @@ def _mouse_moves(batch: int) -> float:
 
 
 def _unrolled_mouse_moves(unroll: int, batch: int) -> float:
-    with patch.object(batching, "ACCELERATOR_UNROLL", unroll):
+    with patch.object(loops, "ROUNDS_PER_KERNEL", unroll):
         jax.clear_caches()
         return _mouse_moves(batch)
 
@@ -74,8 +74,8 @@ def _hive_decisions(batch: int) -> float:
     return batch / seconds(partial(jax.jit(partial(hive_jax.search, game.rules)), states), 0.3)
 
 
-def _games(policy: str, batch: int) -> float:
-    return batch / rollout(mousehive.make_game("mouse"), mousehive.load_policy(policy), batch).seconds
+def _games(policy: str, batch: int, **settings: str) -> float:
+    return batch / rollout(mousehive.make_game("mouse"), mousehive.load_policy(policy, **settings), batch).seconds
 
 
 def _mouse_turns(batch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -108,6 +108,7 @@ def measurements(
         "hive decisions/s": _hive_decisions,
         "planner games/s": partial(_games, "planner"),
         "transformer games/s": partial(_games, "transformer"),
+        "the same in bfloat16": partial(_games, "transformer", precision="bfloat16"),
         "decoded programs/s": _decoded,
         "evolution games/s": _evolved_games,
     }
@@ -116,7 +117,7 @@ def measurements(
         if size == sizes[0]:
             yield "training FLOP/s", training_batch, partial(_training_flops, config, training_batch)
     for unroll in unrolls:
-        yield f"mouse moves/s, unroll {unroll}", max(sizes), partial(_unrolled_mouse_moves, unroll, max(sizes))
+        yield f"mouse moves/s, {unroll} a kernel", max(sizes), partial(_unrolled_mouse_moves, unroll, max(sizes))
 
 
 def within(limit: float, work: Iterator[tuple[str, int, Callable[[], float]]]) -> Iterator[dict]:
@@ -140,14 +141,14 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=420, help="skip what would end later than this")
     options, began = parser.parse_args(), time.monotonic()
     refuse_existing(options.out, overwrite=False)
-    if devices.on_cpu():
+    if devices.is_cpu(devices.local_mesh()):
         plan = measurements((8192, 1024), ModelConfig(), 256 * jax.device_count())
     else:
         plan = measurements(
             (8192, 262_144, 65_536, 1024),
             ModelConfig(**read_config(CARD)["model"]),
             1024 * jax.device_count(),
-            (1, 11, 33),
+            (1, 3, 11),
         )
 
     report = {"format_version": 1, "device": devices.describe(devices.local_mesh()), "jax": jax.__version__, "rows": []}

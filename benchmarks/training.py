@@ -4,14 +4,15 @@ from functools import partial
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from benchmarks.timing import seconds, threaded
-from policy_jax import devices
-from policy_jax.model.model import Model, Precision
-from policy_jax.training.datasets import Samples
-from policy_jax.training.learner import Learner, Progress, put
-from policy_jax.training.settings import StageSettings
-from policy_jax.training.supervised import imitation_loss
+from policy_jax import devices, hosts
+from policy_jax.model.model import Model
+from policy_jax.model.precision import Precision
+from policy_jax.training.imitation import Batch, imitation_loss
+from policy_jax.training.learner import Learner, Sums
+from policy_jax.training.settings import StageSettings, TrainingSettings
 
 
 def step_seconds(
@@ -19,16 +20,17 @@ def step_seconds(
 ) -> float:
     """Forward, backward, clipping and AdamW."""
     rows, key = len(actions), jax.random.key(0)
-    learner = Learner(StageSettings(batch=rows), model.spec.config, 1000, devices.local_mesh(), shard_weights=False)
-    batch = put(
-        Samples(observations, actions, np.zeros(rows, np.int32), *np.ones((2, rows), np.float32)), learner.split
+    learner = Learner(
+        model, StageSettings(batch=rows), TrainingSettings(precision=precision), 1000, devices.local_mesh()
     )
-    loss = partial(imitation_loss, model.decoder(precision), 0.5)
-    step = learner.jit(lambda progress, batch: learner.step(loss, progress, model.variables["tables"], batch, key)[0])
-    first = jax.jit(lambda params: learner.placed(Progress(params, learner.optimiser.init(params))))(
-        model.variables["params"]
-    )
-    return seconds(threaded(lambda progress: step(progress, batch), first), budget)
+    batch = hosts.put(Batch(observations, actions, *np.ones((2, rows), np.float32), np.ones(rows, bool)), learner.split)
+
+    def loss(variables: PyTree, part: Batch, key: jax.Array, _: None) -> Sums:
+        return imitation_loss(model.decoder(precision), 0.5, variables, part, key)
+
+    call = learner.many_steps(lambda state, _, __, batch: learner.step(loss, state, batch, key, None), length=1)
+    first = jax.jit(learner.begin)(model.variables["params"])
+    return seconds(threaded(lambda state: call(state, np.int32(0), np.int32(1), None, batch)[0], first), budget)
 
 
 def step_flops(model: Model, rows: int) -> int:

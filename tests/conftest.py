@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +44,17 @@ def finish(running):
     output, errors = running.communicate(timeout=600)
     assert running.returncode == 0, errors
     return output
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+def on_two_hosts(*arguments):
+    """Starts a command as a job of two processes, with a device each."""
+    flags = "--json", "--cluster.coordinator", free_address(), "--cluster.processes", 2, "--cluster.process"
+    return [process("-m", "mousehive", *arguments, *flags, number, devices=1) for number in range(2)]
 
 
 def script(name, *arguments, devices=2):

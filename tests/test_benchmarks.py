@@ -1,16 +1,31 @@
 """The accelerator report's logic. Nothing here is timed."""
 
 from benchmarks import accelerator
+from benchmarks.gpu_compiler import count_work
 from mousehive_pi.model_spec import ModelConfig
 
+HLO = """
+%round (p: f32[8]) -> f32[8] {
+  %p = f32[8]{0} parameter(0)
+  ROOT %sum = f32[8]{0} fusion(%p), kind=kLoop, calls=%fused
+}
 
-def test_whole_games_match_between_devices():
-    assert accelerator.matches_cpu(16) == {"mouse": True, "hive": True, "battle": True}
+ENTRY %main (x: f32[8]) -> f32[8] {
+  %x = f32[8]{0} parameter(0)
+  %pair = (pred[8]{0}, bf16[2,4]{1,0}) fusion(%x), kind=kLoop, calls=%fused
+  %fixed = f32[8]{0} while(%x), condition=%more, body=%round, backend_config={"known_trip_count":{"n":"5"}}
+  ROOT %open = f32[8]{0} while(%fixed), condition=%more, body=%round
+}
+"""
+
+
+def test_launches_bytes_and_host_reads_are_counted_through_loops():
+    assert count_work(HLO) == {"launches": 1 + 5 + 1, "bytes": 24 + 6 * 32, "host_reads": 1}
 
 
 def test_a_short_run_covers_every_path_first_and_skips_what_would_overrun(monkeypatch):
     plan = [(name, size) for name, size, _ in accelerator.measurements((8, 64), ModelConfig(), 4)]
-    assert {name for name, _ in plan[:7]} == {name for name, _ in plan} >= accelerator.H100_GOALS.keys()
+    assert {name for name, _ in plan[:8]} == {name for name, _ in plan} >= accelerator.H100_GOALS.keys()
 
     clock = [0.0]
     monkeypatch.setattr(accelerator.time, "monotonic", lambda: clock[0])

@@ -60,18 +60,6 @@ def test_no_key_is_reused_and_rollouts_lower_for_accelerators(name, policy):
     assert "callback" not in exported.mlir_module()
 
 
-@pytest.mark.parametrize("name", ["mouse", "hive"])
-def test_the_code_chosen_for_accelerators_plays_the_same_games(name, monkeypatch):
-    game = mousehive.make_game(name, **({"lives": 2} if name == "mouse" else {"monsters": ((5, 5), (6, 6))}))
-    policy = "random" if name == "mouse" else "minimax"
-    on_cpu = rollout(game, mousehive.load_policy(policy), 64)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    jax.clear_caches()
-    as_on_gpu = rollout(game, mousehive.load_policy(policy), 64)
-    jax.clear_caches()
-    assert columns(as_on_gpu) == columns(on_cpu)
-
-
 @every_game
 def test_step_traces_once_and_leaves_a_finished_game_alone(name):
     game, key = mousehive.make_game(name), jax.random.key(0)

@@ -1,6 +1,5 @@
 import json
 import signal
-import socket
 import time
 
 import chex
@@ -10,9 +9,10 @@ import pytest
 
 from mousehive.options import TrainOptions
 from mousehive_pi.settings import read_config
+from policy_jax import devices
 from policy_jax.model.checkpoints import load_model, saved_steps
 from policy_jax.training.ppo import estimate_advantages
-from tests.conftest import ROOT, finish, process
+from tests.conftest import ROOT, finish, on_two_hosts, process
 
 TINY = """
 game: battle
@@ -23,11 +23,11 @@ evaluation_games: 0
 """
 
 
-def start(folder, *more, dropout=0.0, devices=2):
+def start(folder, *more, dropout=0.0, cores=2):
     config = folder.parent / f"tiny-{dropout}.yaml"
     if not config.exists():
         config.write_text(TINY % dropout)
-    return process(ROOT / "scripts/train.py", "--config", config, "--out", folder, "--json", *more, devices=devices)
+    return process(ROOT / "scripts/train.py", "--config", config, "--out", folder, "--json", *more, devices=cores)
 
 
 def stop_after_a_new_checkpoint(running, folder, number, after=0):
@@ -80,8 +80,8 @@ def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(tmp_path):
 
 def test_a_sharded_run_moves_from_four_devices_to_one_and_two(undisturbed, tmp_path):
     folder, step = tmp_path / "moved", 0
-    for devices, flags in (4, ["--shard-weights"]), (1, ["--resume", "--supervised.accumulate", 4]):
-        step = stop_after_a_new_checkpoint(start(folder, *flags, devices=devices), folder, signal.SIGINT, step)
+    for cores, flags in (4, ["--shard-weights"]), (1, ["--resume", "--supervised.accumulate", 4]):
+        step = stop_after_a_new_checkpoint(start(folder, *flags, cores=cores), folder, signal.SIGINT, step)
     finish(start(folder, "--resume", "--shard-weights", "--remat"))
     chex.assert_trees_all_close(weights(folder), undisturbed, atol=2e-3)
 
@@ -95,15 +95,16 @@ print(loop._mesh(settings.TrainingSettings(reinforcement={"lanes": 16, "batch": 
 
 
 def test_two_processes_on_loopback_train_as_one_does(undisturbed, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
-    flags = "--shard-weights", "--cluster.coordinator", address, "--cluster.processes", 2, "--cluster.process"
-    for host in [start(tmp_path / "shared", *flags, number, devices=1) for number in range(2)]:
+    (tmp_path / "tiny.yaml").write_text(TINY % 0)
+    flags = "--config", tmp_path / "tiny.yaml", "--shard-weights", "--evaluation-games", 9
+    for host in on_two_hosts("train", *flags, "--out", tmp_path / "shared"):
         assert json.loads(finish(host))["stage"] == "reinforcement"
     chex.assert_trees_all_close(weights(tmp_path / "shared"), undisturbed, atol=2e-3)
 
 
-def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(mistake, tmp_path):
+def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(
+    command, mistake, undisturbed, tmp_path
+):
     (tmp_path / "tiny.yaml").write_text(TINY % 0)
     arguments = "train", "--config", tmp_path / "tiny.yaml", "--out", tmp_path / "run"
     message = mistake(*arguments, "--reinforcement.learning-rate", "1e30")
@@ -111,6 +112,19 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(weights(tmp_path / "run")))
     assert "--resume" in mistake(*arguments)
     assert "batch is 64, not 32" in mistake(*arguments, "--resume", "--supervised.batch", 32)
+    assert "learning_rate is 0.001" in mistake(*arguments, "--resume", "--supervised.learning-rate", "1e-4")
+
+    command(*arguments, "--resume")  # at the config's own, lower rate
+    chex.assert_trees_all_equal(weights(tmp_path / "run"), undisturbed)
+    assert "learning_rate is 0.0003" in mistake(*arguments, "--resume", "--reinforcement.learning-rate", "1e-4")
+
+
+def test_ppo_learns_the_same_weights_on_the_accelerators_path_and_under_strict_settings(command, undisturbed, tmp_path):
+    (tmp_path / "tiny.yaml").write_text(TINY % 0)
+    flags = "--config", tmp_path / "tiny.yaml", "--precision", "float32", "--out", tmp_path / "run"
+    with devices.accelerator_path(), jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
+        command("train", *flags)
+    chex.assert_trees_all_close(weights(tmp_path / "run"), undisturbed, atol=2e-3)
 
 
 def test_advantages_match_plain_gae_over_the_live_tokens():

@@ -47,8 +47,12 @@ def _observe(packed: Packed, episodes: Episode) -> Float[Array, "envs ..."]:
 def _restart(packed: Packed, episodes: Episode, mask: Bool[Array, " envs"], seeds: Int[Array, "envs 2"]) -> Episode:
     """Starts games under the mask. Few end in any one step, so a CPU makes only those, a block at a time."""
     start, envs = jax.vmap(packed.start), len(mask)
-    if envs <= RESTART_BLOCK or not devices.on_cpu():
+
+    def all_at_once() -> Episode:
         return select(mask, start(seeds), episodes)
+
+    if envs <= RESTART_BLOCK:
+        return all_at_once()
     blocks = -(-envs // RESTART_BLOCK)
     indices = jnp.flatnonzero(mask, size=blocks * RESTART_BLOCK, fill_value=envs).reshape(blocks, RESTART_BLOCK)
 
@@ -56,7 +60,8 @@ def _restart(packed: Packed, episodes: Episode, mask: Bool[Array, " envs"], seed
         rows = indices[block]
         return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), episodes, start(seeds[rows]))
 
-    return jax.lax.fori_loop(0, -(-mask.sum() // RESTART_BLOCK), restart_block, episodes)
+    by_blocks = partial(jax.lax.fori_loop, 0, -(-mask.sum() // RESTART_BLOCK), restart_block, episodes)
+    return devices.by_platform(cpu=by_blocks, accelerator=all_at_once)
 
 
 @jax.jit(static_argnums=0)

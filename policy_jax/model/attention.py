@@ -2,7 +2,7 @@
 
 import math
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,8 +38,11 @@ def _by_sums(queries: Float[Array, "b h g q d"], cache: Cache, visible: Bool[Arr
     return (weights[..., None] * values).sum(-2).astype(queries.dtype)
 
 
-def attend(queries: Float[Array, "b h g q d"], cache: Cache, first: int) -> Float[Array, "b h g q d"]:
+def attend(
+    queries: Float[Array, "b h g q d"], cache: Cache, first: int, dtype: Any = jnp.float32
+) -> Float[Array, "b h g q d"]:
     """Query 0 stands at position `first`."""
+    queries, cache = jax.tree.map(lambda leaf: leaf.astype(dtype), (queries, cache))
     visible = jnp.arange(cache.keys.shape[2])[None] <= first + jnp.arange(queries.shape[3])[:, None]
     if cache.keys.shape[2] > FEW_KEYS:
         return _by_matrix_products(queries, cache, visible)
@@ -73,7 +76,7 @@ def _attend_apart(query: Float[Array, "b h g 1 d"], entries: tuple[Cache, ...], 
 
     def partial_sums(entry: Cache) -> Float[Array, "b h g 1 2"]:
         # Whole sums would get kernels of their own, eight to a launch. Strided ones all share one.
-        products = query.astype(jnp.float32) * entry.keys[:, :, None]
+        products = query * entry.keys[:, :, None]
         return products.reshape(*query.shape[:-1], -1, math.gcd(depth, 2)).sum(-2)
 
     scores = []
@@ -83,14 +86,14 @@ def _attend_apart(query: Float[Array, "b h g 1 d"], entries: tuple[Cache, ...], 
     top = reduce(jnp.maximum, scores)
     weights = [jnp.exp(score - top) for score in scores]
     total = sum(weight * entry.values[:, :, None] for weight, entry in zip(weights, reversed(entries), strict=True))
-    return (total / reduce(jnp.add, weights)).astype(query.dtype)
+    return total / reduce(jnp.add, weights)
 
 
 @jax.jit
 def attend_to_cache(
     query: Float[Array, "b h g 1 d"], new: Cache, cache: DecodeCache, position: Int[Array, ""]
 ) -> tuple[Float[Array, "b h g 1 d"], DecodeCache]:
-    """Adds the key and value of one position to the cache, and attends from there."""
+    """Adds the key and value of one position to the cache, and attends from there, in float32."""
 
     def on_cpu() -> tuple[Array, DecodeCache]:
         packed = jax.tree.map(

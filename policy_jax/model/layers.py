@@ -131,13 +131,13 @@ class Block(nn.Module):
 
         normed = nn.RMSNorm(NORM_EPSILON, name="attention_norm")(x.reshape(-1, hidden))
         heads = config.num_heads + 2 * config.num_kv_heads
-        projected = Linear(heads * config.head_dim, self.dtype, name="qkv")(normed).astype(self.dtype)
+        projected = Linear(heads * config.head_dim, self.dtype, name="qkv")(normed)
         projected = projected.reshape(batch, length, heads, -1).swapaxes(1, 2)
         queries, keys, values = jnp.split(projected, [config.num_heads, config.num_heads + config.num_kv_heads], 1)
         x, queries = x[:, skip:].reshape(-1, hidden), queries[:, :, skip:]
         grouped = queries.reshape(batch, config.num_kv_heads, -1, *queries.shape[2:])
         if cache is None:
-            attended, filled = attend(grouped, Cache(keys, values), skip), Cache(keys, values)
+            attended, filled = attend(grouped, Cache(keys, values), skip, self.dtype), Cache(keys, values)
         else:
             attended, filled = attend_to_cache(grouped, Cache(keys, values), cache, first)
         attended = attended.reshape(queries.shape).swapaxes(1, 2).reshape(x.shape)

@@ -106,12 +106,11 @@ class Imitation:
     def update(self, state: TrainState, first: int, count: int) -> tuple[TrainState, dict[str, Array], int]:
         """The last call is still running while this one's batches are loaded and sent to the devices."""
         samples, shared = self.source.load(first, count)
-        count, shape = len(samples.game) // self.settings.batch, (self.steps_per_call, self.settings.batch)
-        batches = Batch(
-            *(np.reshape(rows, shape + np.shape(rows)[1:]) for rows in Batch.of(samples, shape[0] * shape[1]))
-        )
-        batches = hosts.put(batches, self.batch_sharding)
-        return *self.call(state, np.int32(first), np.int32(count), batches, shared), count
+        length, size = self.steps_per_call, self.settings.batch
+        rows, count = Batch.of(samples, length * size), len(samples.game) // size
+        batches = hosts.put(jax.tree.map(lambda x: x.reshape(length, size, *x.shape[1:]), rows), self.batch_sharding)
+        state, metrics = self.call(state, np.int32(first), np.int32(count), batches, shared)
+        return state, metrics, count
 
     def validate(self, params: PyTree) -> dict[str, float]:
         held_out = self.source.held_out()

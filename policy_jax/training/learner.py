@@ -80,7 +80,9 @@ class Learner:
     def placed(self, state: TrainState) -> TrainState:
         """Inside `jit`: puts each leaf where it belongs."""
         games = jax.tree.map(lambda _: self.split, state.games)
-        return jax.lax.with_sharding_constraint(state, TrainState(*self.shardings(state[:2]), games))
+        return jax.lax.with_sharding_constraint(
+            state, TrainState(self.shardings(state.params), self.shardings(state.optimiser), games)
+        )
 
     def begin(self, params: PyTree, games: PyTree = None) -> TrainState:
         return self.placed(TrainState(params, self.optimiser.init(params), games))

@@ -98,7 +98,8 @@ class PPO:
         return self.learner.begin(params, self.learner.on_each_device(self._new_games, numbers))
 
     def update(self, state: TrainState, first: int, count: int) -> tuple[TrainState, dict[str, Array], int]:
-        return *self.call(state, np.int32(first), np.int32(count), None, None), count
+        state, metrics = self.call(state, np.int32(first), np.int32(count), None, None)
+        return state, metrics, count
 
     def validate(self, params: PyTree) -> dict[str, float]:
         return {}

@@ -69,7 +69,7 @@ class Teacher:
 
     def _play(self, number: int) -> _Round:
         first, root = number * self.games_per_round, root_key(self.seed, Purpose.DATA)
-        states, parts, max_turns = [], [], self.game.max_turns
+        states, parts, max_turns = list[State](), list[Samples](), self.game.max_turns
         chunks = self.recorder.dispatch(self.policy.params, root, first + self.games_per_round, first)
         for (outcomes, (chunk, actions)), games in chunks:
             places = np.arange(outcomes.won.size).reshape(outcomes.won.shape) + len(states) * outcomes.won.size
