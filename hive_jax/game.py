@@ -13,8 +13,9 @@ from hive_jax.rules import RANDOM_MAPS, Rules
 from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_view
 from hive_jax.swarm import hundredths, perceive, swarm_acts
 from mousehive_pi.grammar import Grammar
-from policy_jax.batching import materialise, select, unless_finished
+from policy_jax.batching import select, unless_finished
 from policy_jax.checks import check_one_game, check_shape, one_key, one_token
+from policy_jax.devices import fusion_barrier
 from policy_jax.game import Features, Outcome
 from policy_jax.randomness import random_word
 
@@ -79,7 +80,7 @@ class HiveGame:
         check_one_game(state)
         rules = self.rules
         tried, legal = hero_tries(rules, state.board, state.fight, one_token(action))
-        fight = materialise(select(legal, tried, state.fight))
+        fight = fusion_barrier(select(legal, tried, state.fight))
         acted = state._replace(fight=fight, visits=state.visits + _one_visit(fight.hero), turn=state.turn + 1)
         won = fight.escaped(state.board)
 

@@ -16,8 +16,9 @@ from hive_jax.maps import CELLS, Board
 from hive_jax.rules import Rules
 from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_view, monster_tries
 from mousehive_pi.errors import UserError
-from policy_jax.batching import materialise, select, take, with_rank
+from policy_jax.batching import select, take, with_rank
 from policy_jax.checks import batch_size, check_shape
+from policy_jax.devices import fusion_barrier
 from policy_jax.loops import map_by_group
 
 MAX_DEPTH, MAX_LEAVES, MAX_WEIGHT = 5, 20_000_000, 50
@@ -95,7 +96,7 @@ class _Tree(NamedTuple):
         loop = self.states.visits.at[self.games, cell].get(mode="clip")
         threat = jnp.maximum(0, THREAT_RADIUS - fight.nearest_monster()) + THREAT_PER_HEALTH * fight.monster_health
         resource = fight.hp + RESOURCE_PER_AMMO * fight.ammo
-        place = materialise(-objective.astype(fight.hp.dtype) * weights.objective - loop * weights.loop)
+        place = fusion_barrier(-objective.astype(fight.hp.dtype) * weights.objective - loop * weights.loop)
         return place - threat * weights.threat + resource * weights.resource
 
     def expand(self, fight: Fight, ply: int, rank: int) -> list[_Ply]:
@@ -118,7 +119,7 @@ class _Tree(NamedTuple):
         if ply == self.depth:
             below, values = [], self.evaluate(fight)
         else:
-            below = self.expand(materialise(fight), ply + 1, rank)
+            below = self.expand(fusion_barrier(fight), ply + 1, rank)
             values = _best(below[0], maximise=not hero_moves)
         worst = np.iinfo(values.dtype).min if hero_moves else np.iinfo(values.dtype).max
         values = jnp.where(legal, jnp.where(ended, ending_value, values), worst)
@@ -132,7 +133,7 @@ def _choices(count: int, axis: int, rank: int) -> Int[Array, "..."]:
 def _best(ply: _Ply, maximise: bool) -> Int[Array, "..."]:
     values = ply.values
     for _ in range(ply.axes):
-        values = reduce(jnp.maximum if maximise else jnp.minimum, materialise(values))
+        values = reduce(jnp.maximum if maximise else jnp.minimum, fusion_barrier(values))
     return values
 
 
@@ -185,7 +186,7 @@ def search(
 
     def search_block(group: int, block: Int[Array, " block"]) -> Decision:
         root = fight._replace(monsters=fight.monsters[: group + 1])
-        board, root, own_weights = materialise(take((states.board, root, weights), block))
+        board, root, own_weights = fusion_barrier(take((states.board, root, weights), block))
         ending_value = jnp.maximum(ENDING_VALUE, _largest_evaluation(rules, own_weights) + 1)
         plies = _Tree(rules, depth, board, states, block, own_weights, ending_value).expand(root, 1, 1)
         decision = Decision(jax.lax.argmax(plies[0].values, 0, jnp.int32), plies[0].values.max(0).astype(jnp.int32))

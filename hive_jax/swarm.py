@@ -7,7 +7,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from hive_jax.rules import Rules
 from hive_jax.state import STAY, Fight, HiveState, monster_tries
-from policy_jax.batching import materialise, select
+from policy_jax.batching import select
+from policy_jax.devices import fusion_barrier
 
 PERSONAL_SPACE = 5  # monsters nearer than this push each other away
 DIRECTIONS = np.arange(STAY + 1, dtype=np.int32)
@@ -53,7 +54,7 @@ def swarm_acts(rules: Rules, state: HiveState, draws: Int[Array, " monsters"]) -
         # A step's place in the tie's order goes in the low bits, so that a plain maximum finds the step.
         order = jnp.where(DIRECTIONS == STAY, STAY, (DIRECTIONS - draws[index]) & 3)
         scores = jnp.where(legal, utility(state, tried, index) * 8 - order, np.iinfo(np.int32).min)
-        best = -materialise(scores.max()) & 7
+        best = -fusion_barrier(scores.max()) & 7
         direction = jnp.where(best == STAY, STAY, (draws[index] + best) & 3)
         fight = monster_tries(rules, state.board, fight, index, direction)[0]
     return fight

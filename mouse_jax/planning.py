@@ -19,8 +19,9 @@ from mouse_jax.state import MouseState
 from mouse_jax.wanderers import Wanderer, draw_route, look_up, move_cats, with_unknown_heading
 from mousehive_pi.card import END, MAX_TOKENS
 from policy_jax import bitboard
-from policy_jax.batching import materialise, with_rank
+from policy_jax.batching import with_rank
 from policy_jax.bitboard import Bitboard
+from policy_jax.devices import fusion_barrier
 from policy_jax.game import Policy
 from policy_jax.loops import short_scan
 from policy_jax.randomness import random_word, stream
@@ -182,13 +183,13 @@ def best_programs(
         met = _meetings(floor, before, after)
         eats = bitboard.contains(options.cheese, floor.cells[None])
         values = options.value + worth[None] * eats - catch_cost[None] * _share(options.safe & met) - move_cost
-        values = materialise(values)
+        values = fusion_barrier(values)
         best = reduce(jnp.maximum, values)
 
         def chosen(option: Array) -> Array:
             return reduce(lambda rest, side: jnp.where(values[side] == best, option[side], rest), (2, 1, 0), option[3])
 
-        cheese = materialise(tuple(map(chosen, options.cheese)))
+        cheese = fusion_barrier(tuple(map(chosen, options.cheese)))
         cheese_beside = bitboard.count(bitboard.both(cheese, floor.within(1, 1)))
         walks = _Walks(
             value=best - weights.splitting_cheese * bitboard.contains(cheese, floor.cells) * (cheese_beside - 1),

@@ -4,7 +4,6 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, Bool
 
 from policy_jax.devices import by_platform
@@ -36,17 +35,6 @@ def with_rank(tree: T, rank: int) -> T:
         return leaf.reshape((1,) * (rank - leaf.ndim) + leaf.shape) if 0 < jnp.ndim(leaf) < rank else leaf
 
     return jax.tree.map(expand, tree)
-
-
-def materialise(values: T) -> T:
-    """Computes values once, where XLA would otherwise work them out again inside each consumer."""
-
-    def through_a_call() -> T:
-        # Before JAX 0.12 the CPU compiler drops barriers before it fuses, but it keeps such a call.
-        with set_xla_metadata(inlineable="false"):
-            return jax.jit(jax.lax.optimization_barrier)(values)
-
-    return by_platform(cpu=through_a_call, accelerator=lambda: jax.lax.optimization_barrier(values))
 
 
 def unless_finished(before: State, after: State) -> State:

@@ -48,15 +48,16 @@ class Chunked:
             compiler_options=devices.tuning(mesh).compiler_options,
         )
 
-    def everywhere(self, tree: PyTree) -> PyTree:
-        return jax.device_put(tree, jax.NamedSharding(self.mesh, P()))
+    def _everywhere(self, shared: PyTree, key: Key[Array, ""]) -> tuple[PyTree, Key[Array, ""]]:
+        shared, key_data = hosts.put((shared, jax.random.key_data(key)), jax.NamedSharding(self.mesh, P()))
+        return shared, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(key))
 
     def compile(self, shared: PyTree, key: Key[Array, ""]) -> jax.stages.Compiled:
-        return self.on_all.lower(*self.everywhere((shared, key)), np.int32(0), np.int32(0)).compile()
+        return self.on_all.lower(*self._everywhere(shared, key), np.int32(0), np.int32(0)).compile()
 
     def dispatch(self, shared: PyTree, key: Key[Array, ""], stop: int, start: int = 0) -> Iterator[tuple[PyTree, int]]:
         """Each chunk's results on the devices, and its number of jobs. The next runs while the caller has one."""
-        shared, key = self.everywhere((shared, key))
+        shared, key = self._everywhere(shared, key)
         size, running = self.capacity * self.mesh.size, []
         for first in range(start, stop, size):
             jobs = min(size, stop - first)

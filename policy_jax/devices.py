@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import Mesh
 
 T = TypeVar("T")
@@ -71,6 +72,17 @@ def by_platform(*, cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
     if _accelerator_forced.value:
         return accelerator()
     return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+
+
+def fusion_barrier(values: T) -> T:
+    """Computes values once, where XLA would otherwise work them out again inside each consumer."""
+
+    def through_a_call() -> T:
+        # Before JAX 0.12 the CPU compiler drops barriers before it fuses, but it keeps such a call.
+        with set_xla_metadata(inlineable="false"):
+            return jax.jit(jax.lax.optimization_barrier)(values)
+
+    return jax.lax.platform_dependent(cpu=through_a_call, default=lambda: jax.lax.optimization_barrier(values))
 
 
 def tuning(mesh: Mesh) -> Tuning:

@@ -59,6 +59,8 @@ def put(tree: PyTree, shardings: PyTree) -> PyTree:
     """Places data that every host has a copy of. Each device gets its own part alone."""
 
     def place(leaf: np.ndarray, sharding: jax.NamedSharding) -> jax.Array:
+        if sharding.is_fully_addressable:
+            return jax.device_put(leaf, sharding)
         return jax.make_array_from_callback(np.shape(leaf), sharding, np.asarray(leaf).__getitem__)
 
     return jax.tree.map(place, tree, jax.tree.broadcast(shardings, tree))

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
-from policy_jax.batching import materialise, select, take
-from policy_jax.devices import by_platform
+from policy_jax.batching import select, take
+from policy_jax.devices import by_platform, fusion_barrier
 
 T = TypeVar("T")
 LONGEST_FIXED_LOOP, ROUNDS_PER_CHECK = 128, 8
@@ -48,7 +48,7 @@ def repeat(needed: Int[Array, ""], most: int, body: Callable[[Int[Array, ""], T]
         return body(index, carry), None
 
     def one_kernel(carry: T, indices: Any) -> tuple[T, None]:
-        return materialise(jax.lax.scan(one_round, carry, indices, unroll=True)[0]), None
+        return fusion_barrier(jax.lax.scan(one_round, carry, indices, unroll=True)[0]), None
 
     def every_round() -> T:
         rounds = np.arange(-(-most // ROUNDS_PER_KERNEL) * ROUNDS_PER_KERNEL, dtype=np.int32)

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from policy_jax.batching import materialise
-from policy_jax.devices import by_platform
+from policy_jax.devices import by_platform, fusion_barrier
 from policy_jax.model.precision import precision_of
 
 FEW_KEYS, HIDDEN = 4, -1e30
@@ -80,7 +79,7 @@ def _attend_apart(query: Float[Array, "b h g 1 d"], entries: tuple[Cache, ...], 
         return products.reshape(*query.shape[:-1], -1, math.gcd(depth, 2)).sum(-2)
 
     scores = []
-    for age, sums in enumerate(materialise([partial_sums(entry) for entry in reversed(entries)])):
+    for age, sums in enumerate(fusion_barrier([partial_sums(entry) for entry in reversed(entries)])):
         score = sum(jnp.split(sums, sums.shape[-1], -1)) * depth**-0.5
         scores.append(jnp.where(age <= position, score, HIDDEN))
     top = reduce(jnp.maximum, scores)

@@ -11,8 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from mousehive_pi.grammar import Grammar
 from mousehive_pi.sampling import LARGEST_LOGIT, Sampling
-from policy_jax.batching import materialise, with_rank
+from policy_jax.batching import with_rank
 from policy_jax.checks import check_shape, int32_tokens, typed_keys
+from policy_jax.devices import fusion_barrier
 from policy_jax.loops import loop_while, short_scan
 from policy_jax.model.network import Network, Prediction
 from policy_jax.model.shards import is_sharded
@@ -78,7 +79,7 @@ class Decoder:
         used, transitions = jnp.asarray(grammar.used_tokens), jnp.asarray(grammar.transitions, jnp.int32)
         keys = typed_keys(keys)
         check_shape(keys, (batch,), f"{batch} observations need {batch} keys")
-        noise = materialise(gumbel_noise(grammar, keys))
+        noise = fusion_barrier(gumbel_noise(grammar, keys))
 
         def emit(position: Array, prediction: Prediction, state: Array, decoded: Decoded) -> tuple:
             logits, allowed = prediction.logits[:, 0], self._allowed(prediction, position[None], state[:, None])[:, 0]
