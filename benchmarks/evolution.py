@@ -3,7 +3,6 @@
 import random
 import time
 
-import jax
 import numpy as np
 
 import hive_jax
@@ -39,13 +38,10 @@ def genetic_algorithm() -> Figures:
 
 
 def generation(size: int, games: int = GAMES) -> Figures:
-    fitness, key = _fitness(games), jax.random.key(0)
-    population = np.random.default_rng(0).uniform(LOWER, UPPER, (size, 3)).astype(np.float32)
-    fitness.compile(population, key)
-    began = time.perf_counter()
-    fitness(population, key)
+    fitness, settings = _fitness(games), EvolutionSettings(population=size, generations=1)
+    seconds = evolve(fitness, LOWER, settings, lower=LOWER, upper=UPPER, maximise=False).seconds
     return {
-        f"population {size:,}: microseconds a game": 1e6 * (time.perf_counter() - began) / (size * games),
+        f"population {size:,}: microseconds a game": 1e6 * seconds / (size * games),
         f"population {size:,}: % live": 100 * fitness.live_steps / fitness.lane_steps,
     }
 

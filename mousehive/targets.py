@@ -6,7 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 import hive_jax
 import mouse_jax
@@ -14,7 +14,7 @@ from hive_jax.searching import MAX_WEIGHT
 from hive_jax.swarm import hundredths
 from mouse_jax.planning import BLIND_WEIGHTS, DEFAULT_WEIGHTS, HIGHEST_WEIGHTS, LOWEST_WEIGHTS
 from mousehive.table import change_rules
-from policy_jax import Outcome, Policy, Results
+from policy_jax import Outcome, Policy
 from policy_jax.evolution.fitness import GameFitness
 
 
@@ -41,13 +41,13 @@ class Target:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-def wins(outcomes: Outcome | Results) -> Any:
+def wins(outcomes: Outcome) -> Bool[Array, " games"]:
     return outcomes.won
 
 
 def _swarm_fitness(game: hive_jax.HiveGame, policy: Policy, games: int) -> GameFitness:
-    def turns_to_defeat(outcomes: Outcome | Results) -> np.ndarray:
-        return np.where(outcomes.ending == game.endings.index("defeat"), outcomes.turns, game.max_turns)
+    def turns_to_defeat(outcomes: Outcome) -> Int[Array, " games"]:
+        return jnp.where(outcomes.ending == game.endings.index("defeat"), outcomes.turns, game.max_turns)
 
     def against(states: hive_jax.HiveState, weights: Float[Array, "lanes 3"]) -> hive_jax.HiveState:
         return states._replace(swarm_weights=hundredths(weights))

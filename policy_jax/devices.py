@@ -29,6 +29,7 @@ class Tuning(NamedTuple):
         tokens_at_once: a gradient step is split into parts of about this many tokens.
         work_per_call: weights x samples in one call of a training stage, which then takes under a second.
         jobs_per_call: likewise, games or individuals in one call of a search.
+        networks_at_once: the most networks of a population that a device plays side by side.
     """
 
     lane_factor: int
@@ -37,6 +38,7 @@ class Tuning(NamedTuple):
     tokens_at_once: int
     work_per_call: int
     jobs_per_call: int
+    networks_at_once: int
     compiler_options: dict[str, int]
 
 
@@ -47,6 +49,7 @@ CPU = Tuning(
     tokens_at_once=2048,  # about what a core's cache holds at the default width
     work_per_call=2**27,
     jobs_per_call=2**12,
+    networks_at_once=1,
     compiler_options={"xla_backend_optimization_level": 2},  # the last level compiles slower, and no faster code
 )
 ACCELERATOR = Tuning(
@@ -56,6 +59,7 @@ ACCELERATOR = Tuning(
     tokens_at_once=2**40,
     work_per_call=2**39,
     jobs_per_call=2**20,
+    networks_at_once=1024,
     compiler_options={},
 )
 

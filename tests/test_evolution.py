@@ -1,4 +1,6 @@
+import json
 import random
+import socket
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +10,13 @@ import pytest
 import mousehive
 from mousehive.targets import TARGETS
 from mousehive_pi.errors import UserError
-from policy_jax import EvolutionSettings, Purpose, evolve, rollout
+from mousehive_pi.model_spec import ModelConfig
+from policy_jax import EvolutionSettings, Purpose, devices, evolve, rollout
+from policy_jax.evolution import checkpoints, fitness
 from policy_jax.evolution.algorithms import GeneticAlgorithm, Space
+from policy_jax.model.model import Model, new_model
 from policy_jax.randomness import root_key
-from tests.conftest import script
+from tests.conftest import ROOT, finish, process, script
 from tests.reference import genetic
 
 ALGORITHMS = ["ga", "cma-es", "openai-es", "random"]
@@ -42,6 +47,149 @@ def test_hopeless_searches_are_errors():
         evolve(lambda x, _: x * jnp.nan, 0.0)
     with pytest.raises(UserError, match="one number"):
         evolve(lambda x, _: x, jnp.zeros(2))
+    with pytest.raises(UserError, match="must start as a finite number"):
+        evolve(lambda x, _: x, np.nan)
+    with pytest.raises(UserError, match="smaller sigma"):
+        evolve(lambda x, _: x, 0.0, EvolutionSettings(sigma=3e38))
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x, _: -jnp.sum((x - 1) ** 2), "spread is negligible"),
+        (lambda x, _: jnp.sum(abs(x - 1) < 0.5), "fitness is flat"),
+        (lambda x, _: -abs(x[0] - 1), "ill-conditioned"),
+    ],
+)
+def test_a_converged_search_stops_with_its_best_answer_and_resumes_to_it(function, reason, tmp_path):
+    def search(generations):
+        settings = EvolutionSettings(algorithm="cma-es", generations=generations)
+        return evolve(function, np.zeros(3), settings, lower=-2, upper=2, checkpoint=tmp_path / "search.npz")
+
+    result, resumed = search(600), search(900)
+    assert result.converged and reason in result.stopped and len(result.history) < 600
+    assert function(result.best, None) == pytest.approx(result.history[:, 0].max(), abs=1e-12)
+    assert abs(result.best[0] - 1) < 0.5
+    assert (resumed.stopped, resumed.best.tolist()) == (result.stopped, result.best.tolist())
+    np.testing.assert_array_equal(resumed.history, result.history)
+
+
+def test_flat_generations_are_counted_across_a_resume(tmp_path):
+    def search(generations):
+        settings = EvolutionSettings(algorithm="cma-es", generations=generations)
+        return evolve(lambda *_: 1.0, np.zeros(3), settings, checkpoint=tmp_path / "search.npz")
+
+    assert search(9).stopped is None
+    assert len(search(100).history) == 14
+
+
+@pytest.mark.parametrize(
+    ("function", "settings"),
+    [
+        (jnp.sum, {"algorithm": "cma-es", "population": 300}),
+        (lambda x: jnp.exp(x.sum()), {"algorithm": "cma-es"}),
+        (jnp.sum, {"algorithm": "openai-es", "learning_rate": 1e38}),
+        (jnp.sum, {"mutation_sd": 1e38}),
+    ],
+)
+def test_an_overflow_is_not_convergence_and_leaves_finite_weights(function, settings, tmp_path):
+    settings = EvolutionSettings(generations=200, **settings)
+    result = evolve(lambda x, _: function(x), np.zeros(3), settings, checkpoint=tmp_path / "search.npz")
+    assert not result.converged and "overflowed" in result.stopped
+    with np.load(tmp_path / "search.npz") as file:
+        *state, _ = (file[name] for name in file.files if name != "header")
+    assert all(np.isfinite(leaf).all() for leaf in (result.best, *state))
+
+
+def test_a_checkpoint_is_refused_if_in_use_further_on_or_damaged(tmp_path):
+    path = tmp_path / "search.npz"
+
+    def search(generations=3, **identity):
+        return evolve(nearness, START, EvolutionSettings(generations=generations), checkpoint=path, identity=identity)
+
+    search()
+    assert len(search(precision="float32").history) == 3  # older checkpoints name none
+    with checkpoints.lock(path), pytest.raises(UserError, match="in use"):
+        search()
+    with pytest.raises(UserError, match="already run 3 generations"):
+        search(2)
+    with np.load(path) as file:
+        arrays = dict(file)
+    for population, cause in (arrays["arr_0"] * np.nan, "not finite"), (arrays["arr_0"][1:], "wrong shapes"):
+        np.savez(path, **arrays | {"arr_0": population})
+        with pytest.raises(UserError, match=f"search.npz.*{cause}"):
+            search()
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(UserError, match=r"search\.npz is damaged"):
+        search()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS[:3])
+def test_jax_settings_and_the_accelerators_path_change_no_result(algorithm):
+    def search():
+        settings = EvolutionSettings(algorithm=algorithm, generations=19)
+        return evolve(lambda x, _: -abs(x - 1).max(), np.zeros(3), settings, lower=-2, upper=2)
+
+    usual = search()
+    with jax.enable_x64(True), jax.numpy_rank_promotion("raise"), devices.accelerator_path():
+        other = search()
+    np.testing.assert_allclose(other.history, usual.history, atol=1e-4)
+    np.testing.assert_allclose(other.best, usual.best, atol=1e-4)
+
+
+def test_a_population_of_several_chunks_is_scored_in_order():
+    population = np.arange(2 * jax.device_count() * fitness.INDIVIDUALS_AT_ONCE + 3, dtype=np.float32)
+    np.testing.assert_array_equal(fitness.FunctionFitness(lambda x, _: x)(population, jax.random.key(0)), population)
+
+
+def test_a_search_by_games_ends_the_same_on_the_accelerators_path():
+    game = mousehive.make_game("hive")
+    swarm = TARGETS["swarm"].fitness(*TARGETS["swarm"].setup(game, [1, 1, 1], depth=1), 3)
+    settings = EvolutionSettings(population=5, generations=3)
+    usual = evolve(swarm, np.ones(3), settings, lower=0.1, upper=3)
+    with devices.accelerator_path():
+        other = evolve(swarm, np.ones(3), settings, lower=0.1, upper=3)
+    assert (other.history.tolist(), other.best.tolist()) == (usual.history.tolist(), usual.best.tolist())
+
+
+def test_networks_score_as_they_do_alone_on_either_path():
+    game = mousehive.make_game("battle")
+    models = [new_model(game, ModelConfig(type="mlp"), seed) for seed in range(3)]
+    alone = [rollout(game, model.policy(game), 21, 4) for model in models]
+    wanted = [results.won.mean() + fitness.TIE_BREAK * results.score.mean() for results in alone]
+    population = jax.tree.map(lambda *leaves: np.stack(leaves), *(model.variables for model in models))
+    together = fitness.NetworkFitness(game, models[0].policy(game), 21, lambda variables: variables)
+    np.testing.assert_allclose(together(population, root_key(4, Purpose.EVALUATION)), wanted, rtol=1e-12)
+    with devices.accelerator_path():
+        np.testing.assert_allclose(together(population, root_key(4, Purpose.EVALUATION)), wanted, rtol=1e-12)
+    with pytest.raises(UserError, match="plays the battle game"):
+        fitness.NetworkFitness(mousehive.make_game("hive"), together.policy, 21, together.params)
+
+
+def test_a_networks_precision_reaches_its_search_and_is_kept_by_a_resume(command, mistake, tmp_path, monkeypatch):
+    played, decoder = [], Model.decoder
+    monkeypatch.setattr(
+        Model, "decoder", lambda model, precision: played.append(precision) or decoder(model, precision)
+    )
+    flags = "--target network --game battle --model.type mlp --population 2 --games 4 --generations 1 --held-out 21"
+    command("evolve", *flags.split(), "--out", tmp_path, "--precision", "bfloat16")
+    assert played == ["bfloat16", "float32", "float32"]
+    assert 'precision is "bfloat16"' in mistake("evolve", *flags.split(), "--out", tmp_path, "--resume")
+
+
+def test_two_processes_on_loopback_resume_and_converge_as_one_does(command, tmp_path):
+    flags = "--algorithm cma-es --games 2 --depth 1 --held-out 4 --population 8".split()
+    whole = command("evolve", *flags, "--generations", 600, "--out", tmp_path / "whole")
+    assert whole["converged"] and whole["games"] == 16 * len(whole["history"]) < 16 * 600
+
+    command("evolve", *flags, "--generations", 3, "--out", tmp_path / "0")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        flags += ["--cluster.coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--cluster.processes", 2]
+    arguments = ROOT / "scripts" / "evolve.py", *flags, "--generations", 600, "--resume", "--json"
+    hosts = [process(*arguments, "--cluster.process", n, "--out", tmp_path / str(n), devices=1) for n in range(2)]
+    for report in [json.loads(finish(host)) for host in hosts]:
+        assert all(report[key] == whole[key] for key in ("best", "history", "stopped", "evolved_fitness"))
+    assert (tmp_path / "0" / "result.json").exists() and not (tmp_path / "1").exists()
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -78,9 +226,11 @@ def test_a_population_scores_as_its_members_do_alone(name):
     target = TARGETS[name]
     game = mousehive.make_game(target.game)
     members = [list(target.default(game)), [high for _, high in target.bounds]]
-    fitness = target.fitness(*target.setup(game, members[0]), 48)
-    together = fitness(np.array(members, np.float32), root_key(4, Purpose.EVALUATION))
-    assert together.tolist() == [fitness.measure(rollout(*target.setup(game, w), 48, 4)).mean() for w in members]
+    played = target.fitness(*target.setup(game, members[0]), 48)
+    together = played(np.array(members, np.float32), root_key(4, Purpose.EVALUATION))
+    assert together.tolist() == [
+        np.asarray(played.measure(rollout(*target.setup(game, w), 48, 4))).mean() for w in members
+    ]
 
 
 def test_the_default_run_gains_on_any_number_of_devices_and_its_result_plays(command, tmp_path):

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,16 +19,17 @@ from mousehive.table import make_game
 from mousehive.targets import TARGETS, Target
 from mousehive_pi.commands import refuse_unused
 from mousehive_pi.errors import UserError
-from policy_jax import EvolutionSettings, Game, Purpose, evolve, rollout
+from policy_jax import EvolutionSettings, Game, Purpose, evolve, hosts, rollout
 from policy_jax.evolution import plots
-from policy_jax.evolution.engine import Evolved
+from policy_jax.evolution.checkpoints import lock_name
+from policy_jax.evolution.engine import Evolved, from_first
 from policy_jax.evolution.fitness import GameFitness, NetworkFitness
 from policy_jax.game import describe_game
 from policy_jax.randomness import root_key
 from policy_jax.results import mean_interval
 
 CHECKPOINT_FILE = "checkpoint.npz"
-LAYOUT = Layout(CHECKPOINT_FILE, progress=CHECKPOINT_FILE)
+LAYOUT = Layout(CHECKPOINT_FILE, progress=CHECKPOINT_FILE, preparations=(lock_name(CHECKPOINT_FILE),))
 NETWORK_SETTINGS = {
     "algorithm": "openai-es",
     "population": 32,
@@ -46,6 +48,10 @@ def search_settings(options: EvolveOptions) -> EvolutionSettings:
     return EvolutionSettings(**options.model_dump(include=set(EvolutionSettings.model_fields)))
 
 
+def _games_played(options: EvolveOptions, result: Evolved) -> int:
+    return len(result.history) * options.population * options.games
+
+
 def compare(
     folder: Path, result: Evolved, label: str, maximise: bool, default: np.ndarray, evolved: np.ndarray
 ) -> dict[str, Any]:
@@ -59,7 +65,10 @@ def compare(
     gain = float(change.mean() / default.mean()) if default.mean() else None
     print(f"  better by {change.mean():.3f} ({low:.3f} to {high:.3f})" + (f", a gain of {gain:.1%}" if gain else ""))
     print(f"Searched for {result.seconds:.1f} s, after {result.compile_seconds:.1f} s of compiling")
-    plots.plot_history(folder / "ga_evolution.png", result.history, label, held_out)
+    if result.stopped:
+        print(f"Stopped after {len(result.history):,} generations, since the search {result.stopped}")
+    if hosts.is_first():
+        plots.plot_history(folder / "ga_evolution.png", result.history, label, held_out)
     return {
         "default_fitness": held_out["default"][0],
         "default_interval": held_out["default"][1:],
@@ -69,6 +78,8 @@ def compare(
         "improvement_interval": (low, high),
         "held_out_games": len(default),
         "history": result.history.tolist(),
+        "converged": result.converged,
+        "stopped": result.stopped,
         "seconds": result.seconds,
         "compile_seconds": result.compile_seconds,
     }
@@ -116,6 +127,7 @@ def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dic
     print("Best weights: " + ", ".join(f"{name} {value}" for name, value in zip(target.names, best, strict=True)))
 
     report: dict[str, Any] = {
+        "games": _games_played(options, result),
         "best": best,
         "names": target.names,
         "live_share": fitness.live_steps / max(fitness.lane_steps, 1),
@@ -123,11 +135,11 @@ def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dic
     contenders = {"default": default, "evolved": best}
     if options.landscape:
         axes, costs, contenders["best of the sweep"] = _sweep(options, target, fitness, bounds)
-        plots.plot_landscape(folder / "landscape.png", axes, costs, target.label, contenders)
+        if hosts.is_first():
+            plots.plot_landscape(folder / "landscape.png", axes, costs, target.label, contenders)
 
     judge, games = replace(fitness, games=options.held_out), root_key(options.seed, Purpose.EVALUATION)
-    scores = np.concatenate(list(judge.each_game(np.array(list(contenders.values()), np.float32), games)))
-    held_out = scores.reshape(len(contenders), -1)
+    held_out = judge.each_game(np.array(list(contenders.values()), np.float32), games)
     report |= compare(folder, result, target.label, target.maximise, held_out[0], held_out[1])
     if options.landscape:
         report["sweep"] = {
@@ -138,7 +150,8 @@ def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dic
         print(
             "Best of the sweep: {best}, {fitness:.3f} in the search, {held_out:.3f} held out".format(**report["sweep"])
         )
-    save_result(folder / RESULT_FILE, options.target, game, settings, report)
+    if hosts.is_first():
+        save_result(folder / RESULT_FILE, options.target, game, settings, report)
     return report
 
 
@@ -148,22 +161,28 @@ def _evolve_network(options: EvolveOptions, folder: Path) -> dict[str, Any]:
     from policy_jax.model.checkpoints import save_model
 
     game, model = starting_point(options, options.start, options.model)
-    policy, tables = model.policy(game), {"tables": model.variables["tables"]}
+    policy, tables = model.policy(game, precision=options.precision), {"tables": model.variables["tables"]}
     start = model.variables["params"]
+    identity = options.model_dump(include={"target", "games", "precision"}) | {"game": describe_game(game)}
     result = evolve(
         NetworkFitness(game, policy, options.games, lambda params: {"params": params, **tables}),
         start,
         search_settings(options),
         seed=options.seed,
         checkpoint=folder / CHECKPOINT_FILE,
-        identity={"target": options.target, "games": options.games, "game": describe_game(game)},
+        identity=identity,
         on_generation=print_generation,
     )
     evolved = replace(model, variables={"params": jax.device_get(result.best), **tables})
-    if not (saved := folder / "checkpoints" / str(len(result.history))).exists():
+    saved = folder / "checkpoints" / str(len(result.history))
+    if hosts.is_first() and not saved.exists():
         save_model(evolved, saved)
     won = (rollout(game, one.policy(game), options.held_out, options.seed).won for one in (model, evolved))
-    return {"best": str(saved), **compare(folder, result, "win rate", True, *won)}
+    return {
+        "games": _games_played(options, result),
+        "best": str(saved),
+        **compare(folder, result, "win rate", True, *won),
+    }
 
 
 def _check_search_used(options: EvolveOptions, given: Collection[str]) -> None:
@@ -176,15 +195,22 @@ def _check_search_used(options: EvolveOptions, given: Collection[str]) -> None:
         refuse_unused(given, ["sigma"], f"{algorithm}, which draws weights evenly within their bounds")
 
 
+def _new_folder(target: str) -> Path:
+    # The random part keeps apart runs that start in one second, on any host.
+    name = f"{target}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+    return Path("runs", str(from_first(np.array(name))))
+
+
 def run(options: EvolveOptions) -> dict[str, Any]:
     target, given = TARGETS.get(options.target), options.model_dump(exclude_unset=True)
     options = EvolveOptions(**(target.settings if target else NETWORK_SETTINGS) | given)
-    # The random part keeps apart runs that start in one second, on any host.
-    folder = options.out or Path("runs", f"{options.target}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
-    with claimed(folder, LAYOUT, options.resume):
-        if not (folder / CHECKPOINT_FILE).exists():  # a checkpoint refuses all but the settings that it began with
-            _check_search_used(options, given)
+    folder = options.out or _new_folder(options.target)
+    with ExitStack() as held:
+        with hosts.first_host_first():
+            if hosts.is_first():
+                held.enter_context(claimed(folder, LAYOUT, options.resume))
+                if not (folder / CHECKPOINT_FILE).exists():  # a checkpoint refuses all but its own settings
+                    _check_search_used(options, given)
         report = _evolve_weights(options, target, folder) if target else _evolve_network(options, folder)
     print(f"Saved in {folder}")
-    games = options.population * options.generations * options.games
-    return {"target": options.target, "algorithm": options.algorithm, "games": games, "out": str(folder), **report}
+    return {"target": options.target, "algorithm": options.algorithm, "out": str(folder), **report}

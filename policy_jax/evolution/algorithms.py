@@ -1,10 +1,12 @@
 """Search algorithms over flat vectors of genes. All of them minimise a cost."""
 
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Key, PyTree
+import numpy as np
+from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_pi.errors import UserError
 from policy_jax.evolution.settings import EvolutionSettings
@@ -13,6 +15,19 @@ Genes: TypeAlias = Float[Array, " genes"]
 Population: TypeAlias = Float[Array, "population genes"]
 Costs: TypeAlias = Float[Array, " population"]
 MAX_CMA_GENES = 5_000
+LARGEST, RESOLUTION = float(np.finfo(np.float32).max), float(np.finfo(np.float32).eps)
+# Hansen's TolX and ConditionCov (https://arxiv.org/abs/1604.00772), and where evosax clips a covariance.
+SMALLEST_SPREAD, MAX_CONDITION, MAX_VARIANCE = 1e-12, 1e14, 1e8
+
+
+class Stop(IntEnum):
+    """Why a search cannot go on."""
+
+    NONE = 0
+    NO_SPREAD = 1
+    ILL_CONDITIONED = 2
+    FLAT = 3
+    OVERFLOW = 4
 
 
 class Space(NamedTuple):
@@ -41,6 +56,9 @@ class Space(NamedTuple):
 
 
 class Algorithm(Protocol):
+    def _replace(self, *, space: Space) -> Self:
+        """The same algorithm in another space of the same size."""
+
     def init(self, key: Key[Array, ""]) -> PyTree:
         """The state before the first generation."""
 
@@ -49,6 +67,12 @@ class Algorithm(Protocol):
 
     def advance(self, key: Key[Array, ""], state: PyTree, costs: Costs) -> tuple[PyTree, Genes]:
         """The next state, and the algorithm's answer if it had to stop now."""
+
+    def stop(self, state: PyTree, flat_generations: Int[Array, ""]) -> Int[Array, ""]:
+        """A `Stop`, given for how many generations in a row all costs have been equal."""
+
+    def best_ever(self, state: PyTree, genes: Genes, cost: Float[Array, ""]) -> Genes:
+        """These genes, unless the state remembers better ones."""
 
 
 class GeneticAlgorithm(NamedTuple):
@@ -78,6 +102,12 @@ class GeneticAlgorithm(NamedTuple):
         elites = state[jnp.argsort(costs, stable=True)[: settings.elites]]
         return jnp.concatenate([elites, self.space.clip(children)]), state[costs.argmin()]
 
+    def stop(self, state: Population, flat_generations: Int[Array, ""]) -> Int[Array, ""]:
+        return jnp.int32(Stop.NONE)
+
+    def best_ever(self, state: Population, genes: Genes, cost: Float[Array, ""]) -> Genes:
+        return genes
+
 
 class RandomSearch(GeneticAlgorithm):
     """Keeps its best individual, and draws all the others anew."""
@@ -87,24 +117,13 @@ class RandomSearch(GeneticAlgorithm):
         return self.init(key).at[0].set(best), best
 
 
-class EvolutionStrategy:
+class EvolutionStrategy(NamedTuple):
     """An evosax strategy, working in units of each gene's range. Its answer is its mean."""
 
-    def __init__(self, settings: EvolutionSettings, space: Space) -> None:
-        import optax
-        from evosax.algorithms import CMA_ES, Open_ES
-
-        self.space, origin = space, jnp.zeros_like(space.start)
-        self.strategy: Any
-        if settings.algorithm == "cma-es":
-            if len(origin) > MAX_CMA_GENES:
-                raise UserError(f"cma-es takes at most {MAX_CMA_GENES:,} weights, not {len(origin):,}: use openai-es")
-            self.strategy = CMA_ES(settings.population, origin)
-            self.params = self.strategy.default_params.replace(std_init=settings.sigma)
-        else:
-            optimizer, spread = optax.adam(settings.learning_rate), optax.constant_schedule(settings.sigma)
-            self.strategy = Open_ES(settings.population, origin, optimizer=optimizer, std_schedule=spread)
-            self.params = self.strategy.default_params
+    settings: EvolutionSettings
+    space: Space
+    strategy: Any
+    params: Any
 
     def _genes(self, offsets: Array) -> Array:
         # Bounds reflect. Clipping would leave flat ground beyond them, where a strategy's spread runs away.
@@ -116,6 +135,7 @@ class EvolutionStrategy:
     def init(self, key: Key[Array, ""]) -> PyTree:
         init_key, ask_key = jax.random.split(key)
         state = self.strategy.init(init_key, jnp.zeros_like(self.space.start), self.params)
+        state = state.replace(best_solution=state.mean, best_fitness=LARGEST)  # evosax starts with NaN and infinity
         return self.strategy.ask(ask_key, state, self.params)
 
     def population(self, state: PyTree) -> Population:
@@ -126,7 +146,48 @@ class EvolutionStrategy:
         inner, _ = self.strategy.tell(tell_key, offsets, jnp.nan_to_num(costs), inner, self.params)
         return self.strategy.ask(ask_key, inner, self.params), self._genes(inner.mean)
 
+    def stop(self, state: PyTree, flat_generations: Int[Array, ""]) -> Int[Array, ""]:
+        if self.settings.algorithm != "cma-es":
+            return jnp.int32(Stop.NONE)
+        inner, space = state[1], self.space
+        variances, axes = jnp.diag(inner.C), inner.std * inner.B * inner.D
+
+        # A smaller step than this is lost in rounding, on its way from an offset to a gene.
+        magnitude = abs(inner.mean) + jnp.where(space.is_bounded, 1, abs(self._genes(inner.mean)))
+        negligible = RESOLUTION * magnitude + SMALLEST_SPREAD * self.settings.sigma
+        # CMA-ES divides each step by its axis, so once an axis is lost in rounding it learns from noise.
+        has_lost_an_axis = (abs(axes) <= RESOLUTION / 8 * abs(inner.mean)[:, None]).all(0).any()
+        is_ill_conditioned = has_lost_an_axis | ((inner.D.max() / inner.D.min()) ** 2 > MAX_CONDITION)
+        is_clipped = (inner.std >= self.params.std_max) | (variances.max() >= MAX_VARIANCE)
+        has_only_grown = inner.std * inner.D.min() > self.settings.sigma
+        reasons = {
+            Stop.OVERFLOW: is_clipped | (is_ill_conditioned & has_only_grown),
+            Stop.NO_SPREAD: (inner.std * jnp.sqrt(variances) <= negligible).all(),
+            Stop.ILL_CONDITIONED: is_ill_conditioned,
+            Stop.FLAT: flat_generations >= 10 + 30 * len(variances) // self.settings.population,
+        }
+        return jnp.select(list(reasons.values()), [jnp.int32(reason) for reason in reasons], jnp.int32(Stop.NONE))
+
+    def best_ever(self, state: PyTree, genes: Genes, cost: Float[Array, ""]) -> Genes:
+        return jnp.where(cost <= state[1].best_fitness, genes, self._genes(state[1].best_solution))
+
+
+def _evolution_strategy(settings: EvolutionSettings, space: Space) -> EvolutionStrategy:
+    import optax
+    from evosax.algorithms import CMA_ES, Open_ES
+
+    origin = jnp.zeros_like(space.start)
+    if settings.algorithm == "cma-es":
+        if len(origin) > MAX_CMA_GENES:
+            raise UserError(f"cma-es takes at most {MAX_CMA_GENES:,} weights, not {len(origin):,}: use openai-es")
+        cma = CMA_ES(settings.population, origin)
+        return EvolutionStrategy(settings, space, cma, cma.default_params.replace(std_init=settings.sigma))
+    optimizer, spread = optax.adam(settings.learning_rate), optax.constant_schedule(settings.sigma)
+    strategy = Open_ES(settings.population, origin, optimizer=optimizer, std_schedule=spread)
+    return EvolutionStrategy(settings, space, strategy, strategy.default_params)
+
 
 def make_algorithm(settings: EvolutionSettings, space: Space) -> Algorithm:
-    kind = {"ga": GeneticAlgorithm, "random": RandomSearch}.get(settings.algorithm, EvolutionStrategy)
-    return kind(settings, space)
+    if settings.algorithm in ("cma-es", "openai-es"):
+        return _evolution_strategy(settings, space)
+    return (GeneticAlgorithm if settings.algorithm == "ga" else RandomSearch)(settings, space)

@@ -1,32 +1,35 @@
-"""The loop of generations, with its checkpoints."""
+"""The host's side of a search: it starts or resumes it, logs it, and saves it."""
 
-import json
 import time
-import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, Float, Key, PyTree
+from jax.experimental import multihost_utils
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Float, PyTree
 
 from mousehive_pi.errors import UserError
-from mousehive_pi.files import atomic, check_format, local_path
-from mousehive_pi.settings import check_unchanged
-from policy_jax import devices
-from policy_jax.evolution.algorithms import Space, make_algorithm
-from policy_jax.evolution.fitness import FunctionFitness, PopulationFitness
+from mousehive_pi.files import local_path
+from policy_jax import devices, hosts
+from policy_jax.evolution import checkpoints
+from policy_jax.evolution.algorithms import Stop
+from policy_jax.evolution.checkpoints import History
+from policy_jax.evolution.search import Fitness, Search, SearchState
 from policy_jax.evolution.settings import EvolutionSettings
-from policy_jax.randomness import Purpose, root_key
 
-FORMAT_VERSION = 1
-MAX_GENES = 500_000_000  # in one population: 2 GB
 CHECKPOINT_SECONDS = 2
+STOP_REASONS = {
+    Stop.NO_SPREAD: "converged: its spread is negligible",
+    Stop.ILL_CONDITIONED: "converged: its covariance is ill-conditioned",
+    Stop.FLAT: "converged: its fitness is flat",
+    Stop.OVERFLOW: "overflowed: its weights, spread or fitness grew too large, so try bounds or smaller steps",
+}
 
 
 @dataclass(frozen=True)
@@ -34,47 +37,49 @@ class Evolved:
     """The result of a search.
 
     Attributes:
-        best: the last generation's best individual; for an evolution strategy, its final mean.
-        history: each generation's best and mean fitness.
+        best: the last generation's best individual. For an evolution strategy it is the final mean or, if the
+            search stopped by itself, the best individual that it met.
+        history: each generation's best fitness, and the mean of those that are finite.
         seconds: time spent searching, without `compile_seconds`.
+        converged: the search stopped because it could get no further.
+        stopped: why the search stopped by itself, converged or overflowed; None if it could go on.
     """
 
     best: PyTree
-    history: Float[np.ndarray, "generations 2"]
+    history: History
     seconds: float
     compile_seconds: float
+    converged: bool = False
+    stopped: str | None = None
 
 
-def _space(start: PyTree, lower: PyTree, upper: PyTree) -> Space:
-    def flat(bound: PyTree) -> Array:
-        per_leaf = jax.tree.broadcast(bound, start)
-        return ravel_pytree(jax.tree.map(lambda b, leaf: jnp.full(leaf.shape, b, jnp.float32), per_leaf, start))[0]
+def from_first(tree: PyTree) -> PyTree:
+    """The first host's copy of some NumPy arrays, whose shapes every host knows."""
 
-    space = Space(flat(start), flat(lower), flat(upper))
-    for gene in np.flatnonzero(~(space.lower <= space.upper))[:1]:
-        raise UserError(f"the bounds of weight {gene} are crossed: {space.lower[gene]:g} to {space.upper[gene]:g}")
-    return space._replace(start=space.clip(space.start))
+    def broadcast(leaf: np.ndarray) -> np.ndarray:
+        data = np.frombuffer(leaf.tobytes(), np.uint8)  # as bytes, since JAX would round a float64
+        if len(data):
+            data = np.asarray(multihost_utils.broadcast_one_to_all(data), np.uint8)
+        return data.view(leaf.dtype).reshape(leaf.shape)
 
-
-def _save(path: Path, header: dict[str, Any], progress: PyTree) -> None:
-    with atomic(path, overwrite=True) as draft, open(draft, "wb") as file:
-        np.savez(file, *jax.tree.leaves(progress), header=json.dumps({"format_version": FORMAT_VERSION, "run": header}))
+    return tree if jax.process_count() == 1 else jax.tree.map(broadcast, tree)
 
 
-def _load(path: Path, header: dict[str, Any], like: PyTree) -> PyTree:
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            stored = json.loads(str(file["header"]))
-            leaves = [file[f"arr_{index}"] for index in range(len(file.files) - 1)]
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is damaged, or is not an evolution checkpoint") from error
-    check_format(stored, FORMAT_VERSION, path)
-    check_unchanged(stored["run"], header, path)
-    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+def _summarise(scores: Float[np.ndarray, "generations population"], maximise: bool) -> Iterator[tuple[float, float]]:
+    for row in scores:
+        best, finite = np.nanmax(row) if maximise else np.nanmin(row), row[np.isfinite(row)]
+        yield best, finite.mean() if len(finite) else best
+
+
+def _resume(path: Path, run: dict[str, Any], first: SearchState, generations: int) -> tuple[SearchState, History]:
+    state, history = checkpoints.load(path, run, first)
+    if len(history) > generations:
+        raise UserError(f"{path} has already run {len(history):,} generations, so it cannot end at {generations:,}")
+    return state, history
 
 
 def evolve(
-    fitness: Callable[[PyTree, Key[Array, ""]], Float[ArrayLike, ""]] | PopulationFitness,
+    fitness: Fitness,
     start: PyTree,
     settings: EvolutionSettings | None = None,
     *,
@@ -86,56 +91,62 @@ def evolve(
     identity: dict[str, Any] | None = None,
     on_generation: Callable[[int, float, float], object] | None = None,
 ) -> Evolved:
-    """Searches for the weights with the best fitness. A NaN fitness is worse than any other.
+    """Searches for the weights with the best fitness. In a job of several hosts, each must call this.
 
     Args:
         fitness: a JAX function of one individual and a key. Individuals are float32 pytrees like `start`.
+            A NaN is worse than any other fitness.
         lower, upper: bounds, as one number or as a pytree like `start`.
-        checkpoint: a file that the search keeps up to date, and resumes from if it exists.
+        checkpoint: a file that the search keeps up to date, and resumes from if it exists. Only the first host
+            reads or writes it.
         identity: anything else, as JSON data, that must be the same for a search to resume.
-        on_generation: called with each generation's number, best fitness and mean fitness.
+        on_generation: called with each generation's number, best fitness and mean fitness, a few at a time.
     """
-    devices.use_all_cores()
-    began, settings = time.perf_counter(), settings or EvolutionSettings()
-    start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), start)
-    space, unravel = _space(start, lower, upper), ravel_pytree(start)[1]
-    if settings.population * len(space.start) > MAX_GENES:
-        raise UserError(f"population x weights is past the limit of {MAX_GENES:,}: use a smaller population")
-    if not isinstance(fitness, PopulationFitness):
-        fitness = FunctionFitness(fitness, len(space.start))
-    algorithm = make_algorithm(settings, space)
+    began, settings, mesh = time.perf_counter(), settings or EvolutionSettings(), devices.job_mesh()
+    search = Search(fitness, start, settings, mesh, lower=lower, upper=upper, maximise=maximise)
+    state, history = jax.device_get(search.init(seed)), np.zeros((0, 2))
+    if not checkpoints.is_finite(state):
+        raise UserError(f"the first generation overflows float32: use a smaller sigma than {settings.sigma:g}")
+    run = settings.model_dump(exclude={"generations"}) | (identity or {})
+    run |= {"seed": seed, "maximise": maximise, "start and bounds": zlib.crc32(np.stack(state.space).tobytes())}
 
-    @jax.jit
-    def ask(state: PyTree, generation: int) -> tuple[PyTree, Key[Array, ""]]:
-        games = jax.random.fold_in(root_key(seed, Purpose.TUNING), generation * settings.fresh_games)
-        return jax.vmap(unravel)(algorithm.population(state)), games
+    with ExitStack() as held:
+        with hosts.first_host_first():
+            path = local_path(checkpoint) if checkpoint and hosts.is_first() else None
+            if path:
+                held.enter_context(checkpoints.lock(path))
+                if path.exists():
+                    state, history = _resume(path, run, state, settings.generations)
+        state = from_first(state)
+        rows = list(from_first(np.resize(history, (state.generation, 2))))
+        stop, state = Stop(int(state.stop)), hosts.put(state, jax.NamedSharding(mesh, P()))
+        is_over = stop != Stop.NONE or len(rows) == settings.generations
+        if not is_over:
+            generations = search.generations.lower(state, np.int32(0)).compile()
 
-    def key(generation: int) -> Key[Array, ""]:
-        return jax.random.fold_in(root_key(seed, Purpose.OPTIMISER), generation)
-
-    tell = jax.jit(lambda state, costs, generation: algorithm.advance(key(generation + 1), state, costs))
-    state, best, history = jax.device_get(jax.jit(algorithm.init)(key(0))), space.start, np.zeros((0, 2))
-    header = settings.model_dump(exclude={"generations"}) | (identity or {})
-    header |= {"seed": seed, "maximise": maximise, "start and bounds": zlib.crc32(np.stack(space).tobytes())}
-    if checkpoint and local_path(checkpoint).exists():
-        state, best, history = _load(local_path(checkpoint), header, (state, best, history))
-    fitness.compile(*ask(state, 0))
-    tell(state, np.zeros(settings.population, np.float32), 0)
-
-    ready = saved = time.perf_counter()
-    for generation in range(len(history), settings.generations):
-        scores = np.asarray(fitness(*ask(state, generation)), np.float64)
-        if np.isnan(scores).all():
-            raise UserError(f"every individual's fitness was NaN in generation {generation}")
-        costs = np.nan_to_num((-scores if maximise else scores).astype(np.float32), nan=np.inf)
-        champion = algorithm.population(state)[costs.argmin()] if np.isnan(scores).any() else None
-        state, best = jax.device_get(tell(state, costs, generation))
-        # A mean is never evaluated, so beside NaNs it cannot be trusted.
-        best = best if champion is None else champion
-        history = np.vstack([history, (scores[costs.argmin()], np.nanmean(scores))])
-        if checkpoint and (time.perf_counter() - saved > CHECKPOINT_SECONDS or len(history) == settings.generations):
-            _save(Path(checkpoint), header, (state, best, history))
-            saved = time.perf_counter()
-        if on_generation:
-            on_generation(generation, *history[-1])
-    return Evolved(unravel(best), history, time.perf_counter() - ready, ready - began)
+        ready = saved = time.perf_counter()
+        while not is_over:
+            first, count = len(rows), min(search.generations_per_call, settings.generations - len(rows))
+            state, totals = generations(state, np.int32(count))
+            code, reached, totals = jax.device_get((state.stop, state.generation, totals))
+            rows += _summarise(search.fitness.read(totals[: reached - first]), maximise)
+            stop = Stop(int(code))
+            is_all_nan = stop == Stop.NONE and reached < first + count
+            is_over = stop != Stop.NONE or is_all_nan or reached == settings.generations
+            # Every device has the whole state, so saving takes no collective and may go by this host's clock.
+            if path and rows and (is_over or time.perf_counter() - saved > CHECKPOINT_SECONDS):
+                checkpoints.save(path, run, state, np.array(rows))
+                saved = time.perf_counter()
+            if on_generation:
+                for generation in range(first, reached):
+                    on_generation(generation, *rows[generation])
+            if is_all_nan:
+                raise UserError(f"every individual's fitness was NaN in generation {reached}")
+    return Evolved(
+        best=search.unravel(np.asarray(state.best)),
+        history=np.array(rows),
+        seconds=time.perf_counter() - ready,
+        compile_seconds=ready - began,
+        converged=stop not in (Stop.NONE, Stop.OVERFLOW),
+        stopped=STOP_REASONS.get(stop),
+    )

@@ -1,97 +1,153 @@
 """Scores a whole population on every device: by playing games, or by a user's own function."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, Key, PyTree
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, ArrayLike, Float, Int, Key, Num, PyTree
 
 from mousehive_pi.errors import UserError
 from policy_jax import devices, lanes
 from policy_jax.batching import take
-from policy_jax.chunking import GAMES_PER_LANE, Chunked, plan_lanes
+from policy_jax.chunking import GAMES_PER_LANE, Chunked, own_share, plan_lanes
+from policy_jax.devices import AXIS
 from policy_jax.game import Game, Outcome, Policy, State
-from policy_jax.results import Results
-from policy_jax.rollouts import chunk_player
 
-MAX_GAMES_EACH = 65_536
-GENES_AT_ONCE = 2**20
+Totals: TypeAlias = Num[Array | np.ndarray, "*generations population columns"]
+Scores: TypeAlias = Float[Array | np.ndarray, "*generations population"]
+MAX_GAMES_EACH, MAX_JOBS = 65_536, 2**31 - 1
+GENES_AT_ONCE, INDIVIDUALS_AT_ONCE = 2**20, 1024
 TIE_BREAK = 1e-6
+SCORE_BASE = 2**15  # scores are summed as two digits of this base, so that no sum overflows int32
 
 
 def population_size(population: PyTree) -> int:
     return len(jax.tree.leaves(population)[0])
 
 
+def on_mesh(function: Callable[..., PyTree], mesh: Mesh) -> jax.stages.Wrapped:
+    """Compiles a function whose arguments and results are the same on every device."""
+    return jax.jit(
+        jax.shard_map(function, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False),
+        compiler_options=devices.tuning(mesh).compiler_options,
+    )
+
+
+def _count_jobs(individuals: int, jobs_each: int) -> int:
+    if individuals * jobs_each > MAX_JOBS:
+        raise UserError(f"population x games is past the limit of {MAX_JOBS:,} games a generation")
+    return individuals * jobs_each
+
+
+def _sum_jobs(
+    work: Callable[[Int[Array, ""], Int[Array, ""]], Num[Array, "capacity columns"]],
+    zeros: Num[Array, "population columns"],
+    jobs_each: int,
+    capacity: int,
+) -> Num[Array, "population columns"]:
+    """Inside `shard_map`: shares out `work(first, jobs)`, and adds each job's row to its individual's.
+
+    The devices meet after every chunk, since a CPU collective gives up on a device that is long in coming.
+    """
+    jobs, device_count = _count_jobs(len(zeros), jobs_each), jax.lax.axis_size(AXIS)
+    size = capacity * device_count
+
+    def chunk(totals: Array, first: Int[Array, ""]) -> tuple[Array, None]:
+        count, job = jnp.minimum(size, jobs - first), jnp.arange(size, dtype=jnp.int32)
+        rows = jax.lax.all_gather(work(*own_share(first, count)), AXIS)
+        each = -(-count // device_count)
+        individual = jnp.where(job < count, (first + job) // jobs_each, len(zeros))
+        return totals.at[individual].add(rows[job // each, job % each], mode="drop"), None
+
+    return jax.lax.scan(chunk, zeros, np.arange(0, jobs, size, dtype=np.int32))[0]
+
+
 class PopulationFitness(ABC):
-    @abstractmethod
-    def __call__(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, " population"]:
-        """Each leaf of `population` has individuals on its first axis. They all get the same key."""
+    """Games are summed as integers, so neither the order of the sums nor the device count changes a score."""
+
+    games: int
 
     @abstractmethod
-    def compile(self, population: PyTree, key: Key[Array, ""]) -> object:
-        """Does ahead of time what a first call would be held up by."""
+    def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
+        """Inside `shard_map`. Each leaf of `population` has individuals on its first axis. All get the same key."""
+
+    def scores(self, totals: Totals) -> Scores:
+        """Runs on the device to rank the individuals, and in float64 on the host to report them."""
+        return totals[..., 0] / self.games
+
+    def read(self, totals: Totals) -> Float[np.ndarray, "*generations population"]:
+        return np.asarray(self.scores(np.asarray(totals, np.float64)))
+
+    def __call__(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, " population"]:
+        """Scores one population outside a search."""
+        mesh = devices.job_mesh()
+        return self.read(on_mesh(partial(self.totals, mesh=mesh), mesh)(population, key))
 
 
 class FunctionFitness(PopulationFitness):
     """A JAX function of one individual and a key, vmapped in chunks and spread over the devices."""
 
-    def __init__(self, function: Callable[[PyTree, Key[Array, ""]], Float[ArrayLike, ""]], genes: int) -> None:
-        self.function, self.mesh = function, devices.local_mesh()
-        self.most_at_once = min(max(1, GENES_AT_ONCE // genes), 1024)
-        self._scorer = lru_cache(lambda capacity: Chunked(self.mesh, capacity, partial(self._score, capacity)))
+    games = 1
 
-    def _score(self, capacity: int, population: PyTree, key: Key[Array, ""], first: Array, _: Array) -> Array:
-        scores = jnp.asarray(jax.vmap(self.function, (0, None))(take(population, first + jnp.arange(capacity)), key))
-        if scores.shape != (capacity,):
-            raise UserError(f"a fitness function must return one number, not shape {scores.shape[1:]}")
-        return scores
+    def __init__(self, function: Callable[[PyTree, Key[Array, ""]], Float[ArrayLike, ""]]) -> None:
+        self.function = function
 
-    def _capacity(self, population: PyTree) -> int:
-        return min(self.most_at_once, -(-population_size(population) // self.mesh.size))
+    def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
+        size = population_size(population)
+        genes = sum(leaf.size for leaf in jax.tree.leaves(population)) // size
+        capacity = min(max(1, GENES_AT_ONCE // genes), INDIVIDUALS_AT_ONCE, -(-size // mesh.size))
 
-    def compile(self, population: PyTree, key: Key[Array, ""]) -> object:
-        return self._scorer(self._capacity(population)).compile(population, key)
+        def score(first: Int[Array, ""], _: Int[Array, ""]) -> Float[Array, "capacity 1"]:
+            individuals = take(population, first + jnp.arange(capacity))
+            scores = jnp.asarray(jax.vmap(self.function, (0, None))(individuals, key), float)
+            if scores.shape != (capacity,):
+                raise UserError(f"a fitness function must return one number, not shape {scores.shape[1:]}")
+            return scores[:, None]
 
-    def __call__(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, " population"]:
-        return np.concatenate(
-            list(self._scorer(self._capacity(population)).run(population, key, population_size(population)))
-        )
+        return _sum_jobs(score, jnp.zeros((size, 1), float), 1, capacity)
 
 
 @dataclass(eq=False)
-class GameFitness(PopulationFitness):
+class _PlayedFitness(PopulationFitness):
+    game: Game
+    policy: Policy
+    games: int
+
+    def __post_init__(self) -> None:
+        self.policy = self.policy.for_game(self.game)
+        most = min(MAX_GAMES_EACH, MAX_JOBS // self.game.max_turns)
+        if not 1 <= self.games <= most:
+            raise UserError(f"an individual plays 1 to {most:,} games, not {self.games}")
+
+
+@dataclass(eq=False)
+class GameFitness(_PlayedFitness):
     """The mean of `measure` over the same games for every individual. Population x games is one stream of jobs.
 
     Attributes:
-        measure: a number for each finished game, from NumPy outcomes.
+        measure: a whole number for each finished game, in JAX.
         params: the policy's parameters for a batch of individuals, one for each lane.
         handicap: puts a batch of individuals into their opening states, where they are part of the game.
     """
 
-    game: Game
-    policy: Policy
-    games: int
-    measure: Callable[[Outcome | Results], Float[ArrayLike, " games"]]
+    measure: Callable[[Outcome], Int[Array, " games"]]
     params: Callable[[PyTree], PyTree]
     handicap: Callable[[State, PyTree], State] = lambda states, _: states
     live_steps: int = field(default=0, init=False)
     lane_steps: int = field(default=0, init=False)
 
-    def __post_init__(self) -> None:
-        if not 1 <= self.games <= MAX_GAMES_EACH:
-            raise UserError(f"an individual plays 1 to {MAX_GAMES_EACH:,} games, not {self.games}")
-        self.mesh = devices.local_mesh()
-        self._player = lru_cache(lambda *sizes: Chunked(self.mesh, sizes[1], partial(self._play, *sizes)))
-
     def _play(
         self, lane_count: int, capacity: int, population: PyTree, root: Key[Array, ""], first: Array, jobs: Array
-    ) -> PyTree:
-        openings = lanes.new_games(self.game, root, jnp.arange(self.games))
+    ) -> Int[Array, "capacity 3"]:
+        """Each game's measure and turns. The last column counts lane-steps, all in its first row."""
+        openings = lanes.new_games(self.game, root, jnp.arange(self.games, dtype=jnp.int32))
 
         def individuals(job: Int[Array, " lanes"]) -> PyTree:
             return take(population, (first + job) // self.games)
@@ -103,57 +159,64 @@ class GameFitness(PopulationFitness):
         def decide(_: None, job: Array, seats: lanes.Seat, keys: Key[Array, " lanes"]) -> tuple[None, Array]:
             return None, self.policy.act(self.params(individuals(job)), seats.state, keys)
 
-        return lanes.play_jobs(self.game, decide, start, jobs, capacity, lane_count)[:2]
+        outcomes, lane_steps, _ = lanes.play_jobs(self.game, decide, start, jobs, capacity, lane_count)
+        columns = [self.measure(outcomes), outcomes.turns, jnp.where(jnp.arange(capacity) == 0, lane_steps, 0)]
+        return jnp.stack(columns, 1, dtype=jnp.int32)
 
-    def _sizes(self, population: PyTree) -> tuple[int, int, int]:
-        jobs = population_size(population) * self.games
-        if jobs >= 2**31:
-            raise UserError(f"population x games is {jobs:,}, past the limit of {2**31 - 1:,} games a generation")
-        return jobs, *plan_lanes(self.policy, -(-jobs // self.mesh.size), GAMES_PER_LANE)
+    def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
+        size = population_size(population)
+        lane_count, capacity = plan_lanes(self.policy, mesh, size * self.games, GAMES_PER_LANE)
+        play = partial(self._play, lane_count, capacity, population, key)
+        return _sum_jobs(play, jnp.zeros((size, 3), jnp.int32), self.games, capacity)
 
-    def compile(self, population: PyTree, key: Key[Array, ""]) -> object:
-        return self._player(*self._sizes(population)[1:]).compile(population, key)
+    def read(self, totals: Totals) -> Float[np.ndarray, "*generations population"]:
+        totals = np.asarray(totals)
+        self.live_steps += int(totals[..., 1].sum())
+        self.lane_steps += int(totals[..., 2].sum())
+        return super().read(totals)
 
-    def __call__(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, " population"]:
-        totals, done = np.zeros(population_size(population)), 0
-        for scores in self.each_game(population, key):
-            np.add.at(totals, (done + np.arange(len(scores))) // self.games, scores)
-            done += len(scores)
-        return totals / self.games
-
-    def each_game(self, population: PyTree, key: Key[Array, ""]) -> Iterator[Float[np.ndarray, " games"]]:
-        """The measure of every game, individual by individual, in chunks."""
-        jobs, lane_count, capacity = self._sizes(population)
-        for outcomes, lane_steps in self._player(lane_count, capacity).run(population, key, jobs):
-            self.live_steps += int(outcomes.turns.sum())
-            self.lane_steps += int(lane_steps.sum())
-            yield np.asarray(self.measure(outcomes), float)
+    def each_game(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, "population games"]:
+        """The measure of every game."""
+        mesh, jobs = devices.job_mesh(), _count_jobs(population_size(population), self.games)
+        lane_count, capacity = plan_lanes(self.policy, mesh, jobs, GAMES_PER_LANE)
+        chunks = Chunked(mesh, capacity, partial(self._play, lane_count, capacity)).run(population, key, jobs)
+        return np.concatenate([rows[:, 0] for rows in chunks], dtype=float).reshape(-1, self.games)
 
 
 @dataclass(eq=False)
-class NetworkFitness(PopulationFitness):
-    """The win rate of each network in turn, since weights that differ by lane would lose every matrix product.
+class NetworkFitness(_PlayedFitness):
+    """The win rate of each network. A job is one network and a batch of its games, which share its matrix products.
 
     A tiny share of the mean score breaks ties, which guides a network that never wins yet.
+
+    Attributes:
+        params: the policy's parameters for one individual.
     """
 
-    game: Game
-    policy: Policy
-    games: int
     params: Callable[[PyTree], PyTree]
 
-    def __post_init__(self) -> None:
-        mesh = devices.local_mesh(at_most=self.games)
-        sizes = plan_lanes(self.policy, -(-self.games // mesh.size), games_per_lane=4)
-        self._player = chunk_player(self.game, self.policy.act, mesh, *sizes)
+    def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
+        size, tuning = population_size(population), devices.tuning(mesh)
+        # Planned as if each device had one network, so that its products have one shape on any number of devices.
+        lane_count, batch = plan_lanes(self.policy, mesh, self.games * mesh.size, games_per_lane=4)
+        batches = -(-self.games // batch)
+        fitting = self.policy.cpu_lanes * tuning.lane_factor // lane_count
+        capacity = min(tuning.networks_at_once, fitting, -(-size * batches // mesh.size))
 
-    def compile(self, population: PyTree, key: Key[Array, ""]) -> object:
-        return self._player.compile(self.params(take(population, 0)), key)
+        def play(job: Int[Array, ""]) -> Int[Array, " 3"]:
+            params, first = self.params(take(population, job // batches)), job % batches * batch
+            games = jnp.minimum(batch, self.games - first)
+            outcomes = lanes.play_range(self.game, self.policy.act, batch, lane_count, params, key, first, games)
+            columns = jnp.stack([outcomes.won, *jnp.divmod(outcomes.score, SCORE_BASE)], 1, dtype=jnp.int32)
+            return columns.sum(0, jnp.int32, where=jnp.arange(batch)[:, None] < games)
 
-    def __call__(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, " population"]:
-        def score(individual: PyTree) -> float:
-            chunks = self._player.run(self.params(individual), key, self.games)
-            return sum(chunk.won.sum() + TIE_BREAK * chunk.score.sum() for chunk in chunks) / self.games
+        def play_all(first: Int[Array, ""], _: Int[Array, ""]) -> Int[Array, "capacity 3"]:
+            if capacity == 1:
+                return play(first)[None]
+            return jax.vmap(play)(first + jnp.arange(capacity, dtype=jnp.int32))
 
-        population = jax.device_get(population)
-        return np.array([score(take(population, index)) for index in range(population_size(population))])
+        return _sum_jobs(play_all, jnp.zeros((size, 3), jnp.int32), batches, capacity)
+
+    def scores(self, totals: Totals) -> Scores:
+        score = totals[..., 1] * float(SCORE_BASE) + totals[..., 2]
+        return (totals[..., 0] + TIE_BREAK * score) / self.games
