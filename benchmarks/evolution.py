@@ -58,7 +58,8 @@ def large_populations() -> Figures:
 
 def algorithms() -> Figures:
     """The held-out gain over the default swarm, after 16,000 games, for five seeds."""
-    fitness, judge, figures = _fitness(), _fitness(8192), {}
+    fitness, judge = _fitness(), _fitness(8192)
+    figures: Figures = {}
     default = np.array(SWARM.default(fitness.game))
     for algorithm in "ga", "cma-es", "openai-es", "random":
         settings, gains = EvolutionSettings(algorithm=algorithm), []

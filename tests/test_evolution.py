@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.stats import rankdata
 
 import mousehive
 from mousehive.targets import TARGETS
 from mousehive_pi.errors import UserError
 from mousehive_pi.model_spec import ModelConfig
 from policy_jax import EvolutionSettings, Purpose, devices, evolve, rollout
-from policy_jax.evolution import checkpoints, fitness
+from policy_jax.evolution import algorithms, checkpoints, fitness
 from policy_jax.evolution.algorithms import GeneticAlgorithm, Space
 from policy_jax.model.model import Model, new_model
 from policy_jax.randomness import root_key
@@ -72,6 +73,11 @@ def test_a_converged_search_stops_with_its_best_answer_and_resumes_to_it(functio
     assert abs(result.best[0] - 1) < 0.5
     assert (resumed.stopped, resumed.best.tolist()) == (result.stopped, result.best.tolist())
     np.testing.assert_array_equal(resumed.history, result.history)
+
+
+def test_tied_costs_share_their_mean_rank():
+    costs = jnp.array([3, 1, 3, -0.0, 0, 3, 7, -2])
+    np.testing.assert_array_equal(algorithms._ranks(costs), rankdata(costs) - 1)
 
 
 def test_flat_generations_are_counted_across_a_resume(tmp_path):
@@ -178,7 +184,7 @@ def test_a_networks_precision_reaches_its_search_and_is_kept_by_a_resume(command
 
 
 def test_two_processes_on_loopback_resume_and_converge_as_one_does(command, tmp_path):
-    flags = "--algorithm cma-es --games 2 --depth 1 --held-out 4 --population 8".split()
+    flags = ["--algorithm", "cma-es", "--games", "2", "--depth", "1", "--held-out", "4", "--population", "8"]
     whole = command("evolve", *flags, "--generations", 600, "--out", tmp_path / "whole")
     assert whole["converged"] and whole["games"] == 16 * len(whole["history"]) < 16 * 600
 

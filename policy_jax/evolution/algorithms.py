@@ -172,6 +172,21 @@ class EvolutionStrategy(NamedTuple):
         return jnp.where(cost <= state[1].best_fitness, genes, self._genes(state[1].best_solution))
 
 
+def _ranks(costs: Costs) -> Float[Array, " population"]:
+    """From 0, and averaged over ties. evosax's own has a branch, for which an accelerator waits on the host."""
+    ordered = jnp.sort(costs)
+    below, up_to = (jnp.searchsorted(ordered, costs, side, method="sort") for side in ("left", "right"))
+    return (below + up_to - 1) / 2
+
+
+def _recombination_weights(_: Population, costs: Costs, state: Any, params: Any) -> Float[Array, " population"]:
+    return params.weights[_ranks(costs).astype(jnp.int32)]
+
+
+def _centred_ranks(_: Population, costs: Costs, state: Any, params: Any) -> Float[Array, " population"]:
+    return _ranks(costs) / (len(costs) - 1) - 0.5
+
+
 def _evolution_strategy(settings: EvolutionSettings, space: Space) -> EvolutionStrategy:
     import optax
     from evosax.algorithms import CMA_ES, Open_ES
@@ -180,10 +195,12 @@ def _evolution_strategy(settings: EvolutionSettings, space: Space) -> EvolutionS
     if settings.algorithm == "cma-es":
         if len(origin) > MAX_CMA_GENES:
             raise UserError(f"cma-es takes at most {MAX_CMA_GENES:,} weights, not {len(origin):,}: use openai-es")
-        cma = CMA_ES(settings.population, origin)
+        cma = CMA_ES(settings.population, origin, fitness_shaping_fn=_recombination_weights)
         return EvolutionStrategy(settings, space, cma, cma.default_params.replace(std_init=settings.sigma))
     optimizer, spread = optax.adam(settings.learning_rate), optax.constant_schedule(settings.sigma)
-    strategy = Open_ES(settings.population, origin, optimizer=optimizer, std_schedule=spread)
+    strategy = Open_ES(
+        settings.population, origin, optimizer=optimizer, std_schedule=spread, fitness_shaping_fn=_centred_ranks
+    )
     return EvolutionStrategy(settings, space, strategy, strategy.default_params)
 
 

@@ -143,7 +143,7 @@ def evolve(
             if is_all_nan:
                 raise UserError(f"every individual's fitness was NaN in generation {reached}")
     return Evolved(
-        best=search.unravel(np.asarray(state.best)),
+        best=search.unravel(jax.device_get(state.best)),
         history=np.array(rows),
         seconds=time.perf_counter() - ready,
         compile_seconds=ready - began,

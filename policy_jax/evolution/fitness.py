@@ -16,7 +16,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Key, Num, PyTree
 from mousehive_pi.errors import UserError
 from policy_jax import devices, lanes
 from policy_jax.batching import take
-from policy_jax.chunking import GAMES_PER_LANE, Chunked, own_share, plan_lanes
+from policy_jax.chunking import GAMES_PER_LANE, own_share, plan_lanes
 from policy_jax.devices import AXIS
 from policy_jax.game import Game, Outcome, Policy, State
 
@@ -40,12 +40,6 @@ def on_mesh(function: Callable[..., PyTree], mesh: Mesh) -> jax.stages.Wrapped:
     )
 
 
-def _count_jobs(individuals: int, jobs_each: int) -> int:
-    if individuals * jobs_each > MAX_JOBS:
-        raise UserError(f"population x games is past the limit of {MAX_JOBS:,} games a generation")
-    return individuals * jobs_each
-
-
 def _sum_jobs(
     work: Callable[[Int[Array, ""], Int[Array, ""]], Num[Array, "capacity columns"]],
     zeros: Num[Array, "population columns"],
@@ -56,7 +50,9 @@ def _sum_jobs(
 
     The devices meet after every chunk, since a CPU collective gives up on a device that is long in coming.
     """
-    jobs, device_count = _count_jobs(len(zeros), jobs_each), jax.lax.axis_size(AXIS)
+    jobs, device_count = len(zeros) * jobs_each, jax.lax.axis_size(AXIS)
+    if jobs > MAX_JOBS:
+        raise UserError(f"population x games is past the limit of {MAX_JOBS:,} games a generation")
     size = capacity * device_count
 
     def chunk(totals: Array, first: Int[Array, ""]) -> tuple[Array, None]:
@@ -66,7 +62,7 @@ def _sum_jobs(
         individual = jnp.where(job < count, (first + job) // jobs_each, len(zeros))
         return totals.at[individual].add(rows[job // each, job % each], mode="drop"), None
 
-    return jax.lax.scan(chunk, zeros, np.arange(0, jobs, size, dtype=np.int32))[0]
+    return jax.lax.scan(chunk, zeros, size * jnp.arange(-(-jobs // size), dtype=jnp.int32))[0]
 
 
 class PopulationFitness(ABC):
@@ -163,11 +159,14 @@ class GameFitness(_PlayedFitness):
         columns = [self.measure(outcomes), outcomes.turns, jnp.where(jnp.arange(capacity) == 0, lane_steps, 0)]
         return jnp.stack(columns, 1, dtype=jnp.int32)
 
-    def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
-        size = population_size(population)
-        lane_count, capacity = plan_lanes(self.policy, mesh, size * self.games, GAMES_PER_LANE)
+    def _sums(self, population: PyTree, key: Key[Array, ""], mesh: Mesh, games_per_sum: int) -> Totals:
+        jobs = population_size(population) * self.games
+        lane_count, capacity = plan_lanes(self.policy, mesh, jobs, GAMES_PER_LANE)
         play = partial(self._play, lane_count, capacity, population, key)
-        return _sum_jobs(play, jnp.zeros((size, 3), jnp.int32), self.games, capacity)
+        return _sum_jobs(play, jnp.zeros((jobs // games_per_sum, 3), jnp.int32), games_per_sum, capacity)
+
+    def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
+        return self._sums(population, key, mesh, self.games)
 
     def read(self, totals: Totals) -> Float[np.ndarray, "*generations population"]:
         totals = np.asarray(totals)
@@ -177,10 +176,9 @@ class GameFitness(_PlayedFitness):
 
     def each_game(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, "population games"]:
         """The measure of every game."""
-        mesh, jobs = devices.job_mesh(), _count_jobs(population_size(population), self.games)
-        lane_count, capacity = plan_lanes(self.policy, mesh, jobs, GAMES_PER_LANE)
-        chunks = Chunked(mesh, capacity, partial(self._play, lane_count, capacity)).run(population, key, jobs)
-        return np.concatenate([rows[:, 0] for rows in chunks], dtype=float).reshape(-1, self.games)
+        mesh = devices.job_mesh()
+        rows = on_mesh(partial(self._sums, mesh=mesh, games_per_sum=1), mesh)(population, key)
+        return np.asarray(rows, float)[:, 0].reshape(-1, self.games)
 
 
 @dataclass(eq=False)
