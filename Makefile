@@ -2,8 +2,10 @@ PYTHON ?= python3
 # Extra packages for pip, such as a pinned torch or "jax[cuda13]".
 WITH ?=
 BIN := .venv/bin
+# The GPU compiler needs Python 3.12 or later, and an environment of its own.
+GPU_PYTHON ?= python3.12
 
-.PHONY: run test test-lowest lint bench
+.PHONY: run test test-lowest lint bench gpu-check
 
 run: .venv/.installed
 	$(BIN)/python scripts/rollout.py --batch 8192
@@ -24,6 +26,16 @@ lint: .venv/.installed-test
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ONLY)
+
+gpu-check: .venv-gpu/.installed
+	.venv-gpu/bin/python -m benchmarks.gpu_check $(ONLY)
+
+# Launch counts belong to one version of the compiler.
+.venv-gpu/.installed: pyproject.toml
+	$(GPU_PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/python -m pip install -q -e . nvidia-cuda-nvcc \
+		$(addsuffix ==0.12.1,jax jaxlib jax-cuda13-pjrt jax-cuda13-plugin)
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

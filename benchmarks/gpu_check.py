@@ -16,13 +16,16 @@ os.environ["JAX_PLATFORMS"] = "cpu"  # nothing runs, so a real GPU is left alone
 import jax
 import numpy as np
 from jax.stages import Lowered
+from policy_jax.evolution.search import Search
 
 import mousehive
 from benchmarks.gpu_compiler import COLLECTIVES, count_work, flops, h100_mesh, memory_bytes, shapes_on
 from mousehive.options import TrainOptions
+from mousehive.targets import TARGETS
 from mousehive_pi.settings import merged, read_config
-from policy_jax import Game
+from policy_jax import EvolutionSettings, Game
 from policy_jax.chunking import plan_lanes
+from policy_jax.evolution.fitness import NetworkFitness, PopulationFitness
 from policy_jax.model.model import Model, new_model
 from policy_jax.rollouts import chunk_player
 from policy_jax.training.imitation import Batch, Imitation
@@ -67,6 +70,26 @@ def rollout(name: str, player: str) -> Lowered:
     policy = mousehive.load_policy(player, game)
     chunks = chunk_player(game, policy.act, mesh, *plan_lanes(policy, mesh, BATCH, games_per_lane=8))
     return chunks.on_all.lower(*shapes_on((policy.params, jax.random.key(0), np.int32(0), np.int32(BATCH)), mesh))
+
+
+def _generation(fitness: PopulationFitness, start: Any, **settings: Any) -> Lowered:
+    mesh = h100_mesh()
+    search = Search(fitness, start, EvolutionSettings(**settings), mesh)
+    search.generations_per_call = 1
+    return search.generations.lower(*shapes_on((jax.eval_shape(search.init), np.int32(1)), mesh))
+
+
+def swarm_generation() -> Lowered:
+    game, swarm = mousehive.make_game("hive"), TARGETS["swarm"]
+    fitness = swarm.fitness(game, mousehive.load_policy("minimax", game), 32)
+    return _generation(fitness, np.array(swarm.default(game)), population=BATCH // 32)
+
+
+def network_generation() -> Lowered:
+    game = mousehive.make_game("hive")
+    policy = mousehive.load_policy("transformer", game)
+    fitness = NetworkFitness(game, policy, 128, lambda params: policy.params | {"params": params})
+    return _generation(fitness, policy.params["params"], algorithm="openai-es", population=BATCH // 128)
 
 
 def _run_of(config: str, **changes: Any) -> tuple[TrainOptions, Game, Model]:
@@ -128,11 +151,16 @@ CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
     ),
     "mouse-transformer-rollout": (partial(rollout, "mouse", "transformer"), NO_LIMIT),
     "mouse-transformer": (partial(decision, "mouse", "transformer"), Budget(330, 900, 18)),
-    "mouse-transformer-bfloat16": (partial(decision, "mouse", "transformer", precision="bfloat16"), NO_LIMIT),
+    "mouse-transformer-bfloat16": (
+        partial(decision, "mouse", "transformer", precision="bfloat16"),
+        Budget(330, 500, 19),
+    ),
     "hive-ppo-update": (partial(ppo_update, "hive"), NO_LIMIT),
     "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), NO_LIMIT),
     "mouse-step": (partial(step, "mouse"), Budget(24, 10, 0.06)),
     "mouse-planner": (partial(decision, "mouse", "planner"), Budget(150, 1000, 2.5)),
+    "network-generation": (network_generation, NO_LIMIT),
+    "swarm-generation": (swarm_generation, NO_LIMIT),
     "hive-minimax-rollout": (partial(rollout, "hive", "minimax"), NO_LIMIT),
     "hive-minimax": (partial(decision, "hive", "minimax"), Budget(60, 1000, 2)),
     "hive-transformer": (partial(decision, "hive", "transformer"), Budget(48, 240, 5)),

@@ -17,11 +17,10 @@ from battle_jax.lessons import lessons
 from mousehive import conversion
 from mousehive.folders import Layout, claimed
 from mousehive.names import BUILT_IN, check_same_start
-from mousehive.networks import open_model
+from mousehive.networks import game_of, open_model
 from mousehive.options import TrainOptions
 from mousehive.policies import game_from
 from mousehive.sources import as_dataset
-from mousehive.table import load_game
 from mousehive_pi.battle_log import Row, read_log
 from mousehive_pi.errors import UserError, one_line
 from mousehive_pi.files import read_json, reporting_damage, write_json
@@ -110,7 +109,7 @@ class Watcher:
             self.model = open_model(BUILT_IN + "battle" if options.start is None else options.start)
         if (played := self.model.spec.game["name"]) != "battle":
             raise UserError(f"--watch retrains a battle model, but this one plays {played}")
-        self.game = game_from(options, load_game(self.model.spec.game))
+        self.game = game_from(options, game_of(self.model.spec))
         check_made_for(self.model.spec.game, self.game, "--watch")
 
         changes = self.model.spec.config.unlike(options.model)
