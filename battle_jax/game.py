@@ -9,8 +9,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from battle_jax.rules import AFFLICTION_TURNS, DEFEND, FULL, LUCK, ROUNDS, Fighter, Rules, act
 from battle_jax.tactics import best_action
-from mousehive_pi.battle import ACTIONS, feature_values, scaled
-from mousehive_pi.grammar import Grammar
+from mousehive_core.battle import ACTIONS, feature_values, scaled
+from mousehive_core.grammar import Grammar
 from policy_jax.batching import select, unless_finished
 from policy_jax.checks import check_one_game, one_key, one_token
 from policy_jax.game import Features, Outcome

@@ -17,14 +17,15 @@ import hive_jax
 import mousehive
 from benchmarks import evolution, games, training
 from benchmarks.timing import seconds
-from mousehive.networks import open_model
-from mousehive_pi.files import refuse_existing, write_json
-from mousehive_pi.model_spec import ModelConfig
-from mousehive_pi.sampling import Sampling
-from mousehive_pi.settings import read_config
-from policy_jax import Game, devices, lanes, loops, rollout
-from policy_jax.model.model import new_model
-from policy_jax.rollouts import sample_turns
+from mousehive.loading.models import open_model
+from mousehive_core.config import read_config
+from mousehive_core.files import refuse_existing, write_json
+from mousehive_core.model_spec import ModelConfig
+from mousehive_core.sampling import Sampling
+from policy_jax import Game, devices, loops, rollout
+from policy_jax.evaluation import episodes as lanes
+from policy_jax.evaluation.rollouts import sample_turns
+from policy_jax.nn.model import new_model
 
 CARD = Path(__file__).parent.parent / "configs/card.yaml"
 INTEGER_PLAYERS = ("mouse", "random"), ("hive", "minimax"), ("battle", "tactician")

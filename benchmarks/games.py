@@ -12,9 +12,10 @@ import mouse_jax
 import mousehive
 from benchmarks.timing import Figures, peak_gigabytes, seconds, threaded
 from mouse_jax.programs import expand
-from policy_jax import bitboard, rollout
+from policy_jax import rollout
 from policy_jax.batching import take
-from policy_jax.rollouts import sample_turns
+from policy_jax.evaluation.rollouts import sample_turns
+from policy_jax.grid import bitboard
 from tests.reference.hive import Hive, paths_from
 from tests.reference.mouse import Mouse
 

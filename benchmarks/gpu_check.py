@@ -16,18 +16,18 @@ os.environ["JAX_PLATFORMS"] = "cpu"  # nothing runs, so a real GPU is left alone
 import jax
 import numpy as np
 from jax.stages import Lowered
-from policy_jax.evolution.search import Search
 
 import mousehive
 from benchmarks.gpu_compiler import COLLECTIVES, count_work, flops, h100_mesh, memory_bytes, shapes_on
 from mousehive.options import TrainOptions
 from mousehive.targets import TARGETS
-from mousehive_pi.settings import merged, read_config
+from mousehive_core.config import merged, read_config
 from policy_jax import EvolutionSettings, Game
-from policy_jax.chunking import plan_lanes
+from policy_jax.evaluation.chunking import plan_lanes
+from policy_jax.evaluation.rollouts import chunk_player
 from policy_jax.evolution.fitness import NetworkFitness, PopulationFitness
-from policy_jax.model.model import Model, new_model
-from policy_jax.rollouts import chunk_player
+from policy_jax.evolution.search import Search
+from policy_jax.nn.model import Model, new_model
 from policy_jax.training.imitation import Batch, Imitation
 from policy_jax.training.learner import TrainState
 from policy_jax.training.ppo import PPO

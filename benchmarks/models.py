@@ -11,15 +11,15 @@ import torch
 import mousehive
 from benchmarks.timing import Figures, peak_gigabytes, seconds
 from benchmarks.training import product_flops_per_second, step_flops, step_seconds
-from mousehive.conversion import probe
-from mousehive.networks import open_model
-from mousehive.twin import to_torch
+from mousehive.api.conversion import probe
+from mousehive.loading.models import open_model
+from mousehive.loading.twin import to_torch
+from mousehive_core.config import read_config
+from mousehive_core.model_spec import ModelConfig
+from mousehive_core.sampling import Sampling
 from mousehive_pi import runtime
-from mousehive_pi.model_spec import ModelConfig
-from mousehive_pi.sampling import Sampling
-from mousehive_pi.settings import read_config
-from policy_jax.model.model import new_model
-from policy_torch.export import to_tflite
+from policy_jax.nn.model import new_model
+from policy_torch.export.tflite import to_tflite
 
 BATCH = 256
 torch.set_num_threads(jax.device_count())

@@ -8,8 +8,8 @@ from jaxtyping import PyTree
 
 from benchmarks.timing import seconds, threaded
 from policy_jax import devices, hosts
-from policy_jax.model.model import Model
-from policy_jax.model.precision import Precision
+from policy_jax.nn.model import Model
+from policy_jax.nn.precision import Precision
 from policy_jax.training.imitation import Batch, imitation_loss
 from policy_jax.training.learner import Learner, Sums
 from policy_jax.training.settings import StageSettings, TrainingSettings

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from mousehive.table import GAMES, Entry
-from mousehive_pi.grammar import Grammar
+from mousehive_core.grammar import Grammar
 from policy_jax import Outcome, Policy
 from policy_jax.batching import select
 from policy_jax.game import Features

@@ -2,9 +2,9 @@
 
 from hive_jax.game import HiveGame
 from hive_jax.maps import DEFAULT_MAP, Map
-from hive_jax.players import minimax, random_player
+from hive_jax.policies.baselines import minimax, random_player
+from hive_jax.policies.minimax import HeroWeights, search
 from hive_jax.rules import FIXED_MAP, RANDOM_MAPS, Rules
-from hive_jax.searching import HeroWeights, search
 from hive_jax.state import ACTIONS, HiveState
 
 __all__ = [

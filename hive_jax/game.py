@@ -12,7 +12,7 @@ from hive_jax.maps import CELLS, Board, Cell, make_board, random_board
 from hive_jax.rules import RANDOM_MAPS, Rules
 from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_view
 from hive_jax.swarm import hundredths, perceive, swarm_acts
-from mousehive_pi.grammar import Grammar
+from mousehive_core.grammar import Grammar
 from policy_jax.batching import select, unless_finished
 from policy_jax.checks import check_one_game, check_shape, one_key, one_token
 from policy_jax.devices import fusion_barrier

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, Key, UInt8
 
-from mousehive_pi.errors import UserError
-from policy_jax import bitboard, grids
-from policy_jax.bitboard import Bitboard
+from mousehive_core.errors import UserError
+from policy_jax.grid import bitboard, paths
+from policy_jax.grid.bitboard import Bitboard
+from policy_jax.grid.text import find, find_one, load_grid, read_rows
 from policy_jax.randomness import below, random_word, stream
 
 SIZE = 10
@@ -64,22 +65,22 @@ class Map:
         for index, place in enumerate(starts):
             if place in self.walls or place in starts[:index]:
                 raise UserError(f"nobody can start at {place}: it is a wall, or someone else starts there")
-        steps = grids.distances(self.floor, self.hero)
+        steps = paths.distances(self.floor, self.hero)
         for name, place in ("gem", self.gem), ("exit", self.exit):
-            if steps[place] == grids.UNREACHABLE:
+            if steps[place] == paths.UNREACHABLE:
                 raise UserError(f"the map is disconnected: the hero cannot reach the {name} at {place}")
 
     @classmethod
     def from_text(cls, text: str) -> Self:
         """Reads `#` wall, `.` floor, `H` hero, `G` gem, `E` exit, and monsters 0-5, which act in that order."""
-        rows = tuple(grids.read_rows(text, SIZE, "#.HGE012345"))
-        places = (grids.find_one(rows, name[0].upper(), name) for name in ("hero", "gem", "exit"))
-        monsters = (grids.find_one(rows, digit, f"monster {digit}") for digit in "012345" if digit in "".join(rows))
-        return cls(tuple(grids.find(rows, "#")), next(places), next(places), next(places), tuple(monsters))
+        rows = tuple(read_rows(text, SIZE, "#.HGE012345"))
+        places = (find_one(rows, name[0].upper(), name) for name in ("hero", "gem", "exit"))
+        monsters = (find_one(rows, digit, f"monster {digit}") for digit in "012345" if digit in "".join(rows))
+        return cls(tuple(find(rows, "#")), next(places), next(places), next(places), tuple(monsters))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        return grids.load(path, cls.from_text)
+        return load_grid(path, cls.from_text)
 
     @property
     def floor(self) -> Bool[np.ndarray, "10 10"]:

@@ -7,8 +7,8 @@ from jaxtyping import Array, Float
 from hive_jax.maps import CELLS, SIZE, Cell
 from hive_jax.rules import Rules
 from hive_jax.state import HiveState, in_view
-from policy_jax import bitboard
 from policy_jax.checks import check_one_game
+from policy_jax.grid import bitboard
 
 HERO, MONSTERS, GEM, EXIT, WALLS, HP, AMMO, FOG = range(8)
 

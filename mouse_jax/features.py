@@ -9,8 +9,8 @@ from mouse_jax.observation import observe
 from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
 from mouse_jax.wanderers import DIE, choices
-from mousehive_pi import card
-from policy_jax.game import Features, Insight
+from mousehive_core import card
+from policy_jax.game import Features, PrivilegedFeatures
 
 SCENT_DECAYS = (0.1, 0.5, 0.8)  # per move: from "the nearest cheese" to "where most of it is"
 HORIZON, ESCAPE_MOVES = 12, 4
@@ -76,7 +76,7 @@ def features(rules: Rules) -> Features:
     return Features(tables, (list(range(card.WALLS, card.WALLS + CELLS)), (~maze.floor).ravel().astype(float).tolist()))
 
 
-def insight(rules: Rules) -> Insight:
+def privileged_features(rules: Rules) -> PrivilegedFeatures:
     """The same features, worked out from the cats' true headings.
 
     A cat's place moves to unused padding, with its heading folded into the row, and so finds a row of its own in
@@ -95,4 +95,4 @@ def insight(rules: Rules) -> Insight:
         places = [[cat.cell // SIZE + len(node_at) * (1 + cat.heading), cat.cell % SIZE] for cat in state.cats]
         return observe(state, rules).at[slots].set(jnp.array(places, jnp.float32))
 
-    return Insight(tables, observe_headings)
+    return PrivilegedFeatures(tables, observe_headings)

@@ -13,13 +13,13 @@ from mouse_jax.programs import MAX_MOVES, Plan, check_program, expand
 from mouse_jax.rules import STANDARD, Rules
 from mouse_jax.state import MouseState
 from mouse_jax.wanderers import Route, Wanderer, draw_route, move_cats, neighbour, wander, with_unknown_heading
-from mousehive_pi.card import DECODER_GRAMMAR, MAX_TOKENS
-from mousehive_pi.grammar import Grammar
-from policy_jax import bitboard
+from mousehive_core.card import DECODER_GRAMMAR, MAX_TOKENS
+from mousehive_core.grammar import Grammar
 from policy_jax.batching import select, unless_finished
-from policy_jax.bitboard import Bitboard
 from policy_jax.checks import check_one_game, check_shape, int32_tokens
 from policy_jax.game import Features, Outcome
+from policy_jax.grid import bitboard
+from policy_jax.grid.bitboard import Bitboard
 from policy_jax.loops import repeat
 from policy_jax.randomness import below, random_word, stream
 

@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 from jaxtyping import Bool, Int, UInt8
 
-from mousehive_pi.errors import UserError
-from policy_jax import grids
+from mousehive_core.errors import UserError
+from policy_jax.grid import paths
+from policy_jax.grid.text import find, find_one, load_grid, read_rows
 
 SIZE = 11
 CELLS = SIZE * SIZE
@@ -30,11 +31,11 @@ class Maze:
     rows: tuple[str, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "rows", tuple(grids.read_rows("\n".join(self.rows), SIZE, SYMBOLS)))
-        start = grids.find_one(self.rows, "M", "mouse")
+        object.__setattr__(self, "rows", tuple(read_rows("\n".join(self.rows), SIZE, SYMBOLS)))
+        start = find_one(self.rows, "M", "mouse")
         for cat in "01":
-            grids.find_one(self.rows, cat, f"cat {cat}")
-        cut_off = np.argwhere(self.floor & (grids.distances(self.floor, start) == grids.UNREACHABLE))
+            find_one(self.rows, cat, f"cat {cat}")
+        cut_off = np.argwhere(self.floor & (paths.distances(self.floor, start) == paths.UNREACHABLE))
         if len(cut_off):
             row, column = cut_off[0] + 1
             raise UserError(f"the maze is disconnected: the mouse cannot reach row {row}, cell {column}")
@@ -47,10 +48,10 @@ class Maze:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        return grids.load(path, cls.from_text)
+        return load_grid(path, cls.from_text)
 
     def cells(self, symbols: str) -> list[int]:
-        return [row * SIZE + column for row, column in grids.find(self.rows, symbols)]
+        return [row * SIZE + column for row, column in find(self.rows, symbols)]
 
     def mask(self, symbols: str) -> Bool[np.ndarray, "121"]:
         return np.isin(list("".join(self.rows)), list(symbols))
@@ -97,10 +98,10 @@ class Maze:
 
     @cached_property
     def distances(self) -> Int[np.ndarray, "121 121"]:
-        """Fewest moves between two cells; `grids.UNREACHABLE` if either is a wall."""
-        table = np.full((CELLS, CELLS), grids.UNREACHABLE)
+        """Fewest moves between two cells; `paths.UNREACHABLE` if either is a wall."""
+        table = np.full((CELLS, CELLS), paths.UNREACHABLE)
         for cell in np.flatnonzero(self.floor):
-            table[cell] = grids.distances(self.floor, divmod(int(cell), SIZE)).ravel()
+            table[cell] = paths.distances(self.floor, divmod(int(cell), SIZE)).ravel()
         return table
 
 

@@ -8,9 +8,9 @@ from mouse_jax.maze import CELLS, GONE, SIZE
 from mouse_jax.programs import MAX_MOVES
 from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
-from mousehive_pi.card import CATS, JUNCTIONS, MOUSE, PADDING, SCALARS, SCALE, SMALL_CHEESE, STATE_DIM
-from policy_jax import bitboard
+from mousehive_core.card import CATS, JUNCTIONS, MOUSE, PADDING, SCALARS, SCALE, SMALL_CHEESE, STATE_DIM
 from policy_jax.checks import check_one_game
+from policy_jax.grid import bitboard
 
 SCORE_UNIT = 1000
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from mouse_jax.programs import check_program
 from mouse_jax.rules import ORIGINAL
-from mousehive_pi.card import DECODER_GRAMMAR, DECODER_NUMS, END, FIRST_NUM, LOOP, MAX_TOKENS, STATE_DIM
-from mousehive_pi.errors import UserError, one_line
-from policy_jax.training.datasets import Samples
+from mousehive_core.card import DECODER_GRAMMAR, DECODER_NUMS, END, FIRST_NUM, LOOP, MAX_TOKENS, STATE_DIM
+from mousehive_core.errors import UserError, one_line
+from policy_jax.data.datasets import Samples
 
 LOOP_TOKENS = {ORIGINAL.repeats[num - FIRST_NUM]: num for num in DECODER_NUMS}
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt32
 
 from mouse_jax.rules import STANDARD, Rules
-from mousehive_pi.card import (
+from mousehive_core.card import (
     AFTER_NUM,
     END,
     ENDED,
@@ -21,7 +21,7 @@ from mousehive_pi.card import (
     READY,
     VOCABULARY,
 )
-from mousehive_pi.errors import UserError
+from mousehive_core.errors import UserError
 from policy_jax.loops import short_scan
 
 DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")

@@ -10,9 +10,9 @@ from mouse_jax.maze import CELLS, GONE, SIZE
 from mouse_jax.programs import check_program
 from mouse_jax.rules import RULE_SETS, Rules
 from mouse_jax.state import MouseState
-from mousehive_pi.errors import UserError
-from policy_jax import bitboard
-from policy_jax.packing import Packed
+from mousehive_core.errors import UserError
+from policy_jax.grid import bitboard
+from policy_jax.interop.packing import Packed
 
 if TYPE_CHECKING:
     import torch

@@ -6,8 +6,8 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from mouse_jax.maze import GONE, Maze
 from mouse_jax.wanderers import Wanderer
-from policy_jax import bitboard
-from policy_jax.bitboard import Bitboard
+from policy_jax.grid import bitboard
+from policy_jax.grid.bitboard import Bitboard
 
 
 class MouseState(NamedTuple):

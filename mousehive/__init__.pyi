@@ -1,2 +1,2 @@
-from .policies import load_policy as load_policy
+from .loading.policies import load_policy as load_policy
 from .table import make_game as make_game

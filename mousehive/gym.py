@@ -6,8 +6,8 @@ import gymnasium
 from gymnasium.vector import AutoresetMode
 
 from mousehive.table import GAMES, make_game
-from policy_jax.environments import GameEnv, GameVectorEnv, TokenGame
-from policy_jax.viewing import View
+from policy_jax.interop import GameEnv, GameVectorEnv, TokenGame
+from policy_jax.render.viewing import View
 
 
 def _game_and_view(name: str, tokens: bool, render_mode: str | None, rules: dict[str, Any]) -> tuple[Any, View | None]:

@@ -7,12 +7,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mousehive_pi.ai_config import AiConfig, BattleTraining
-from mousehive_pi.battle_log import SUFFIXES
-from mousehive_pi.commands import Aliases, Options, refuse_unused
-from mousehive_pi.errors import UserError
-from mousehive_pi.model_spec import TRANSFORMER_KEYS, ModelConfig
-from mousehive_pi.settings import LOWER_CASE, LocalPath, Settings, merged
+from mousehive_core.ai_config import AiConfig, BattleTraining
+from mousehive_core.battle_log import SUFFIXES
+from mousehive_core.commands import Aliases, Options, refuse_unused
+from mousehive_core.config import LOWER_CASE, LocalPath, Settings, merged
+from mousehive_core.errors import UserError
+from mousehive_core.model_spec import TRANSFORMER_KEYS, ModelConfig
 from policy_jax.evolution.settings import EvolutionSettings
 from policy_jax.training.settings import TrainingSettings
 

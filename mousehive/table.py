@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import battle_jax
-import battle_jax.drawing
+import battle_jax.render
 import hive_jax
-import hive_jax.drawing
+import hive_jax.render
 import mouse_jax
-import mouse_jax.drawing
 import mouse_jax.features
-from mousehive_pi.errors import UserError
+import mouse_jax.render
+from mousehive_core.errors import UserError
 from policy_jax import Game, Policy
-from policy_jax.game import Lookahead
-from policy_jax.viewing import View
+from policy_jax.game import SearchConfig
+from policy_jax.render.viewing import View
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Entry:
     policies: dict[str, Callable[..., Policy]]
     view: Callable[[Any], View] = _no_view
     checkpoints: dict[str, str] = field(default_factory=dict)
-    lookahead: Lookahead = field(default_factory=Lookahead)
+    lookahead: SearchConfig = field(default_factory=SearchConfig)
     rule_files: dict[str, Callable[[Path], Any]] = field(default_factory=dict)
     default_policy: str | None = None
 
@@ -55,27 +55,33 @@ GAMES = {
             "running-max": mouse_jax.running_max,
             "random": mouse_jax.random_player,
         },
-        view=mouse_jax.drawing.MouseView,
+        view=mouse_jax.render.MouseView,
         checkpoints={"standard": "mouse", "original": "mouse-original"},
-        lookahead=Lookahead(candidates=4, futures=32, blind=False, trust=0.015, insight=mouse_jax.features.insight),
+        lookahead=SearchConfig(
+            candidates=4,
+            futures=32,
+            blind=False,
+            prior_weight=0.015,
+            privileged_features=mouse_jax.features.privileged_features,
+        ),
         rule_files={"maze": mouse_jax.Maze.load},
     ),
     "hive": Entry(
         game=hive_jax.HiveGame,
         rule_sets={"random": hive_jax.RANDOM_MAPS, "fixed": hive_jax.FIXED_MAP},
         policies={"minimax": hive_jax.minimax, "random": hive_jax.random_player},
-        view=hive_jax.drawing.HiveView,
+        view=hive_jax.render.HiveView,
         checkpoints={"random": "hive"},
-        lookahead=Lookahead(candidates=2, futures=1, trust=0.03, depth=6),
+        lookahead=SearchConfig(candidates=2, futures=1, prior_weight=0.03, depth=6),
         rule_files={"map": hive_jax.Map.load},
     ),
     "battle": Entry(
         game=battle_jax.BattleGame,
         rule_sets={"standard": battle_jax.Rules()},
         policies={"tactician": battle_jax.tactician, "random": battle_jax.random_player},
-        view=battle_jax.drawing.BattleView,
+        view=battle_jax.render.BattleView,
         checkpoints={"standard": "battle"},
-        lookahead=Lookahead(futures=16, trust=0.02),
+        lookahead=SearchConfig(futures=16, prior_weight=0.02),
         default_policy="battle",
     ),
 }

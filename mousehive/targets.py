@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 import hive_jax
 import mouse_jax
-from hive_jax.searching import MAX_WEIGHT
+from hive_jax.policies.minimax import MAX_WEIGHT
 from hive_jax.swarm import hundredths
-from mouse_jax.planning import BLIND_WEIGHTS, DEFAULT_WEIGHTS, HIGHEST_WEIGHTS, LOWEST_WEIGHTS
+from mouse_jax.policies.planner import BLIND_WEIGHTS, DEFAULT_WEIGHTS, HIGHEST_WEIGHTS, LOWEST_WEIGHTS
 from mousehive.table import change_rules
 from policy_jax import Outcome, Policy
 from policy_jax.evolution.fitness import GameFitness

@@ -1,12 +1,12 @@
 from .devices import use_all_cores as use_all_cores
+from .evaluation.results import Results as Results
+from .evaluation.rollouts import replay as replay
+from .evaluation.rollouts import rollout as rollout
 from .evolution.engine import evolve as evolve
 from .evolution.settings import EvolutionSettings as EvolutionSettings
 from .game import Game as Game
 from .game import Outcome as Outcome
 from .game import Policy as Policy
 from .randomness import Purpose as Purpose
-from .results import Results as Results
-from .rollouts import replay as replay
-from .rollouts import rollout as rollout
 from .wrappers import AutoReset as AutoReset
 from .wrappers import TimeLimit as TimeLimit

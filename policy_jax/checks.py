@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int, Key
 
-from mousehive_pi.errors import UserError
+from mousehive_core.errors import UserError
 
 THREEFRY = "threefry2x32"
 

@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
-from mousehive_pi.errors import UserError
-from mousehive_pi.grammar import Grammar
-from mousehive_pi.settings import differences
+from mousehive_core.config import differences
+from mousehive_core.errors import UserError
+from mousehive_core.grammar import Grammar
 from policy_jax.checks import key_for_each
 
 State: TypeAlias = Any
@@ -45,7 +45,7 @@ class Features(NamedTuple):
     """What a game tells the network beyond its observation. `Features({})` tells it nothing.
 
     Attributes:
-        tables: the fields of one of the types in `policy_jax.model.cursor`.
+        tables: the fields of one of the types in `policy_jax.nn.cursor`.
         constants: the observation indices that the tables depend on, and their values.
         masks_actions: the tables also decide which actions are legal, so they stay when the cursor is off.
     """
@@ -55,14 +55,14 @@ class Features(NamedTuple):
     masks_actions: bool = False
 
 
-class Insight(NamedTuple):
+class PrivilegedFeatures(NamedTuple):
     """Tables and an observation that stand in for a network's own, to show it part of the hidden state."""
 
     tables: dict[str, np.ndarray]
     observe: Callable[[State], Float[Array, "..."]]
 
 
-class Lookahead(NamedTuple):
+class SearchConfig(NamedTuple):
     """How a network searches one game.
 
     Attributes:
@@ -70,16 +70,16 @@ class Lookahead(NamedTuple):
         futures: simulations of each. The value head judges the best and the worst of them.
         depth: turns that the network plays on in those futures, before the value head is asked.
         blind: simulate from `Game.imagine`, so that the search sees no more than the observation.
-        insight: from the rules, a way to tell the network what a search that is not blind knows.
-        trust: how much a candidate's log-probability counts beside its simulated value.
+        privileged_features: from the rules, a way to tell the network what a search that is not blind knows.
+        prior_weight: how much a candidate's log-probability counts beside its simulated value.
     """
 
     candidates: int = 8
     futures: int = 32
     blind: bool = True
-    trust: float = 0.0
+    prior_weight: float = 0.0
     depth: int = 0
-    insight: Callable[[Any], Insight] | None = None
+    privileged_features: Callable[[Any], PrivilegedFeatures] | None = None
 
 
 class Game(Protocol):

@@ -8,7 +8,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jaxtyping import PyTree
 
-from mousehive_pi.errors import UserError
+from mousehive_core.errors import UserError
 
 
 def join(coordinator: str | None = None, processes: int | None = None, process: int | None = None) -> None:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, Key, UInt32
 
-from mousehive_pi.errors import UserError
+from mousehive_core.errors import UserError
 from policy_jax.checks import THREEFRY, one_key
 
 

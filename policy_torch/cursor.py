@@ -1,4 +1,4 @@
-"""The twin of `policy_jax.model.cursor`, which documents the tables."""
+"""The twin of `policy_jax.nn.cursor`, which documents the tables."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -7,12 +7,12 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from mousehive_pi.model_spec import FAINT
+from mousehive_core.model_spec import FAINT
 
 DTYPES = {"kernels": torch.float32, "clauses": torch.float32, "encounters": torch.uint8, "bearings": torch.uint8}
 
 
-class Trail(NamedTuple):
+class CursorState(NamedTuple):
     node: Int[Tensor, " batch"]
     marks: Int[Tensor, "batch marks"]
     moves: Int[Tensor, " batch"]
@@ -64,28 +64,28 @@ class WalkTables(Tables):
         (nodes, places), ranges = self.around.shape, self.kernels.shape[1]
         return nodes + 2 * (places - 1) + 3 + places * (ranges + (len(self.places) - 1) * self.encounters.shape[-1])
 
-    def begin(self, observations: Float[Tensor, "batch state_dim"]) -> Trail:
+    def begin(self, observations: Float[Tensor, "batch state_dim"]) -> CursorState:
         places = (observations[:, self.places] + 1).clamp(0, len(self.node_at) - 1).int()
         nodes = self.node_at[places[..., 0], places[..., 1]]
         zero = nodes.new_zeros(nodes.shape[0])
         items = (observations[:, self.item_index] > 0).float()
         exposure = items.new_zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]))
-        return Trail(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
+        return CursorState(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
 
-    def follow(self, trail: Trail, token: Int[Tensor, " batch"]) -> Trail:
+    def follow(self, trail: CursorState, token: Int[Tensor, " batch"]) -> CursorState:
         direction = self.token_direction[token]
         moves = trail.repeats * (direction >= 0)
         node = self.jump[trail.node, direction.clamp(min=0), moves]
         detour = self.distances[trail.node] + self.distances[node] - self.distances[trail.node, node][:, None]
         items = trail.items * (detour > 0)
-        trail = Trail(node, trail.marks, trail.moves + moves, self.token_repeats[token], items, trail.exposure)
+        trail = CursorState(node, trail.marks, trail.moves + moves, self.token_repeats[token], items, trail.exposure)
         return trail._replace(exposure=trail.exposure + self._encounters(trail, node[:, None])[:, :, 0] / 4)
 
-    def _encounters(self, trail: Trail, nodes: Int[Tensor, "batch n"]) -> Float[Tensor, "batch marks n features"]:
+    def _encounters(self, trail: CursorState, nodes: Int[Tensor, "batch n"]) -> Float[Tensor, "batch marks n features"]:
         moves = trail.moves.clamp(max=self.encounters.shape[1] - 1)
         return self.encounters[trail.marks[:, :, None], moves[:, None, None], nodes[:, None]].float() / 255
 
-    def features(self, trail: Trail) -> Float[Tensor, "batch features"]:
+    def features(self, trail: CursorState) -> Float[Tensor, "batch features"]:
         around = self.around[trail.node]
         here, beside = around[:, :1], around[:, 1:]
         scent = torch.log((self.kernels[around] * trail.items[:, None, None]).sum(-1) + FAINT)

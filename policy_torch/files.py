@@ -12,10 +12,10 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from mousehive_pi.errors import UserError, one_line
-from mousehive_pi.files import atomic, local_path
-from mousehive_pi.model_spec import ModelSpec
-from mousehive_pi.settings import differences
+from mousehive_core.config import differences
+from mousehive_core.errors import UserError, one_line
+from mousehive_core.files import atomic, local_path
+from mousehive_core.model_spec import ModelSpec
 from policy_torch.network import StructureAwareTransformer2B
 
 UNPUBLISHED = (

@@ -1,4 +1,4 @@
-"""The twin of `policy_jax.model.layers`."""
+"""The twin of `policy_jax.nn.layers`."""
 
 from itertools import pairwise
 
@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mousehive_pi.model_spec import NORM_EPSILON, ModelConfig
+from mousehive_core.model_spec import NORM_EPSILON, ModelConfig
 
 
 class Encoder(nn.Module):

@@ -1,4 +1,4 @@
-"""The twin of `policy_jax.model.network`, under the model card's class name."""
+"""The twin of `policy_jax.nn.network`, under the model card's class name."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +11,11 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mousehive_pi import card
-from mousehive_pi.grammar import Grammar
-from mousehive_pi.model_spec import MLP_WIDTHS, NORM_EPSILON, START_TOKEN, ModelConfig, check_observations
-from mousehive_pi.sampling import Sampling, decode
-from policy_torch.cursor import Trail, WalkTables, WindowTables
+from mousehive_core import card
+from mousehive_core.grammar import Grammar
+from mousehive_core.model_spec import MLP_WIDTHS, NORM_EPSILON, START_TOKEN, ModelConfig, check_observations
+from mousehive_core.sampling import Sampling, decode
+from policy_torch.cursor import CursorState, WalkTables, WindowTables
 from policy_torch.layers import Block, Encoder
 
 
@@ -28,7 +28,7 @@ class Prediction(NamedTuple):
 class Memory(NamedTuple):
     caches: list[Tensor]
     summary: Float[Tensor, "batch 1 hidden"]
-    trail: Trail | None
+    trail: CursorState | None
 
 
 @contextmanager

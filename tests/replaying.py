@@ -11,8 +11,8 @@ from hive_jax.maps import Cell, make_board
 from mouse_jax.game import Draws
 from mouse_jax.maze import GONE
 from mouse_jax.wanderers import Route, Wanderer
-from policy_jax import bitboard
 from policy_jax.batching import take
+from policy_jax.grid import bitboard
 
 
 def stack(trees):

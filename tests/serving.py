@@ -7,7 +7,7 @@ import numpy as np
 from websockets.sync.client import connect
 
 from battle_jax import BattleGame, Rules
-from policy_jax.packing import Packed
+from policy_jax.interop.packing import Packed
 from tests.conftest import process
 
 OPENING = {"player": {"health": 100, "energy": 100}, "ai": {"health": 100, "energy": 100, "status": []}, "round": 1}

@@ -2,7 +2,7 @@
 
 from benchmarks import accelerator
 from benchmarks.gpu_compiler import count_work
-from mousehive_pi.model_spec import ModelConfig
+from mousehive_core.model_spec import ModelConfig
 
 HLO = """
 %round (p: f32[8]) -> f32[8] {

@@ -9,7 +9,7 @@ import pytest
 from examples import dice
 from mousehive.options import COMMANDS
 from mousehive.table import GAMES
-from mousehive_pi.commands import dispatch
+from mousehive_core.commands import dispatch
 from mousehive_pi.options import LatencyOptions, ServeOptions
 from tests.conftest import ROOT
 

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 import pytest
 
-from mousehive_pi.battle_log import read_log
-from policy_jax.model.checkpoints import load_model
+from mousehive_core.battle_log import read_log
+from policy_jax.nn.checkpoints import load_model
 from tests.conftest import shared_file
 from tests.serving import OPENING, ask, client, serving
 

@@ -1,4 +1,4 @@
-"""The Raspberry Pi runtime and service, and what the trainer shares with them. No JAX, no torch.
+"""The Raspberry Pi runtime and service. No JAX, no torch.
 
 `mousehive_pi.runtime.Model` plays an exported file.
 """

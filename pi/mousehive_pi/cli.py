@@ -6,7 +6,7 @@ import signal
 from collections.abc import Sequence
 from typing import Any
 
-from mousehive_pi.commands import dispatch
+from mousehive_core.commands import dispatch
 from mousehive_pi.options import LatencyOptions, ServeOptions
 
 
@@ -25,7 +25,7 @@ def _latency(options: LatencyOptions) -> dict[str, Any]:
 
 
 async def _serve(options: ServeOptions) -> dict[str, Any]:
-    from mousehive_pi.service import running
+    from mousehive_pi.server.service import running
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("websockets").setLevel(logging.WARNING)

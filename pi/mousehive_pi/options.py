@@ -8,13 +8,13 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from mousehive_pi.ai_config import AiConfig, Hardware, unlisted
-from mousehive_pi.battle_log import JSON_SUFFIXES
-from mousehive_pi.commands import Options, refuse_unused
-from mousehive_pi.difficulty import DifficultySettings
-from mousehive_pi.errors import UserError
-from mousehive_pi.files import read_text
-from mousehive_pi.settings import LocalPath
+from mousehive_core.ai_config import AiConfig, Hardware, unlisted
+from mousehive_core.battle_log import JSON_SUFFIXES
+from mousehive_core.commands import Options, refuse_unused
+from mousehive_core.config import LocalPath
+from mousehive_core.difficulty import DifficultySettings
+from mousehive_core.errors import UserError
+from mousehive_core.files import read_text
 
 SHIPPED_MODEL = Path(__file__).parent / "battle.tflite"
 TOKEN_VARIABLE, SHORTEST_TOKEN = "MOUSEHIVE_TOKEN", 16

@@ -2,7 +2,6 @@
 
 import json
 import time
-import zlib
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,29 +11,21 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from mousehive_pi import card
-from mousehive_pi.errors import UserError
-from mousehive_pi.files import local_path
-from mousehive_pi.model_spec import ModelSpec, check_observations
-from mousehive_pi.sampling import Sampling, decode
+from mousehive_core import card
+from mousehive_core.errors import UserError
+from mousehive_core.files import local_path
+from mousehive_core.model_spec import ModelSpec, check_observations
+from mousehive_core.sampling import Sampling
+from mousehive_core.seal import is_sealed
+from mousehive_pi.grammar import decode_action
 
-METADATA_NAME, SEAL = "mousehive", b"MHIV"
 MAX_FILE_BYTES = 2**31
-
-
-def _seal(content: bytes | memoryview) -> bytes:
-    return SEAL + zlib.crc32(content).to_bytes(4, "little")
-
-
-def sealed(flatbuffer: bytes) -> bytes:
-    """Appends a checksum, which other TFLite readers ignore. A flatbuffer cannot tell that it is damaged."""
-    return flatbuffer + _seal(flatbuffer)
 
 
 def _description(content: bytes, name: str) -> Any:
     if content[4:8] != b"TFL3":
         raise UserError(f"{name} is damaged, or is not a TFLite file")
-    if content[-8:] != _seal(memoryview(content)[:-8]):
+    if not is_sealed(content):
         raise UserError(f"{name} is damaged, only partly copied, or not made by mousehive export")
     model = schema.Model.GetRootAs(content)
     return json.loads(model.Buffers(model.Metadata(0).Buffer()).DataAsNumpy().tobytes())
@@ -73,7 +64,7 @@ class Model:
         return cls(path.read_bytes(), str(path), seed, threads, xnnpack)
 
     def prefill(self, observation: Any) -> dict[str, np.ndarray]:
-        """`logits` and `legal` for the first token, the state's `value`, and the `memory` for `resume`."""
+        """`logits` and `legal` for the first token, the state's `value`, and the `memory` for `decode_step`."""
         batch = check_observations([observation], self.spec.config.observation_shape, self._constants)
         return self._runners["prefill"](observation=batch)
 
@@ -93,18 +84,12 @@ class Model:
         invoke()
         return logits().tolist()[0]
 
-    def resume(self, previous: dict[str, np.ndarray], token: int, position: int) -> dict[str, np.ndarray]:
+    def decode_step(self, previous: dict[str, np.ndarray], token: int, position: int) -> dict[str, np.ndarray]:
         return self._runners["decode"](memory=previous["memory"], step=np.array([token, position], np.int32))
 
     def sample(self, observation: Any, sampling: Sampling, noise: np.ndarray) -> np.ndarray:
         """int32[length], from Gumbel noise of shape [length, 1, used tokens]."""
-        outputs = self.prefill(observation)
-
-        def resume(tokens: np.ndarray, position: int) -> np.ndarray:
-            outputs.update(self.resume(outputs, tokens[0], position))
-            return outputs["logits"]
-
-        return decode(self.spec.grammar, sampling, noise, outputs["logits"], outputs["legal"], resume)[0]
+        return decode_action(self.spec.grammar, sampling, noise, self.prefill(observation), self.decode_step)
 
     def act(self, observation: Any, temperature: float = card.TEMPERATURE, top_k: int = card.TOP_K) -> list[int]:
         """A valid action's tokens: a program that closes with END, or a single choice."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Key, PyTree
 
-from mousehive_pi.errors import UserError
+from mousehive_core.errors import UserError
 from policy_jax.evolution.settings import EvolutionSettings
 
 Genes: TypeAlias = Float[Array, " genes"]

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from mousehive_pi.errors import UserError
-from mousehive_pi.files import atomic, check_format, locked, reporting_damage
-from mousehive_pi.settings import check_unchanged
+from mousehive_core.config import check_unchanged
+from mousehive_core.errors import UserError
+from mousehive_core.files import atomic, check_format, locked, reporting_damage
 from policy_jax.evolution.algorithms import Stop
 from policy_jax.evolution.search import SearchState
 

@@ -14,8 +14,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Float, PyTree
 
-from mousehive_pi.errors import UserError
-from mousehive_pi.files import local_path
+from mousehive_core.errors import UserError
+from mousehive_core.files import local_path
 from policy_jax import devices, hosts
 from policy_jax.evolution import checkpoints
 from policy_jax.evolution.algorithms import Stop

@@ -13,11 +13,12 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, ArrayLike, Float, Int, Key, Num, PyTree
 
-from mousehive_pi.errors import UserError
-from policy_jax import devices, lanes
+from mousehive_core.errors import UserError
+from policy_jax import devices
 from policy_jax.batching import take
-from policy_jax.chunking import GAMES_PER_LANE, own_share, plan_lanes
 from policy_jax.devices import AXIS
+from policy_jax.evaluation import episodes as lanes
+from policy_jax.evaluation.chunking import GAMES_PER_LANE, own_share, plan_lanes
 from policy_jax.game import Game, Outcome, Policy, State
 
 Totals: TypeAlias = Num[Array | np.ndarray, "*generations population columns"]

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
 
-from mousehive_pi.files import atomic
+from mousehive_core.files import atomic
 
 
 def plot_history(

@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree, UInt32
 
-from mousehive_pi.errors import UserError
+from mousehive_core.errors import UserError
 from policy_jax import devices
 from policy_jax.batching import select
 from policy_jax.evolution.algorithms import LARGEST, Algorithm, Costs, Genes, Space, Stop, make_algorithm

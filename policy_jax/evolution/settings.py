@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from mousehive_pi.settings import LOWER_CASE, Settings
+from mousehive_core.config import LOWER_CASE, Settings
 
 MAX_POPULATION = 10_000_000
 

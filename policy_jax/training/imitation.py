@@ -11,11 +11,11 @@ from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from policy_jax import hosts
+from policy_jax.data.datasets import Samples
 from policy_jax.devices import AXIS
-from policy_jax.model.decoding import Decoder
-from policy_jax.model.model import Model
+from policy_jax.nn.decoding import Decoder
+from policy_jax.nn.model import Model
 from policy_jax.randomness import Purpose, root_key
-from policy_jax.training.datasets import Samples
 from policy_jax.training.learner import Learner, Sums, TrainState
 from policy_jax.training.settings import SupervisedSettings, TrainingSettings
 

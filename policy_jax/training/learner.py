@@ -10,13 +10,13 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Float, Int, Key, PyTree
 
-from mousehive_pi.errors import UserError
+from mousehive_core.errors import UserError
 from policy_jax import devices
 from policy_jax.devices import AXIS
 from policy_jax.loops import scan_first
-from policy_jax.model.model import Model
-from policy_jax.model.precision import Precision
-from policy_jax.model.shards import Shard, is_shard
+from policy_jax.nn.model import Model
+from policy_jax.nn.precision import Precision
+from policy_jax.nn.shards import Shard, is_shard
 from policy_jax.training.optimisers import make_optimiser
 from policy_jax.training.settings import StageSettings, TrainingSettings
 

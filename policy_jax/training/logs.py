@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from tensorboardX import SummaryWriter
 
-from mousehive_pi.files import atomic
+from mousehive_core.files import atomic
 
 CURVES = {
     "win rate": ("win_rate", "training_win_rate"),

@@ -10,18 +10,18 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
-from mousehive_pi.errors import UserError
-from mousehive_pi.sampling import Sampling
-from policy_jax import lanes
+from mousehive_core.errors import UserError
+from mousehive_core.sampling import Sampling
 from policy_jax.batching import select, take
 from policy_jax.devices import AXIS
+from policy_jax.evaluation import episodes as lanes
 from policy_jax.game import Game, State
 from policy_jax.loops import short_scan
-from policy_jax.model.decoding import Decoded
-from policy_jax.model.model import Model
+from policy_jax.nn.decoding import Decoded
+from policy_jax.nn.model import Model
 from policy_jax.randomness import Purpose, root_key
+from policy_jax.rewards import imagined_reward, shaped_reward
 from policy_jax.training.learner import Learner, Sums, TrainState
-from policy_jax.training.rewards import imagined_reward, shaped_reward
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
 
 EXPLORING = Sampling(temperature=1, top_k=0)

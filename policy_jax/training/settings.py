@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from mousehive_pi.model_spec import ModelConfig
-from mousehive_pi.settings import LOWER_CASE, LocalPath, Settings
+from mousehive_core.config import LOWER_CASE, LocalPath, Settings
+from mousehive_core.model_spec import ModelConfig
 
 MAX_BATCH = 2**24
 

@@ -11,15 +11,15 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, ArrayLike, Float, PyTree
 
-from mousehive_pi.errors import UserError
+from mousehive_core.errors import UserError
 from policy_jax import hosts
 from policy_jax.batching import take
-from policy_jax.chunking import in_order
+from policy_jax.data.datasets import Samples
+from policy_jax.data.loader import MAX_VALIDATION_ROWS, is_held_out
+from policy_jax.data.recording import make_recorder, samples_of
+from policy_jax.evaluation.chunking import in_order
 from policy_jax.game import Game, Policy, State
 from policy_jax.randomness import Purpose, root_key
-from policy_jax.training.datasets import Samples
-from policy_jax.training.loader import MAX_VALIDATION_ROWS, is_held_out
-from policy_jax.training.recording import make_recorder, samples_of
 from policy_jax.training.settings import SupervisedSettings
 
 TURNS_PER_ROUND = 2**18  # at most, counting every game at its longest

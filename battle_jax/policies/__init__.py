@@ -1,0 +1,1 @@
+"""The duel's built-in players."""

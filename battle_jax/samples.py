@@ -1,0 +1,38 @@
+"""What a battle log teaches: which moves to copy, and which to judge by how their battles ended."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from mousehive_core.battle import ACTIONS, FEATURES, scaled
+from mousehive_core.battle_log import Row
+from policy_jax.data.datasets import Samples
+
+RAREST = 0.1  # caps the weight of a move that was unlikely to be played
+
+
+def samples_from_log(rows: Sequence[Row], winners_only: bool = False) -> Samples:
+    """Fallbacks teach nothing. A move that the AI sampled is never copied, since it may have been weakened.
+
+    Its weight is how much better its battle ended than its state and level predict, over the chance that it
+    had. Any other move is an example to copy; with `winners_only`, only if its actor won.
+    """
+    rows = [row for row in rows if not row.fallback]
+    features = np.array([scaled(row.seen_by_actor()) for row in rows], np.float32).reshape(-1, len(FEATURES))
+    scores = np.array([row.actor_score for row in rows], np.float32)
+    chances = np.array([row.probability for row in rows], np.float32)
+    levels = np.array([row.difficulty or 0 for row in rows])
+
+    was_sampled = ~np.isnan(chances)
+    weights = np.where(was_sampled, 0, scores == 1 if winners_only else 1).astype(np.float32)
+    if (judged := was_sampled & ~np.isnan(scores)).any():
+        prospects = np.column_stack([features, levels, np.ones(len(rows))])[judged]
+        surprise = scores[judged] - prospects @ np.linalg.lstsq(prospects, scores[judged])[0]
+        weights[judged] = surprise / (len(ACTIONS) * chances[judged].clip(RAREST))
+
+    groups = (row.battle.encode() if row.battle else seen.tobytes() for row, seen in zip(rows, features, strict=True))
+    actions = np.array([ACTIONS.index(row.action) for row in rows], np.int32)[:, None]
+    return Samples(features, actions, np.fromiter(map(zlib.crc32, groups), np.int64), scores, weights).rows(
+        weights != 0
+    )

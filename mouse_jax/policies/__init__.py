@@ -1,0 +1,1 @@
+"""The mouse's built-in players."""

@@ -1,0 +1,1 @@
+"""The workflows. Each returns data, and prints nothing."""

@@ -1,0 +1,151 @@
+"""Converts and exports model files. Each result is checked against its source before it is written."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+
+import policy_torch
+from mousehive.loading.models import TORCH_SUFFIXES, game_of
+from mousehive.loading.twin import from_torch, to_torch
+from mousehive.table import GAMES
+from mousehive_core.errors import UserError
+from mousehive_core.files import atomic, refuse_existing
+from mousehive_core.model_spec import ModelSpec
+from mousehive_pi import runtime
+from policy_jax.evaluation.rollouts import sample_turns
+from policy_jax.nn.checkpoints import load_model, save_model
+from policy_jax.nn.model import Model
+from policy_torch import StructureAwareTransformer2B
+from policy_torch.export.flatbuffer import Quantize
+from policy_torch.export.tflite import to_tflite
+
+TOLERANCE = 1e-4  # for logits up to 10 in size, and in proportion above
+STORED_SAMPLES = 8
+# Root-mean-square error of the outputs over their own spread. Rounding stays far below; a wrong graph does not.
+QUANTIZED_TOLERANCE = {"fp16": 0.005, "int8": 0.1}
+ERROR_REPORT = "Largest error on {states} real states: {logit_error:.1e} in logits, {value_error:.1e} in values"
+
+
+class Probe(NamedTuple):
+    """States from real games, and the actions played in them."""
+
+    observations: Float[np.ndarray, "states ..."]
+    actions: Int[np.ndarray, "states length"]
+
+
+def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
+    game = game_of(spec)
+    seen, actions = sample_turns(game, next(iter(GAMES[game.name].policies.values()))(game), states, seed)
+    return Probe(np.array(jax.jit(jax.vmap(game.observe))(seen)), np.array(actions))
+
+
+def open_either(path: Path) -> tuple[Model | StructureAwareTransformer2B, ModelSpec]:
+    if path.suffix.lower() in TORCH_SUFFIXES:
+        return policy_torch.load(path)
+    model = load_model(path)
+    return model, model.spec
+
+
+def open_twin(path: Path) -> tuple[StructureAwareTransformer2B, ModelSpec]:
+    model, spec = open_either(path)
+    return to_torch(model) if isinstance(model, Model) else model, spec
+
+
+def _move_to_device(params: dict[str, Any]) -> None:
+    """One array at a time, where a call would copy them all before it let go of any."""
+    for name in params:
+        if isinstance(params[name], dict):
+            _move_to_device(params[name])
+        else:
+            params[name] = jax.device_put(params[name]).block_until_ready()
+
+
+def outputs(
+    model: Model | StructureAwareTransformer2B | runtime.Model, probe: Probe
+) -> Float[np.ndarray, "states length vocabulary+1"]:
+    """The logits and the value at each position of each action, in float32."""
+    if isinstance(model, Model):
+        _move_to_device(model.variables["params"])
+        logits, values, _ = jax.jit(model.decoder("float32").network.apply)(model.variables, *probe)
+    elif isinstance(model, runtime.Model):
+        steps = []
+        for observation, action in zip(*probe, strict=True):
+            steps.append(model.prefill(observation))
+            for position, token in enumerate(action[:-1], 1):
+                steps.append(model.decode_step(steps[-1], token, position))
+                del steps[-2]["memory"]
+        logits, values = (np.array([step[name] for step in steps]) for name in ("logits", "value"))
+    else:
+        with torch.inference_mode():
+            logits, values, _ = model(*map(torch.from_numpy, probe))
+    return np.concatenate([np.asarray(part).reshape(*probe.actions.shape, -1) for part in (logits, values)], -1)
+
+
+def errors(expected: np.ndarray, found: np.ndarray) -> dict[str, float]:
+    gaps = abs(expected - found)
+    return {"logit_error": float(gaps[..., :-1].max()), "value_error": float(gaps[..., -1].max())}
+
+
+def agree(expected: np.ndarray, found: np.ndarray) -> bool:
+    """Whether two float32 models differ only by rounding."""
+    return bool(abs(expected - found).max() <= TOLERANCE * max(1, abs(expected).max() / 10))
+
+
+def size_of(path: Path) -> int:
+    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+
+
+def convert(
+    source: Path, destination: Path, states: int = 64, seed: int = 0, overwrite: bool = False
+) -> dict[str, Any]:
+    is_torch = destination.suffix.lower() in TORCH_SUFFIXES
+    if destination.suffix.lower() in (".tflite", ".onnx", ".bin", ".ckpt"):
+        raise UserError(f"{destination} must end in .pt or .safetensors, or name a folder; export makes .tflite files")
+    if destination.is_dir() or (destination.exists() and not is_torch):
+        raise UserError(f"{destination} already exists, and only a PyTorch file is ever replaced: choose another name")
+    refuse_existing(destination, overwrite)
+    model, spec = open_either(source)
+    seen = probe(spec, states, seed)
+    expected = outputs(model, seen)
+    if is_torch == isinstance(model, Model):
+        model = to_torch(model) if isinstance(model, Model) else from_torch(model, spec)
+    found = outputs(model, seen)
+    gaps = errors(expected, found)
+    if not agree(expected, found):
+        raise UserError(f"the converted model disagrees with its source ({gaps}), so nothing was written")
+    if isinstance(model, Model):
+        save_model(model, destination)
+    else:
+        policy_torch.save(model, spec, destination, overwrite)
+    return gaps | {"states": states, "bytes": size_of(destination), "destination": str(destination)}
+
+
+def export(
+    source: Path, destination: Path, quantize: Quantize = None, states: int = 64, seed: int = 0, overwrite: bool = False
+) -> dict[str, Any]:
+    if destination.suffix.lower() != ".tflite":
+        raise UserError(f"{destination} must end in .tflite")
+    refuse_existing(destination, overwrite)
+    twin, spec = open_twin(source)
+    seen = probe(spec, states, seed)
+    content = to_tflite(twin, spec, seen.observations[:STORED_SAMPLES], quantize)
+
+    exported = runtime.Model(content, seed=seed)
+    expected, found = outputs(twin, seen), outputs(exported, seen)
+    gaps = errors(expected, found)
+    if quantize:
+        agrees = np.sqrt(np.mean((expected - found) ** 2)) <= QUANTIZED_TOLERANCE[quantize] * expected.std()
+    else:
+        agrees = agree(expected, found)
+    if not agrees:
+        raise UserError(f"the exported model disagrees with its source ({gaps}), so nothing was written")
+    with atomic(destination, overwrite) as draft:
+        draft.write_bytes(content)
+
+    report: dict[str, Any] = gaps | exported.latency(repeats=20 if len(content) > 50e6 else 200)
+    report |= {"states": states, "bytes": len(content), "quantize": quantize}
+    return report | {"destination": str(destination)}

@@ -1,0 +1,231 @@
+"""`train --watch`: retrains the battle AI as its log grows, and exports it only if it is no worse."""
+
+import time
+import zlib
+from collections import deque
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt
+
+from battle_jax.samples import samples_from_log
+from mousehive.api import conversion
+from mousehive.api.folders import Layout, claimed
+from mousehive.loading.models import game_of, open_model
+from mousehive.loading.names import BUILT_IN, check_same_start
+from mousehive.loading.policies import game_from
+from mousehive.loading.sources import as_dataset
+from mousehive.options import TrainOptions
+from mousehive_core.battle_log import Row, read_log
+from mousehive_core.errors import UserError, one_line
+from mousehive_core.files import read_json, reporting_damage, write_json
+from mousehive_core.model_spec import TRANSFORMER_KEYS
+from policy_jax import Purpose, rollout
+from policy_jax.data.datasets import Dataset, Samples
+from policy_jax.data.loader import DataLoader
+from policy_jax.data.recording import generate
+from policy_jax.game import check_made_for
+from policy_jax.nn.checkpoints import load_model, save_model
+from policy_jax.nn.model import Model, new_model
+from policy_jax.training.trainer import Trainer
+
+FORMAT_VERSION = 1
+STATE_FILE, EXPORT_FILE = "watch.json", "battle.tflite"
+LAYOUT = Layout(STATE_FILE, progress="model-*")
+POLL_SECONDS, JUDGING_GAMES, PRIMING_GAMES = 2, 32_768, 1_000
+
+
+class _State(BaseModel):
+    """What `watch.json` holds.
+
+    Attributes:
+        log, battles, checksums: the log at the last cycle, as in `_Log`.
+        model: the accepted model's folder.
+        start, quantize: the `--start` that it began with, and how the export stores its weights.
+    """
+
+    log: str | None
+    battles: NonNegativeInt
+    model: str | None = Field(pattern=r"^model-\d+$")
+    cycles: list[dict[str, Any]]
+    checksums: dict[int, int] = {}
+    start: str | None = None
+    quantize: str | None = None
+
+
+class _Log(NamedTuple):
+    """A log's newest rows, its number of battles, and its first battle's name.
+
+    Attributes:
+        checksums: of its first 1, 2, 4, ... rows and of them all, by number of rows. They tell one log from another.
+        agrees: whether it has the checksums that were asked about, as far as it goes.
+    """
+
+    rows: deque[Row]
+    battles: int
+    first: str | None
+    checksums: dict[int, int]
+    agrees: bool
+
+
+def _read(path: Path, memory: int, known: dict[int, int]) -> _Log:
+    rows, battles, first = deque[Row](maxlen=memory), 0, None
+    number, checksum, checksums, agrees = 0, 0, {}, True
+    for number, row in enumerate(read_log(path, is_growing=True), 1):
+        if row.battle is None or row.outcome is None:
+            raise UserError(f"{path} needs the columns battle and outcome in every row, to learn from results")
+        battles += not rows or rows[-1].battle != row.battle
+        first = first or row.battle
+        rows.append(row)
+        checksum = zlib.crc32(row.model_dump_json().encode(), checksum)
+        agrees &= known.get(number, checksum) == checksum
+        if number.bit_count() == 1:
+            checksums[number] = checksum
+    return _Log(rows, battles, first, checksums | {number: checksum}, agrees)
+
+
+def _logged_merit(model: Model, held_out: Samples) -> float:
+    """How much the model favours moves that turned out well, in battles that it was not trained on."""
+    logits = model.first_logits(model.variables, jnp.asarray(held_out.observations))
+    return float(
+        (np.take_along_axis(np.asarray(jax.nn.softmax(logits)), held_out.actions, 1)[:, 0] * held_out.weight).sum()
+    )
+
+
+class Watcher:
+    """Its folder holds the accepted models as `model-N`, the newest one's export, and `watch.json`."""
+
+    def __init__(self, options: TrainOptions) -> None:
+        self.options, self.folder = options, options.out
+        self.state = self._earlier_state() or _State(log=None, battles=0, model=None, cycles=[], start=options.start)
+        if self.state.model:
+            self.model = load_model(self.folder / self.state.model)
+        else:
+            self.model = open_model(BUILT_IN + "battle" if options.start is None else options.start)
+        if (played := self.model.spec.game["name"]) != "battle":
+            raise UserError(f"--watch retrains a battle model, but this one plays {played}")
+        self.game = game_from(options, game_of(self.model.spec))
+        check_made_for(self.model.spec.game, self.game, "--watch")
+
+        changes = self.model.spec.config.unlike(options.model)
+        if not self.state.model:
+            first = self._imitation() if changes else self.model
+            self._save_state()
+            self._accept(first)
+        elif changes:
+            raise UserError(f"cannot resume {self.folder} with another model: there, {changes[0]}")
+        elif self.state.quantize != options.hardware.quantize or "quantize" not in self.state.model_fields_set:
+            self._export(self.state.model)
+        self._save_state()
+
+    def _earlier_state(self) -> _State | None:
+        if not (path := self.folder / STATE_FILE).exists():
+            return None
+        stored = read_json(path, FORMAT_VERSION)
+        with reporting_damage(path, "the state of --watch"):
+            state = _State.model_validate(stored)
+        if not state.model:
+            return None
+        if self.options.start is not None and "start" in stored:  # 0.1 stored none
+            check_same_start(state.start, self.options.start, self.folder)
+        return state
+
+    def _imitation(self) -> Model:
+        """A new model of the kind that the config asks for, which imitates the starting one."""
+        config = self.options.model
+        if not config.model_fields_set & {"type", *TRANSFORMER_KEYS}:
+            config = config.model_copy(update={"type": self.model.spec.config.type})
+        model = new_model(self.game, config, self.options.seed)
+        with TemporaryDirectory() as data:
+            dataset = generate(self.game, self.model.policy(self.game), Path(data), PRIMING_GAMES, self.options.seed)
+            return self._trained(model, dataset)
+
+    def _trained(self, model: Model, dataset: Dataset) -> Model:
+        settings = self.options.model_copy(update={"evaluation_games": 0})
+        with TemporaryDirectory() as run:
+            return Trainer(self.game, model, settings, Path(run), self.options.seed, dataset).run()
+
+    def _accept(self, model: Model) -> None:
+        # A name may be taken by the user, or by a kill before the state was saved.
+        names = (f"model-{number}" for number in count(len(self.state.cycles)))
+        name = next(name for name in names if not (self.folder / name).exists())
+        save_model(model, self.folder / name)
+        self._export(name)
+        self.model, self.state.model = model, name
+
+    def _export(self, name: str) -> None:
+        quantize = self.options.hardware.quantize
+        conversion.export(self.folder / name, self.folder / EXPORT_FILE, quantize, overwrite=True)
+        self.state.quantize = quantize
+
+    def _save_state(self) -> None:
+        state = {"format_version": FORMAT_VERSION} | self.state.model_dump(mode="json", exclude_unset=True)
+        write_json(self.folder / STATE_FILE, state, overwrite=True)
+
+    def retrain(self, rows: list[Row]) -> dict[str, Any]:
+        samples = samples_from_log(rows, winners_only=True)
+        if not len(samples.game):
+            return {"accepted": False, "rows": 0}
+        with TemporaryDirectory() as data:
+            dataset = as_dataset(Path(data), self.game, {}, [(samples, {})])
+            candidate = self._trained(self.model, dataset)
+            old, new = self._scores(candidate, dataset)
+        return {"accepted": new > old, "rows": len(samples.game), "old": old, "new": new, "candidate": candidate}
+
+    def _scores(self, candidate: Model, dataset: Dataset) -> list[float]:
+        """The accepted model's, and the candidate's."""
+        models, settings, seed = (self.model, candidate), self.options.supervised, self.options.seed
+        assert settings is not None
+        if self.options.judge == "duel":
+            policies = (model.policy(self.game) for model in models)
+            return [rollout(self.game, p, JUDGING_GAMES, seed, purpose=Purpose.VALIDATION).win_rate for p in policies]
+        held_out = DataLoader(dataset, settings.model_copy(update={"winning_only": False}), 0).held_out()
+        return [_logged_merit(model, held_out) if len(held_out.game) else 0.0 for model in models]
+
+    def poll(self, path: Path) -> dict[str, Any] | None:
+        """Runs a cycle if enough battles are new. A shorter copy of the same log is still arriving, and has none."""
+        state = self.state
+        log = _read(path, self.options.training.max_memory, state.checksums)
+        # 0.1 stored no checksums.
+        is_same = log.agrees if state.checksums else log.first == state.log and log.battles >= state.battles
+        if log.battles - state.battles * is_same < self.options.training.episodes_per_update:
+            return None
+        cycle = self.retrain(list(log.rows))
+        candidate = cycle.pop("candidate", None)
+        state.cycles.append(cycle)
+        if cycle["accepted"]:
+            self._accept(candidate)
+        state.log, state.battles, state.checksums = log.first, log.battles, log.checksums
+        self._save_state()
+        return cycle
+
+
+def watch(options: TrainOptions, path: Path) -> dict[str, Any]:
+    if path.exists():
+        _read(path, 1, {})  # a log that is wrong from the start is the user's to fix now
+    with claimed(options.out, LAYOUT, options.resume):
+        return _follow(Watcher(options), path)
+
+
+def _follow(watcher: Watcher, path: Path) -> dict[str, Any]:
+    options, cycles, stamp = watcher.options, list[dict[str, Any]](), None
+    print(f"Watching {path}; the model to serve is {options.out / EXPORT_FILE}", flush=True)
+    while len(cycles) != options.cycles:
+        try:
+            if stamp == (stamp := (path.stat().st_mtime_ns, path.stat().st_size)):
+                time.sleep(POLL_SECONDS)
+            elif cycle := watcher.poll(path):
+                cycles.append(cycle)
+                scores = " ({new:.4f} against {old:.4f})".format(**cycle) if cycle["rows"] else ""
+                verdict = "exported the new model" if cycle["accepted"] else "kept the old model"
+                print(f"Trained on {cycle['rows']:,} rows, and {verdict}{scores}", flush=True)
+        except FileNotFoundError:
+            time.sleep(POLL_SECONDS)
+        except UserError as error:
+            print(f"Waiting for the log to change: {one_line(error)}", flush=True)
+    return {"cycles": cycles, "export": str(options.out / EXPORT_FILE)}

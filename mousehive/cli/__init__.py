@@ -1,0 +1,24 @@
+"""The `mousehive` command."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from mousehive.options import COMMANDS
+from mousehive_core.commands import Options, dispatch
+
+
+def _run(command: str, options: Options) -> dict[str, Any]:
+    from policy_jax import devices, hosts
+
+    devices.use_all_cores()
+    if cluster := getattr(options, "cluster", None):
+        # No cache of our choosing: only process 0 would fill it, and the others would later wait for it to compile.
+        hosts.join(cluster.coordinator, cluster.processes, cluster.process)
+    else:
+        devices.cache_compiles()
+    return import_module(f"mousehive.cli.{command.replace('-', '_')}").run(options)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    dispatch("mousehive", COMMANDS, _run, arguments)

@@ -1,0 +1,44 @@
+"""`mousehive rollout`."""
+
+import sys
+from typing import Any
+
+from mousehive.cli.terminal import progress_bar
+from mousehive.loading.policies import game_and_policy
+from mousehive.options import RolloutOptions
+from mousehive_core.errors import UserError
+from mousehive_core.files import refuse_existing
+from policy_jax import devices, hosts, rollout
+from policy_jax.evaluation.results import check_results_path
+
+REPORT = """\
+{games:,} {game} games played by {policy}, which reads {reads} (seed {seed})
+  win rate    {win_rate:.1%}  (95% interval {win_rate_interval[0]:.1%} to {win_rate_interval[1]:.1%})
+  mean score  {mean_score:,.2f}  (95% interval {mean_score_interval[0]:,.2f} to {mean_score_interval[1]:,.2f})
+  endings     {ending_list}
+  speed       {games_per_second:,.0f} games/s, {turns_per_second:,.0f} turns/s, {seconds:.2f} s in all
+  compiling   {compile_seconds:.1f} s
+  device      {device}"""
+
+
+def run(options: RolloutOptions) -> dict[str, Any]:
+    out = options.out if hosts.is_first() else None
+    with hosts.first_host_first():
+        if out:
+            check_results_path(out)
+            refuse_existing(out, options.overwrite)
+    game, policy = game_and_policy(options)
+    if options.cluster and policy.on_host:
+        raise UserError(f"{policy.name} does not run in JAX, so it cannot be spread over a cluster")
+    if advice := devices.unused_gpu_advice():
+        print(advice, file=sys.stderr)
+    with progress_bar("Playing", options.batch) as advance:
+        results = rollout(game, policy, options.batch, options.seed, progress=advance)
+    summary = results.summary()
+    endings = ", ".join(f"{name} {count:,}" for name, count in summary["endings"].items())
+    reads = "the full state" if results.sees == "state" else "only the observation"
+    print(REPORT.format(**summary, ending_list=endings, reads=reads))
+    if out:
+        results.save(out, options.overwrite)
+        print(f"Saved {out}")
+    return summary

@@ -1,0 +1,1 @@
+"""Turns names and files into models, policies and data."""

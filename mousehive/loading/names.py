@@ -1,0 +1,61 @@
+"""Tells built-in names from paths, and writes a path so that a command reads it back as the same one."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+from mousehive.table import SHIPPED
+from mousehive_core.errors import UserError
+from mousehive_core.files import local_path
+
+BUILT_IN, SEARCH = "builtin:", "+search"
+SHIPPED_FOLDER = Path(__file__).parent.parent / "checkpoints"
+SIGNS_OF_A_RUN = "info/metadata", "checkpoints", "settings.json", "result.json", "checkpoint.npz", "watch.json"
+
+
+def built_in_name(given: str | Path, names: Collection[str]) -> str | None:
+    """The one of `names` that is meant, if any. A `Path` is never a name, and a name that is also a run is refused."""
+    if isinstance(given, Path) or (name := given.lower().removeprefix(BUILT_IN)) not in names:
+        return None
+    if any(Path(given, sign).exists() for sign in SIGNS_OF_A_RUN):
+        raise UserError(f"'{given}' is both a folder here and a built-in name: say ./{given} or {BUILT_IN}{name}")
+    return name
+
+
+def locate(name_or_path: str | Path) -> Path:
+    """Where a shipped model, or a user's own, is stored."""
+    if name := built_in_name(name_or_path, SHIPPED):
+        return SHIPPED_FOLDER / name
+    if not (path := local_path(name_or_path)).exists():
+        raise UserError(f"'{name_or_path}' is not a path, or one of the shipped models {', '.join(SHIPPED)}")
+    return path
+
+
+def check_same_start(stored: str | None, given: str | None, folder: Path) -> None:
+    """A resumed run goes on from its own weights, so another `--start` could not take effect."""
+
+    def meaning(start: str | None) -> str | Path | None:
+        name = start and start.lower().removeprefix(BUILT_IN)
+        return name if not start or name in SHIPPED else local_path(start).resolve()
+
+    if meaning(stored) != meaning(given):
+        began = f"--start {stored}" if stored else "no --start"
+        raise UserError(f"cannot resume {folder} with another --start: it began with {began}")
+
+
+def _program() -> list[str]:
+    """What starts this program again. A user's own script must be the one, since only it knows their game."""
+    if Path(sys.argv[0]).name == "mousehive":
+        return ["mousehive" if shutil.which("mousehive") == sys.argv[0] else sys.argv[0]]
+    if sys.argv[1:2] == ["train"]:
+        return sys.orig_argv[: 1 - len(sys.argv)]
+    return [sys.executable, "-m", "mousehive"]
+
+
+def rollout_command(run: Path) -> str:
+    """The shell command that plays the run that `train` has just saved."""
+    path = str(run) if len(run.parts) > 1 and not str(run).startswith("-") else os.path.join(os.curdir, run)
+    return shlex.join([*_program(), "rollout", "--policy", path + os.sep * path.endswith(SEARCH)])

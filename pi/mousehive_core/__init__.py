@@ -1,0 +1,1 @@
+"""What the trainer, the twin and the Pi all use. No JAX, no torch."""

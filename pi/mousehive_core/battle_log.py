@@ -1,0 +1,235 @@
+"""Battle logs: a row for each move, as JSON Lines or CSV. The service writes them, and training reads them."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice, tee
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import pydantic
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic_core import from_json
+
+from mousehive_core.battle import FEATURES, Action, Amount, StatusCount
+from mousehive_core.config import LOWER_CASE
+from mousehive_core.errors import UserError, one_line
+from mousehive_core.files import reporting_damage
+
+FORMAT_VERSION = 1
+MAX_LINE_BYTES, MAX_TITLE_LINES = 65_536, 20
+JSON_SUFFIXES, CSV_SUFFIXES = (".jsonl", ".ndjson"), (".csv", ".tsv")
+SUFFIXES = JSON_SUFFIXES + CSV_SUFFIXES
+LINE_ENDS, SEPARATORS = ("\n", "\r"), ",;\t|"
+
+
+class Row(BaseModel):
+    """One move. `outcome` is the battle's, from the AI's side, and `probability` the chance that this move had."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
+    battle: Annotated[str, BeforeValidator(str)] | None = None
+    actor: Annotated[Literal["ai", "player"], LOWER_CASE] = "ai"
+    player_health: Amount
+    player_energy: Amount
+    ai_health: Amount
+    ai_energy: Amount
+    round: Amount
+    player_status: StatusCount = 0
+    ai_status: StatusCount = 0
+    action: Action
+    outcome: Annotated[Literal["win", "loss", "draw"], LOWER_CASE] | None = None
+    difficulty: float | None = None
+    probability: float | None = Field(default=None, gt=0, le=1)
+    fallback: bool = False
+
+    def seen_by_actor(self) -> tuple[float, ...]:
+        """The features, with the sides swapped for a player's move, so that the actor is always the AI."""
+        swap = {"ai": "player", "player": "ai"} if self.actor == "player" else {}
+        sides = (name.partition("_") for name in FEATURES)
+        return tuple(getattr(self, swap.get(side, side) + joint + rest) for side, joint, rest in sides)
+
+    @property
+    def actor_score(self) -> float | None:
+        score = {"win": 1.0, "draw": 0.5, "loss": 0.0, None: None}[self.outcome]
+        return 1 - score if score is not None and self.actor == "player" else score
+
+
+REQUIRED = [name for name, field in Row.model_fields.items() if field.is_required()]
+
+
+def _column(name: str) -> str:
+    return re.sub(r"[\s.\-]+", "_", name.strip().lower())
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        try:
+            while line := file.readline(MAX_LINE_BYTES):
+                if len(line) == MAX_LINE_BYTES:
+                    raise UserError(f"{path} has a line past the limit of {MAX_LINE_BYTES:,} characters")
+                yield line
+        except UnicodeDecodeError as error:
+            raise UserError(f"{path} is damaged, or is not UTF-8 text: save it as UTF-8") from error
+
+
+@lru_cache(maxsize=64)
+def _check_names(names: tuple[str, ...]) -> None:
+    """A log may have columns of its own, but one that is nearly ours is a typo that would lose its values."""
+    for name in Row.model_fields:
+        if names.count(name) > 1:
+            raise ValueError(f"the column {name} is given twice")
+        if name not in names and (alike := get_close_matches(name, set(names) - Row.model_fields.keys(), 1, 0.85)):
+            raise ValueError(f"the column {alike[0]} looks like {name}: correct it, or give it a name less alike")
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether this is only the start of a JSON row, as a crash or an unfinished copy leaves."""
+    try:
+        from_json(line.rstrip(b"\0"))
+    except ValueError as error:
+        return line.lstrip().startswith(b"{") and str(error).startswith("EOF")
+    return False
+
+
+def _json_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(_lines(path), 1):
+        if not line.strip() or (not line.endswith(LINE_ENDS) and _is_torn(line.encode())):
+            continue
+        try:
+            pairs = json.loads(line, object_pairs_hook=tuple)
+            if not isinstance(pairs, tuple):
+                raise ValueError("a row must be a JSON object")
+            _check_names(names := tuple(_column(name) for name, _ in pairs))
+        except (json.JSONDecodeError, RecursionError) as error:
+            place = f"line {number}, column {getattr(error, 'colno', 1)}"
+            raise UserError(f"{path}, {place}: the log is damaged, or is not JSON") from None
+        except ValueError as error:
+            raise UserError(f"{path}, line {number}: {error}") from None
+        yield number, {name: value for name, (_, value) in zip(names, pairs, strict=True)}
+
+
+class _Header(NamedTuple):
+    names: tuple[str, ...]
+    separator: str
+
+    @classmethod
+    def of(cls, line: str) -> Self:
+        """With the separator that finds the most of our columns."""
+        readings = (next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in SEPARATORS)
+        headers = (cls(tuple(map(_column, cells)), mark) for cells, mark in zip(readings, SEPARATORS, strict=True))
+        return max(headers, key=cls.known)
+
+    def known(self) -> int:
+        return len(Row.model_fields.keys() & self.names)
+
+    def record(self, cells: list[str]) -> dict[str, str]:
+        if self.separator == ";":  # as spreadsheets save where the decimal mark is a comma
+            cells = [re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", cell) for cell in cells]
+        return {name: cell for name, cell in zip(self.names, cells, strict=False) if cell}
+
+    def is_row(self, line: str) -> bool:
+        """Whether a line is a move by itself, whatever quotes it holds."""
+        try:
+            Row.model_validate(self.record([cell.strip('" \t\r\n') for cell in line.split(self.separator)]))
+        except pydantic.ValidationError:
+            return False
+        return True
+
+    def is_one_row(self, lines: list[str]) -> bool:
+        """A quoted note may run over several lines, if it closes at its cell's end and holds no other move."""
+        try:
+            next(csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True))
+        except csv.Error:
+            return False
+        return sum(map(self.is_row, lines)) <= 1
+
+
+def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, _Header]:
+    """The header, and its line's number."""
+    titles = list[str]()
+    for line in islice(lines, MAX_TITLE_LINES):
+        if (header := _Header.of(line)).known() > 1:
+            break
+        titles.append(line)
+    else:
+        raise UserError(f"{path} is damaged, or has no header with the columns {', '.join(REQUIRED)}")
+    try:
+        _check_names(header.names)
+        if missing := [name for name in REQUIRED if name not in header.names]:
+            raise ValueError(f"the header must have the column {missing[0]}")
+        if any(map(header.is_row, titles)):
+            raise ValueError("the header must come before every row")
+    except ValueError as error:
+        raise UserError(f"{path}, line {len(titles) + 1}: {error}") from None
+    return len(titles) + 1, header
+
+
+def _csv_records(path: Path, is_growing: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+    lines = (line for line in _lines(path) if not is_growing or line.endswith(LINE_ENDS))
+    header_line, header = _find_header(path, lines)
+    fewest_cells = max(place for place, name in enumerate(header.names, 1) if name in Row.model_fields)
+    parsed, copies = tee(lines)
+    reader, number = csv.reader(parsed, delimiter=header.separator, skipinitialspace=True), header_line + 1
+    try:
+        for cells in reader:
+            own_lines = list(islice(copies, header_line + reader.line_num + 1 - number))
+            cells = [cell.strip() for cell in cells]
+            if len(own_lines) > 1 and not header.is_one_row(own_lines):
+                raise csv.Error("a quote is not closed")
+            if any("\0" in line for line in own_lines):
+                raise csv.Error("the log is damaged: it holds NUL bytes")
+            if any(cells) and tuple(map(_column, cells)) != header.names:
+                if len(cells) < fewest_cells or any(cells[len(header.names) :]):
+                    raise csv.Error(f"there are {len(cells)} cells under {len(header.names)} columns")
+                yield number, header.record(cells)
+            number += len(own_lines)
+    except csv.Error as error:
+        # No line is as long as the csv module's limit for a cell, so only an open quote reaches it.
+        problem = "a quote is not closed" if "field limit" in str(error) else error
+        raise UserError(f"{path}, line {number}: {problem}") from None
+
+
+def read_log(path: Path, is_growing: bool = False) -> Iterator[Row]:
+    """Every row, oldest first. A file that `is_growing` may have none, or end in half a CSV row, which is left out."""
+    is_csv, number = path.suffix.lower() in CSV_SUFFIXES, 0
+    for number, record in _csv_records(path, is_growing) if is_csv else _json_records(path):
+        try:
+            yield Row.model_validate(record)
+        except pydantic.ValidationError as error:
+            raise UserError(f"{path}, line {number}, column {one_line(error)}") from None
+    if not number and not is_growing:
+        raise UserError(f"{path} has no rows: it is empty, or damaged")
+
+
+class LogWriter:
+    """Appends battles to a JSON Lines log, and returns only once they are on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.append([])
+
+    def append(self, rows: list[dict[str, Any]]) -> None:
+        # Opened each time, so that the log can be moved away while the service runs.
+        with open(self.path, "a+b") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - MAX_LINE_BYTES))
+            unfinished = file.read().rpartition(b"\n")[2]
+            if _is_torn(unfinished):
+                file.truncate(size - len(unfinished))  # it was never acknowledged
+            elif unfinished:
+                with reporting_damage(self.path, "a battle log"):
+                    json.loads(unfinished)
+                file.write(b"\n")
+            file.write("".join(json.dumps({"format_version": FORMAT_VERSION, **row}) + "\n" for row in rows).encode())
+            file.flush()
+            os.fsync(file.fileno())
+        if not size:  # a new file's name must reach the disk too
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)

@@ -1,0 +1,197 @@
+"""What a model is, apart from its weights. Every checkpoint and export carries one of these."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, TypeAdapter, model_validator
+
+from mousehive_core import card
+from mousehive_core.config import LOWER_CASE, Settings, differences
+from mousehive_core.errors import UserError, one_line
+from mousehive_core.files import check_format
+from mousehive_core.grammar import Grammar
+
+FORMAT_VERSION = 1
+START_TOKEN = 0
+NORM_EPSILON = 1e-6
+FAINT = 1e-30  # keeps the cursor's log finite once no item is left
+MLP_WIDTHS = (64, 32)
+TRANSFORMER_KEYS = "hidden_size", "hidden_dim", "num_layers", "num_heads", "num_kv_heads", "ff_dim", "conv_channels"
+
+
+class Segment(NamedTuple):
+    """A stretch of the observation that becomes one state token.
+
+    Its numbers are divided by `scale`; or, if there are `levels`, each is a whole number from -1, made one-hot.
+    """
+
+    start: int
+    stop: int
+    scale: float = 1.0
+    levels: int = 0
+
+
+CARD_SEGMENTS = (
+    Segment(card.WALLS, card.MOUSE, card.SCALE),
+    Segment(card.MOUSE, card.PADDING, levels=12),
+    Segment(card.SCALARS, card.SCALARS + 6, card.SCALE),
+)
+
+
+class ModelConfig(Settings):
+    """The model card's `model_config` keys, and a few of our own."""
+
+    type: Annotated[Literal["transformer", "mlp"], LOWER_CASE] = "transformer"
+    """`mlp` is the 64-32 network, for actions of one token."""
+    hidden_dim: int = Field(default=64, ge=1, le=16_384)
+    """The transformer's width."""
+    num_layers: int = Field(default=2, ge=1, le=128)
+    """Transformer blocks."""
+    num_heads: int = Field(default=4, ge=1)
+    """Query heads."""
+    num_kv_heads: int = Field(default=2, ge=1)
+    """Key and value heads, each shared by a group of query heads."""
+    ff_dim: int = Field(default=128, ge=1, le=65_536)
+    """The feed-forward width."""
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Used in supervised training only."""
+    cursor: bool = True
+    """Show each position the game's designed look-up features."""
+    conv_channels: tuple[int, ...] = (16, 32)
+    """For a picture: one 3x3 convolution of stride 2 for each."""
+    state_dim: int = Field(default=card.STATE_DIM, ge=1)
+    """Set by the game."""
+    picture_shape: tuple[int, int, int] | None = None
+    """Set by the game."""
+    vocab_size: int = Field(default=card.VOCABULARY, ge=1)
+    """Set by the game."""
+    max_program_length: int = Field(default=card.MAX_TOKENS, ge=1)
+    """Set by the game."""
+    end_token: int | None = card.END
+    """Set by the game."""
+    table_shapes: dict[str, tuple[int, ...]] = Field(default={})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _reads_ai_config(cls, keys: Any) -> Any:
+        """`ai_config.yaml` calls the width `hidden_size`, and leaves the feed-forward at the usual four times that."""
+        if isinstance(keys, dict) and "hidden_size" in keys:
+            keys = dict(keys)
+            width = TypeAdapter(int).validate_python(keys.pop("hidden_size"))
+            if TypeAdapter(int).validate_python(keys.get("hidden_dim", width)) != width:
+                raise ValueError("hidden_size and hidden_dim set the same thing: give one of them")
+            return {"hidden_dim": width, "ff_dim": 4 * width} | keys
+        return keys
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.hidden_dim % self.num_heads or self.num_heads % self.num_kv_heads:
+            raise ValueError("num_heads must divide hidden_dim, and num_kv_heads must divide num_heads")
+        if self.type == "mlp" and self.max_program_length > 1 and "max_program_length" in self.model_fields_set:
+            raise ValueError("an mlp chooses a single token, so this game needs the transformer")
+        return self
+
+    def __hash__(self) -> int:
+        return hash(self.model_dump_json())
+
+    @property
+    def head_dim(self) -> int:
+        return self.hidden_dim // self.num_heads
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.picture_shape or (self.state_dim,)
+
+    @property
+    def segments(self) -> tuple[Segment, ...]:
+        return CARD_SEGMENTS if self.state_dim == card.STATE_DIM else (Segment(0, self.state_dim),)
+
+    @property
+    def state_tokens(self) -> int:
+        return 1 if self.picture_shape else len(self.segments)
+
+    def unlike(self, wanted: "ModelConfig") -> list[str]:
+        """How this config differs from the keys that were given for another."""
+        given = wanted.model_dump(exclude_unset=True)
+        return differences(self.model_dump(include=set(given)), given)
+
+    def for_game(self, shape: tuple[int, ...], grammar: Grammar, tables: dict[str, np.ndarray]) -> "ModelConfig":
+        """Fills in the keys that the game decides, and refuses any that were given otherwise."""
+        decided = {
+            "state_dim": math.prod(shape),
+            "picture_shape": shape if len(shape) == 3 else None,
+            "vocab_size": grammar.vocabulary,
+            "max_program_length": grammar.length,
+            "end_token": grammar.end_token,
+            "table_shapes": {name: table.shape for name, table in tables.items()},
+        }
+        for name in self.model_fields_set & decided.keys():
+            if getattr(self, name) != decided[name]:
+                raise UserError(f"model.{name} is {getattr(self, name)}, but this game needs {decided[name]}")
+        if len(shape) != 3 and self.conv_channels != ModelConfig().conv_channels:
+            raise UserError("model.conv_channels has no effect in a game whose observation is not a picture")
+        return ModelConfig.model_validate(self.model_dump() | decided)
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSpec:
+    """Attributes:
+    game: the game's name and rules.
+    constants: observation indices, and the values that they must hold because the tables depend on them.
+    reward: what the value head predicts: weights on the game's progress measures, and a `discount`.
+    source: the file that this was read from, for errors to name.
+    """
+
+    config: ModelConfig
+    grammar: Grammar
+    game: dict[str, Any]
+    constants: tuple[list[int], list[float]] = ([], [])
+    reward: dict[str, float] = field(default_factory=dict)
+    source: str = "the model"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "model_config": self.config.model_dump(mode="json"),
+            "grammar": self.grammar.to_dict(),
+            "game": self.game["name"],
+            "rules": self.game["rules"],
+            "constants": list(self.constants),
+            "reward": self.reward,
+        }
+
+    @classmethod
+    def from_dict(cls, data: Any, path: str | Path) -> Self:
+        check_format(data, FORMAT_VERSION, path)
+        try:
+            # A default would stand in for a lost key unnoticed: the same weights fit several numbers of heads.
+            if missing := ModelConfig.model_fields.keys() - data["model_config"]:
+                raise ValueError(f"its model_config has no {min(missing)}")
+            game = {"name": data["game"], "rules": data["rules"]}
+            if not isinstance(game["name"], str) or not isinstance(game["rules"], dict):
+                raise ValueError("its game must be a name, and its rules a mapping")
+            indices, values = data["constants"]
+            config, grammar = ModelConfig(**data["model_config"]), Grammar.from_dict(data["grammar"])
+            return cls(config, grammar, game, (indices, values), data["reward"], str(path))
+        except (KeyError, TypeError, ValueError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else one_line(error)
+            raise UserError(f"{path} is damaged, or does not describe a mousehive model: {cause}") from error
+
+
+def check_observations(observations: Any, shape: tuple[int, ...], constants: tuple[Any, Any]) -> np.ndarray:
+    """float32[batch, *shape], from a batch of observations that a model can read."""
+    try:
+        with np.errstate(over="ignore"):
+            batch = np.asarray(observations, np.float32)
+    except (TypeError, ValueError, OverflowError):
+        raise UserError(f"an observation must be an array of numbers, of shape {list(shape)}") from None
+    if batch.shape[1:] != shape:
+        raise UserError(f"an observation must have shape {list(shape)}, not {list(batch.shape[1:])}")
+    if not np.isfinite(batch).all():
+        raise UserError("the observation holds NaN or infinite numbers")
+    if (batch.reshape(len(batch), -1)[:, constants[0]] != constants[1]).any():
+        raise UserError("the observation has other walls than the maze that this model was trained on")
+    return batch

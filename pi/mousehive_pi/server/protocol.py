@@ -1,0 +1,183 @@
+"""The service's messages, and what one connection's requests do. docs/battle.md describes them for clients."""
+
+import asyncio
+import logging
+import random
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import ConfigDict, Field, TypeAdapter
+
+from mousehive_core.battle import ACTIONS, FEATURES, Action, BattleState, feature_values
+from mousehive_core.battle_log import LogWriter
+from mousehive_core.difficulty import Behaviour
+from mousehive_core.errors import UserError
+from mousehive_pi.server.players import Players, player_id
+from mousehive_pi.server.reloader import ModelReloader
+
+MAX_OPEN_BATTLES, MAX_UNRECORDED_MOVES = 64, 2_000  # on one connection
+PlayerName = Annotated[str, Field(min_length=1, max_length=128)]
+
+logger = logging.getLogger(__name__)
+
+
+@pydantic.dataclasses.dataclass(kw_only=True)
+class _Request:
+    """A dataclass, since pydantic fills one faster than a model."""
+
+    # This holds for the state and its fighters too, where a misspelt `status` would count as none.
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    id: Any = None
+    player: PlayerName = "anonymous"
+
+
+@pydantic.dataclasses.dataclass(kw_only=True)
+class ActionRequest(_Request):
+    type: Literal["action"]
+    state: BattleState | None = None
+    legal: Annotated[list[Action], Field(min_length=1, max_length=16)] | None = None
+    observation: list[Any] | None = None
+
+
+@pydantic.dataclasses.dataclass(kw_only=True)
+class MoveRequest(_Request):
+    type: Literal["move"]
+    state: BattleState
+    action: Action
+
+
+@pydantic.dataclasses.dataclass(kw_only=True)
+class OutcomeRequest(_Request):
+    type: Literal["outcome"]
+    winner: Literal["ai", "player", "draw"]
+
+
+@pydantic.dataclasses.dataclass(kw_only=True)
+class StatusRequest(_Request):
+    type: Literal["status"]
+
+
+Request = ActionRequest | MoveRequest | OutcomeRequest | StatusRequest
+parse_request = TypeAdapter[Request](Annotated[Request, Field(discriminator="type")]).validator.validate_json
+
+
+@dataclass
+class Shared:
+    """What all connections use. One thread does the writing, in order, so that none of them waits for the disk."""
+
+    reloader: ModelReloader
+    players: Players
+    log: LogWriter
+    random: random.Random
+    disk: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+    connections: int = 0
+    battles: int = 0
+    faults: int = 0
+
+
+@dataclass
+class _Battle:
+    player: str
+    behaviour: Behaviour
+    moves: list[tuple[tuple[float, ...], dict[str, Any]]] = field(default_factory=list)
+
+
+class Session:
+    """One connection, with a battle in progress for each player that it has named."""
+
+    def __init__(self, shared: Shared) -> None:
+        self.shared, self.battles, self.unrecorded = shared, dict[str, _Battle](), 0
+
+    async def answer(self, request: Request) -> dict[str, Any]:
+        if request.type == "status":
+            return self._status(request)
+        if self.shared.reloader.game != "battle":
+            return self._play(request)
+        if request.type == "outcome":
+            return await self._finish(request)
+        if request.state is None:
+            raise UserError("state is required")
+        if request.type == "action" and request.observation is not None:
+            raise UserError("a battle model takes a state, and no observation")
+        if self.unrecorded >= MAX_UNRECORDED_MOVES:
+            raise UserError(f"this connection has {MAX_UNRECORDED_MOVES:,} moves with no outcome: report one")
+        battle, values = self._battle(request.player), feature_values(**request.state)
+        if request.type == "move":
+            move: dict[str, Any] = {"actor": "player", "action": request.action}
+        else:
+            move = self._choose(battle.behaviour, values, request.legal)
+            move["difficulty"] = battle.behaviour.level
+        battle.moves.append((values, move))
+        self.unrecorded += 1
+        return move
+
+    def _battle(self, name: str) -> _Battle:
+        if name not in self.battles:
+            if len(self.battles) >= MAX_OPEN_BATTLES:
+                raise UserError(f"this connection has {MAX_OPEN_BATTLES} battles with no outcome: report one")
+            player = player_id(name)
+            self.battles[name] = _Battle(player, Behaviour(self.shared.players.level(player)))
+        return self.battles[name]
+
+    def _choose(self, behaviour: Behaviour, values: tuple[float, ...], legal: list[Action] | None) -> dict[str, Any]:
+        try:
+            odds: Sequence[float] = behaviour.chances(*self.shared.reloader.probabilities(values))
+        except Exception:
+            return {"actor": "ai", **self._fault(min(legal or ACTIONS, key=ACTIONS.index))}
+        if legal:  # the floor leaves a choice when the network rules out everything that is legal
+            odds = [(chance + 1e-12) * (name in legal) for name, chance in zip(ACTIONS, odds, strict=True)]
+        attack, defend, special = odds
+        total = attack + defend + special
+        draw = self.shared.random.random() * total
+        index = (draw >= attack) + (draw >= attack + defend)
+        return {"actor": "ai", "action": ACTIONS[index], "fallback": False, "probability": odds[index] / total}
+
+    def _fault(self, fallback: Any) -> dict[str, Any]:
+        logger.exception("Inference failed, so the fallback action was sent")
+        self.shared.faults += 1
+        return {"action": fallback, "fallback": True}
+
+    def _play(self, request: Request) -> dict[str, Any]:
+        reloader = self.shared.reloader
+        if request.type != "action" or request.observation is None:
+            raise UserError(
+                f"a {reloader.game} model takes only status requests, and action requests with an observation"
+            )
+        if request.state is not None or request.legal is not None:
+            raise UserError(f"state and legal are for a battle model, and this one plays {reloader.game}")
+        try:
+            return {"action": reloader.model.act(request.observation), "fallback": False}
+        except UserError:
+            raise
+        except Exception:  # the last token does nothing: END for the mouse, Interact for the hero
+            return self._fault([reloader.model.spec.grammar.vocabulary - 1])
+
+    async def _finish(self, request: OutcomeRequest) -> dict[str, Any]:
+        if request.player not in self.battles:
+            raise UserError("this player has no battle in progress on this connection")
+        shared, battle = self.shared, self.battles[request.player]
+        outcome, player_score = {"ai": ("win", 0.0), "draw": ("draw", 0.5), "player": ("loss", 1.0)}[request.winner]
+        common = {"battle": f"b{uuid.uuid4().hex}", "player_id": battle.player, "difficulty": battle.behaviour.level}
+        rows = [
+            common | dict(zip(FEATURES, values, strict=True)) | move | {"outcome": outcome}
+            for values, move in battle.moves
+        ]
+
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(shared.disk, shared.log.append, rows)
+        del self.battles[request.player]
+        self.unrecorded -= len(rows)
+        shared.battles += 1
+        level = await loop.run_in_executor(shared.disk, shared.players.record, battle.player, player_score)
+        return {"battle": common["battle"], "recorded": len(rows), "difficulty": level}
+
+    def _status(self, request: StatusRequest) -> dict[str, Any]:
+        shared, behaviour = self.shared, Behaviour(self.shared.players.level(player_id(request.player)))
+        counts = {name: getattr(shared, name) for name in ("connections", "battles", "faults")}
+        own = {"difficulty": behaviour.level, "behaviour": behaviour.weights}
+        return shared.reloader.status() | counts | {"players": len(shared.players.levels)} | own

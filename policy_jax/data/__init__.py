@@ -1,0 +1,1 @@
+"""Datasets: recording, storing and loading them."""

@@ -1,0 +1,123 @@
+"""Datasets on disk: a manifest, and compressed shards that each hold the turns of consecutive games."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import zstandard
+from jaxtyping import Float, Int
+from pydantic import BaseModel, NonNegativeInt
+
+from mousehive_core.config import check_unchanged
+from mousehive_core.errors import UserError
+from mousehive_core.files import atomic, local_path, read_json, reporting_damage, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "dataset.json"
+STORED_ORDER = "game", "won", "weight", "actions", "observations"  # a split needs only the first two
+
+
+class Samples(NamedTuple):
+    """A row for each state and action.
+
+    Attributes:
+        game: rows that share this number stay on one side of a validation split.
+        won: 1 or 0 for the game's result, or NaN if that is unknown.
+        weight: multiplies the row's policy loss; below 0 it makes the action less likely.
+    """
+
+    observations: Float[np.ndarray, "rows ..."]
+    actions: Int[np.ndarray, "rows length"]
+    game: Int[np.ndarray, " rows"]
+    won: Float[np.ndarray, " rows"]
+    weight: Float[np.ndarray, " rows"]
+
+    def rows(self, index: Any) -> "Samples":
+        return Samples(*(column[index] for column in self))
+
+    @staticmethod
+    def join(parts: list["Samples"]) -> "Samples":
+        return Samples(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class _Manifest(BaseModel, strict=True):
+    game: dict[str, Any]
+    source: dict[str, Any]
+    shards: list[dict[str, NonNegativeInt]]
+    complete: bool
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The manifest has the `game` and its rules, the `source` of the data, and the `shards` written so far."""
+
+    folder: Path
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: str | Path) -> Self:
+        folder = local_path(folder)
+        if not (folder / MANIFEST).exists():
+            raise UserError(f"{folder} is not a dataset: it has no {MANIFEST}")
+        manifest = read_json(folder / MANIFEST, FORMAT_VERSION)
+        with reporting_damage(folder / MANIFEST, "a dataset's manifest"):
+            if any("samples" not in shard for shard in _Manifest.model_validate(manifest).shards):
+                raise KeyError("samples")
+        return cls(folder, manifest)
+
+    @classmethod
+    def begin(cls, folder: str | Path, game: dict[str, Any], source: dict[str, Any]) -> Self:
+        """A new dataset, or the one in `folder` if it has the same game and source."""
+        folder = local_path(folder)
+        if not (folder / MANIFEST).exists():
+            manifest = {
+                "format_version": FORMAT_VERSION,
+                "game": game,
+                "source": source,
+                "shards": [],
+                "complete": False,
+            }
+            write_json(folder / MANIFEST, manifest)
+        dataset = cls.open(folder)
+        stored = {"policy_settings": source.get("policy_settings")} | dataset.manifest["source"]  # 0.1 stored none
+        check_unchanged({"game": dataset.manifest["game"], **stored}, {"game": game, **source}, folder)
+        return dataset
+
+    @property
+    def shards(self) -> list[dict[str, int]]:
+        return self.manifest["shards"]
+
+    def total(self, name: str) -> int:
+        return sum(shard.get(name, 0) for shard in self.shards)
+
+    def _path(self, shard: int) -> Path:
+        return self.folder / f"shard-{shard:06}.npy.zst"
+
+    def append(self, samples: Samples, is_last: bool, **counts: int) -> None:
+        """A shard counts only once the manifest lists it, so a kill at any moment leaves a valid dataset."""
+        compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        with (
+            atomic(self._path(len(self.shards)), overwrite=True) as draft,
+            zstandard.open(draft, "wb", compressor) as stream,
+        ):
+            for name in STORED_ORDER:
+                np.lib.format.write_array(stream, getattr(samples, name), allow_pickle=False)
+        self.shards.append({"samples": len(samples.game), **counts})
+        self.manifest["complete"] = bool(is_last)
+        write_json(self.folder / MANIFEST, self.manifest, overwrite=True)
+
+    def _columns(self, shard: int, count: int) -> dict[str, np.ndarray]:
+        try:
+            with zstandard.open(self._path(shard)) as stream:
+                columns = {name: np.lib.format.read_array(stream, allow_pickle=False) for name in STORED_ORDER[:count]}
+                stream.read(1)  # after the last column, this checks the checksum
+        except (ValueError, EOFError, zstandard.ZstdError) as error:
+            raise UserError(f"{self._path(shard)} is damaged: {error}") from error
+        return columns
+
+    def games_and_results(self, shard: int) -> tuple[np.ndarray, ...]:
+        return tuple(self._columns(shard, 2).values())
+
+    def read(self, shard: int) -> Samples:
+        return Samples(**self._columns(shard, len(STORED_ORDER)))

@@ -1,0 +1,140 @@
+"""Plays a policy, and records what it saw and did."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int, Key, PyTree
+
+from mousehive_core.errors import UserError
+from policy_jax import devices
+from policy_jax.batching import take
+from policy_jax.data.datasets import Dataset, Samples
+from policy_jax.evaluation import episodes as lanes
+from policy_jax.evaluation.chunking import Chunked, plan_lanes
+from policy_jax.game import Game, Outcome, Policy, State, describe_game, observation_shape
+from policy_jax.randomness import Purpose, root_key
+
+TURNS_PER_SHARD = 32_768  # at most, counting every game at its longest
+ROWS_AT_ONCE = 1024
+
+
+def _record(
+    game: Game,
+    policy: Policy,
+    top_k: int,
+    lane_count: int,
+    capacity: int,
+    params: PyTree,
+    root: Key[Array, ""],
+    first: Array,
+    jobs: Array,
+) -> PyTree:
+    """Each game's outcome, and its states and best actions turn by turn."""
+
+    def propose(params: PyTree, states: PyTree, keys: Key[Array, " games"]) -> Int[Array, "games k tokens"]:
+        if top_k == 1 or policy.propose is None:
+            return lanes.checked_actions(game, policy.act(params, states, keys), len(keys))[:, None]
+        return policy.propose(params, states, keys, top_k)
+
+    waiting = lanes.new_games(game, root, first + jnp.arange(capacity, dtype=jnp.int32))
+    like = take(waiting.state, 0), jnp.zeros((top_k, game.grammar.length), jnp.int32)
+    trajectory = jax.tree.map(lambda leaf: jnp.zeros((capacity, game.max_turns, *leaf.shape), leaf.dtype), like)
+
+    def decide(
+        trajectory: PyTree, job: Int[Array, " lanes"], seats: lanes.Seat, keys: Key[Array, " lanes"]
+    ) -> tuple[PyTree, Array]:
+        proposals = propose(params, seats.state, keys)
+        slot = jnp.where(job < jobs, job, capacity), seats.turn
+        return jax.tree.map(
+            lambda rows, new: rows.at[slot].set(new, mode="drop"), trajectory, (seats.state, proposals)
+        ), proposals[:, 0]
+
+    outcomes, _, trajectory = lanes.play_jobs(
+        game, decide, partial(take, waiting), jobs, capacity, lane_count, trajectory
+    )
+    return outcomes, trajectory
+
+
+@jax.jit(static_argnums=0)
+def _observe(game: Game, states: State) -> Float[Array, "rows ..."]:
+    return jax.vmap(game.observe)(states)
+
+
+def _observations(game: Game, states: State, rows: int) -> Float[np.ndarray, "rows ..."]:
+    """In blocks of one size, which compile once and fit a cache."""
+    observations = np.empty((rows, *observation_shape(game)), np.float32)
+    for first in range(0, rows, ROWS_AT_ONCE):
+        block = take(states, np.minimum(first + np.arange(ROWS_AT_ONCE), rows - 1))
+        observations[first : first + ROWS_AT_ONCE] = np.asarray(_observe(game, block))[: rows - first]
+    return observations
+
+
+def make_recorder(game: Game, policy: Policy, top_k: int, mesh: Mesh, games: int) -> Chunked:
+    """Records `games` games in chunks of equal size."""
+    policy = policy.for_game(game)
+    if policy.on_host:
+        raise UserError(f"'{policy.name}' does not run in JAX: use the checkpoint that it was made from, or convert it")
+    if top_k > 1 and policy.propose is None:
+        raise UserError(f"'{policy.name}' gives one action for a state, so top_k must be 1")
+    lane_count, most = plan_lanes(policy, mesh, games, games_per_lane=8)
+    chunks = -(-games // (most * mesh.size))
+    capacity = -(-games // (chunks * mesh.size))
+    return Chunked(mesh, capacity, partial(_record, game, policy, top_k, min(lane_count, capacity), capacity))
+
+
+def samples_of(
+    game: Game, outcomes: Outcome, actions: Int[np.ndarray, "games turns k tokens"], first: int, winning_only: bool
+) -> tuple[Samples, tuple[np.ndarray, np.ndarray], int]:
+    """Samples that still lack observations; each one's game and turn; and how many a decoder could not emit."""
+    won, turns = np.asarray(outcomes.won), np.asarray(outcomes.turns)
+    was_played = np.arange(game.max_turns) < turns[:, None]
+    is_wanted = (was_played & (won | (not winning_only))[:, None])[..., None]
+    is_emittable = game.grammar.accepts(actions)
+    row = number, turn, _ = np.nonzero(is_wanted & is_emittable)
+    samples = Samples(
+        observations=np.empty((len(turn), 0), np.float32),
+        actions=game.grammar.padded(actions[row]),
+        game=first + number,
+        won=won[number].astype(np.float32),
+        weight=np.ones(len(turn), np.float32),
+    )
+    return samples, (number, turn), int((is_wanted & ~is_emittable).sum())
+
+
+def describe_source(policy: Policy, games: int, seed: int, top_k: int, winning_only: bool) -> dict[str, Any]:
+    """All that decides a policy's samples, beside the game."""
+    source = {"policy": policy.name, "games": games, "seed": seed, "top_k": top_k, "winning_only": winning_only}
+    return source | {"policy_weights": policy.fingerprint(), "policy_settings": policy.settings}
+
+
+def generate(
+    game: Game,
+    policy: Policy,
+    folder: Path,
+    games: int,
+    seed: int = 0,
+    top_k: int = 1,
+    winning_only: bool = False,
+    progress: Callable[[int], object] | None = None,
+) -> Dataset:
+    """Writes the dataset, or finishes one that was cut short. Actions that a decoder cannot emit are left out."""
+    games_per_shard = min(games, max(1, TURNS_PER_SHARD // (game.max_turns * top_k)))
+    recorder = make_recorder(game, policy, top_k, devices.local_mesh(at_most=games), games_per_shard)
+    dataset = Dataset.begin(folder, describe_game(game), describe_source(policy, games, seed, top_k, winning_only))
+
+    first = dataset.total("games")
+    for outcomes, (states, actions) in recorder.run(policy.params, root_key(seed, Purpose.DATA), games, first):
+        samples, places, skipped = samples_of(game, outcomes, actions, first, winning_only)
+        samples = samples._replace(observations=_observations(game, take(states, places), len(samples.game)))
+        played = len(outcomes.won)
+        first += played
+        dataset.append(samples, first == games, games=played, wins=int(outcomes.won.sum()), skipped=skipped)
+        if progress:
+            progress(played)
+    return dataset

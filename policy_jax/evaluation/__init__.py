@@ -1,0 +1,1 @@
+"""Playing whole games, and what came of them."""

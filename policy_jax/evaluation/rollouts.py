@@ -1,0 +1,136 @@
+"""Plays whole games on every device, in chunks of bounded size."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+from numbers import Integral
+from typing import Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Int, Key, PyTree
+
+from mousehive_core.errors import UserError
+from policy_jax import devices
+from policy_jax.batching import take
+from policy_jax.evaluation import episodes as lanes
+from policy_jax.evaluation.chunking import Chunked, plan_lanes
+from policy_jax.evaluation.results import Results
+from policy_jax.game import Act, Game, Outcome, Policy, State
+from policy_jax.randomness import Purpose, root_key
+
+MAX_GAMES = 100_000_000
+
+
+@runtime_checkable
+class BuildsPolicy(Protocol):
+    """A policy that is built, or checked, once its game is known."""
+
+    def for_game(self, game: Game) -> Policy: ...
+
+
+def as_policy(game: Game, policy: Policy | BuildsPolicy | Act) -> Policy:
+    if isinstance(policy, BuildsPolicy):
+        return policy.for_game(game)
+    return Policy(policy, name=getattr(policy, "__name__", "custom"))
+
+
+@lru_cache(maxsize=32)
+def chunk_player(game: Game, act: Act, mesh: Mesh, lane_count: int, capacity: int) -> Chunked:
+    return Chunked(mesh, capacity, partial(lanes.play_range, game, act, capacity, lane_count))
+
+
+def _hosted_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -> Iterator[Outcome]:
+    for first in range(0, games, policy.cpu_lanes):
+        indices = jnp.arange(first, min(first + policy.cpu_lanes, games))
+        last = deque(lanes.turn_by_turn(game, policy, root, indices), maxlen=1)[0][-1]
+        yield jax.device_get(jax.vmap(game.outcome)(last))
+
+
+def rollout(
+    game: Game,
+    policy: Policy | BuildsPolicy | Act,
+    games: int = 8192,
+    seed: int = 0,
+    *,
+    purpose: Purpose = Purpose.EVALUATION,
+    params: PyTree = None,
+    progress: Callable[[int], object] | None = None,
+) -> Results:
+    """Plays games 0 to `games - 1` of a seed to their ends. In a job of several hosts, each must call this.
+
+    Args:
+        policy: a loaded policy, or any `(params, states, keys) -> actions` over a batch.
+        params: replaces the policy's own parameters.
+        progress: called with the number of games in each chunk, as it ends.
+    """
+    if not isinstance(games, Integral) or not 1 <= games <= MAX_GAMES:
+        raise UserError(f"the batch must be a whole number of games from 1 to {MAX_GAMES:,}, not {games}")
+    devices.use_all_cores()
+    policy = as_policy(game, policy)
+    mesh = devices.job_mesh(at_most=1 if policy.on_host else games)
+    params, root = policy.params if params is None else params, root_key(seed, purpose)
+
+    began = time.perf_counter()
+    if policy.on_host:
+        playing = _hosted_chunks(game, replace(policy, params=params), root, games)
+    else:
+        player = chunk_player(game, policy.act, mesh, *plan_lanes(policy, mesh, games, games_per_lane=8))
+        player.compile(params, root)
+        playing = player.run(params, root, games)
+    ready = time.perf_counter()
+    chunks = []
+    for chunk in playing:
+        chunks.append(chunk)
+        if progress:
+            progress(len(chunk.won))
+    outcomes: Outcome = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
+    if (outcomes.ending == lanes.UNFINISHED).any():
+        raise UserError(f"a {game.name} game went on past its max_turns of {game.max_turns}")
+    return Results(
+        **outcomes._asdict(),
+        endings=game.endings,
+        game=game.name,
+        policy=policy.name,
+        sees=policy.sees,
+        seed=seed,
+        seconds=time.perf_counter() - ready,
+        compile_seconds=ready - began,
+        device=devices.describe(mesh),
+    )
+
+
+def replay(
+    game: Game, policy: Policy | BuildsPolicy | Act, seed: int = 0, index: int = 0
+) -> Iterator[tuple[State, Int[np.ndarray, " tokens"], Key[Array, ""], State]]:
+    """Game `index` of a rollout, turn by turn: the state before, the action, the game's key, the state after."""
+    if not 0 <= index < MAX_GAMES:
+        raise UserError(f"the index must be from 0 to {MAX_GAMES - 1:,}, not {index}")
+    turns = lanes.turn_by_turn(game, as_policy(game, policy), root_key(seed, Purpose.EVALUATION), jnp.array([index]))
+    for before, actions, keys, after in turns:
+        states = take(jax.device_get((before, after)), 0)
+        yield states[0], np.ravel(actions), keys[0], states[1]
+
+
+def sample_turns(
+    game: Game, policy: Policy | BuildsPolicy | Act, count: int, seed: int = 0
+) -> tuple[State, Int[Array, "count tokens"]]:
+    """States drawn evenly from the turns of real games, and the actions played in them."""
+    policy = as_policy(game, policy)
+
+    @jax.jit
+    def play(params: PyTree, root: Key[Array, ""]) -> tuple[State, Array]:
+        def turn(seats: lanes.Seat, _: None) -> tuple[lanes.Seat, tuple[State, Array]]:
+            after, actions = lanes.play_turn(game, policy.act, params, seats)
+            return after, (seats.state, actions)
+
+        seats = lanes.new_games(game, root, jnp.arange(max(count // 4, 1)))
+        return jax.lax.scan(turn, seats, length=game.max_turns)[1]
+
+    turns = jax.device_get(play(policy.params, root_key(seed, Purpose.VALIDATION)))
+    live = np.random.default_rng(seed).permutation(np.argwhere(~turns[0].terminated))
+    return take(turns, tuple(np.resize(live, (count, 2)).T))

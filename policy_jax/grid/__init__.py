@@ -1,0 +1,1 @@
+"""Grids: sets of cells, paths, and maps as text."""

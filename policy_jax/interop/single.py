@@ -1,0 +1,75 @@
+"""One game as a Gymnasium environment."""
+
+from functools import partial
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.error import ResetNeeded
+from jaxtyping import Array, Bool, Float, Int
+
+from mousehive_core.errors import UserError
+from policy_jax.game import Game, State
+from policy_jax.interop import rendering, spaces
+from policy_jax.interop.packing import Packed
+from policy_jax.render.viewing import View
+
+
+@jax.jit(static_argnums=0)
+def _step(
+    packed: Packed, inputs: Int[Array, " words+tokens"]
+) -> tuple[Int[Array, " words"], Float[Array, "..."], Int[Array, "2"]]:
+    state = packed.state(words := packed.advance(inputs))
+    outcome = packed.game.outcome(state)
+    return words, spaces.observe(packed.game, state), jnp.array([outcome.won, outcome.score], jnp.int32)
+
+
+@jax.jit(static_argnums=0)
+def _action_mask(packed: Packed, words: Int[Array, " words"]) -> Bool[Array, " mask"]:
+    return spaces.action_mask(packed.game, packed.state(words))
+
+
+class GameEnv(gymnasium.Env):
+    """One game. An action that breaks the grammar is an error."""
+
+    metadata = rendering.METADATA
+
+    def __init__(self, game: Game, view: View | None = None, render_mode: str | None = None) -> None:
+        rendering.check_render_mode(render_mode, view)
+        self.game, self.view, self.render_mode = game, view, render_mode
+        self.observation_space, self.action_space = spaces.observation_space(game), spaces.action_space(game)
+        self._packed = Packed.of(game)
+        self._words: Int[np.ndarray, " words"] | None = None
+
+    def _current_words(self) -> Int[np.ndarray, " words"]:
+        if self._words is None:
+            raise ResetNeeded("there is no game yet: call reset() first")
+        return self._words
+
+    @property
+    def state(self) -> State:
+        return self._packed.state(self._current_words())
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        if options:
+            raise UserError(f"unknown reset option '{next(iter(options))}': there are none, and rules go to make()")
+        super().reset(seed=seed)
+        self._words = self._packed.reset(self.np_random)
+        return self._packed.observe(self._words).astype(np.float32, copy=False), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        inputs = np.concatenate([self._current_words(), self.game.check_action(action)])
+        words, observation, outcome = map(np.array, _step(self._packed, inputs))
+        self._words = words
+        field, (won, score) = partial(self._packed.field, words), outcome.tolist()
+        info = {"won": bool(won), "score": score, "invalid": field("invalid")}
+        return observation, float(field("reward")), field("terminated"), field("truncated"), info
+
+    def action_masks(self) -> Bool[np.ndarray, " mask"]:
+        """The legal actions, in the layout that sb3-contrib's MaskablePPO reads."""
+        return np.array(_action_mask(self._packed, self._current_words()))
+
+    def render(self) -> Any:
+        return rendering.render(self.render_mode, self.view, self.state)

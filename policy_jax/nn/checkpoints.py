@@ -1,0 +1,176 @@
+"""Orbax checkpoints. One is a folder with `info` (JSON) and `weights`; a run's also have `training`."""
+
+import asyncio
+import logging
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from jaxtyping import Array, PyTree
+
+from mousehive_core.errors import UserError, one_line
+from mousehive_core.files import atomic, local_path, read_json, write_json
+from mousehive_core.model_spec import FORMAT_VERSION, ModelSpec
+from policy_jax.nn.model import Model, initial_params
+
+RUN_FOLDER, INFO_FILE, CHECKSUM_FILE = "checkpoints", Path("info", "metadata"), "checksums.json"
+COMMIT_MARKER = "commit_success.txt"
+
+
+def saved_steps(run: Path) -> list[Path]:
+    """A run's finished checkpoints, oldest first. Orbax gives a folder its name only once it is whole."""
+    return sorted(
+        (path for path in run.glob(f"{RUN_FOLDER}/*") if path.name.isdigit()), key=lambda path: int(path.name)
+    )
+
+
+def find_checkpoint(path: Path) -> Path | None:
+    """The checkpoint that a path means: itself, or a run's newest."""
+    return path if (path / INFO_FILE.parent).is_dir() else next(reversed(saved_steps(path)), None)
+
+
+@contextmanager
+def _without_orbax_warnings() -> Iterator[None]:
+    """Orbax warns at every save that it has no OCDBT files to merge."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.WARNING or "orbax" not in record.pathname
+
+    logger = logging.getLogger("absl")
+    logger.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_wanted)
+
+
+def write(path: Path, model: Model, info: dict[str, Any] | None = None, training: PyTree = None) -> None:
+    """Every host calls this, and each writes its own shards."""
+    weights = {name: tree for name, tree in model.variables.items() if tree}
+    items = {"info": ocp.args.JsonSave(model.spec.to_dict() | (info or {})), "weights": ocp.args.PyTreeSave(weights)}
+    if training is not None:
+        items["training"] = ocp.args.PyTreeSave(training)
+    # Orbax would hold every encoded array until the end; a file for each lets it write a few at a time.
+    in_flight = max(0.1, 2e-9 * max(leaf.nbytes for leaf in jax.tree.leaves((weights, training))))
+    handler = ocp.PyTreeCheckpointHandler(save_concurrent_gb=in_flight, use_ocdbt=False)
+    registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    registry.add(None, ocp.args.PyTreeSave, handler)
+    composite = ocp.CompositeCheckpointHandler(handler_registry=registry)
+    with _without_orbax_warnings(), ocp.Checkpointer(composite) as checkpointer:
+        checkpointer.save(path.resolve(), ocp.args.Composite(**items))
+    if jax.process_index() == 0:
+        write_checksums(path)
+
+
+def _crc32(path: Path) -> int:
+    checksum = 0
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def write_checksums(checkpoint: Path) -> None:
+    """Orbax stores none, and reads most flipped bytes as other weights."""
+    files = sorted(path for path in checkpoint.glob("*/**/*") if path.is_file() and path.name != COMMIT_MARKER)
+    checksums = {path.relative_to(checkpoint).as_posix(): _crc32(path) for path in files}
+    write_json(checkpoint / CHECKSUM_FILE, {"format_version": FORMAT_VERSION, "crc32": checksums})
+
+
+def save_model(model: Model, path: str | Path) -> None:
+    with atomic(local_path(path)) as draft:
+        write(draft, model)
+        for marker in draft.rglob(COMMIT_MARKER):
+            marker.write_text("")  # Orbax notes the local path there, and a model is made to be shared
+
+
+class _NumpyReader(ocp.type_handlers.NumpyHandler):
+    """Lets every read end before it raises. Orbax's own leaves the others running, and asyncio logs each of them."""
+
+    _array_metadata_store = None  # Orbax warns about a reader of JAX arrays that lacks this
+
+    async def deserialize(self, infos: Sequence[Any], args: Sequence[Any] | None = None) -> list[np.ndarray]:
+        read = super().deserialize
+        results = await asyncio.gather(*(read([info]) for info in infos), return_exceptions=True)
+        arrays: list[np.ndarray] = []
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+            arrays += result
+        return arrays
+
+
+class _NumpyRegistry(ocp.type_handlers.TypeHandlerRegistry):
+    """One reader for every stored type, since Orbax also stops at the first of several readers to fail."""
+
+    reader = _NumpyReader()
+
+    def get(self, ty: Any) -> _NumpyReader:
+        return self.reader
+
+
+@contextmanager
+def _reading(checkpoint: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Orbax and TensorStore report a damaged file in many ways
+        raise UserError(f"the checkpoint {checkpoint} is damaged or incomplete: {one_line(error):.200}") from error
+
+
+def _verify(checkpoint: Path, item: str) -> None:
+    if (checkpoint / CHECKSUM_FILE).exists():  # release 0.1 wrote none
+        for name, checksum in read_json(checkpoint / CHECKSUM_FILE, FORMAT_VERSION)["crc32"].items():
+            if name.startswith(f"{item}/") and _crc32(checkpoint / name) != checksum:
+                raise ValueError(f"{name} fails its checksum")
+
+
+def _read_arrays(checkpoint: Path, item: str) -> PyTree:
+    _verify(checkpoint, item)
+    handler = ocp.PyTreeCheckpointHandler(type_handler_registry=_NumpyRegistry())
+    return handler.restore(epath.Path(checkpoint.resolve() / item), args=ocp.args.PyTreeRestore())
+
+
+def read_info(checkpoint: Path) -> dict[str, Any]:
+    info = read_json(checkpoint / INFO_FILE, FORMAT_VERSION)
+    with _reading(checkpoint):
+        _verify(checkpoint, "info")
+    return info
+
+
+def restore(checkpoint: Path, item: str, like: PyTree) -> PyTree:
+    """Reads part of a checkpoint onto the devices that `like` names, whatever it was saved from."""
+
+    def place(stored: np.ndarray, wanted: Array) -> Array:
+        return jax.make_array_from_callback(wanted.shape, wanted.sharding, stored.__getitem__, wanted.dtype)
+
+    with _reading(checkpoint):
+        stored = _read_arrays(checkpoint, item)
+        if jax.tree.map(np.shape, stored) != jax.tree.map(np.shape, like):
+            raise ValueError(f"its {item} arrays do not fit this run")
+    return jax.tree.map(place, stored, like)
+
+
+def load_model(path: str | Path) -> Model:
+    """A checkpoint's model, with its weights on the host."""
+    checkpoint = find_checkpoint(local_path(path))
+    if checkpoint is None:
+        raise UserError(f"{path} is not a mousehive checkpoint, or a run that has one")
+    spec = ModelSpec.from_dict(read_json(checkpoint / INFO_FILE, FORMAT_VERSION), checkpoint)
+    with _reading(checkpoint):
+        variables = {"tables": {}} | _read_arrays(checkpoint, "weights")
+        params = jax.eval_shape(
+            lambda tables: initial_params(spec.config, tables, jax.random.key(0)), variables["tables"]
+        )
+        expected = {"params": jax.tree.map(np.shape, params), "tables": spec.config.table_shapes}
+        if jax.tree.map(np.shape, variables) != expected:
+            raise ValueError("its weights do not fit its config")
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(variables)):
+            raise ValueError("its weights are not finite")
+        _verify(checkpoint, "info")
+    return Model(spec, variables)

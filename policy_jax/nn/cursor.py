@@ -1,0 +1,133 @@
+"""Designed features, as look-ups in tables that a game supplies and a checkpoint stores.
+
+They depend on the observation and the tokens alone, so an exported model needs no game code.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from mousehive_core.model_spec import FAINT
+
+
+class CursorState(NamedTuple):
+    """Where the tokens so far leave a walker.
+
+    Attributes:
+        marks: the nodes of the other things that move.
+        repeats: how many moves the next direction token makes.
+        items: true for each node whose item has not been collected.
+        exposure: the sum of `encounters` along the way.
+    """
+
+    node: Int[Array, " batch"]
+    marks: Int[Array, "batch marks"]
+    moves: Int[Array, " batch"]
+    repeats: Int[Array, " batch"]
+    items: Bool[Array, "batch nodes"]
+    exposure: Float[Array, "batch marks features"]
+
+
+class WalkTables(NamedTuple):
+    """A cursor that tokens move over a graph, collecting items. The last node stands for nowhere.
+
+    Attributes:
+        places: the observation indices of the walker's row and column, then of each mark's.
+        node_at: the node at each row and column, both counted from -1.
+        item_index: the observation index that is positive while a node has its item.
+        token_direction: the direction that a token walks in, or -1.
+        token_repeats: the `repeats` that a token leaves for the next one.
+        jump: the node after each number of moves in a direction.
+        around: a node, then the node that one move in each direction reaches.
+        kernels: how strongly an item on each node is felt from each node, at several ranges.
+        encounters: for a mark's node, the moves so far and a node: features from 0 to 255.
+    """
+
+    places: Int[Array, "1+marks 2"]
+    node_at: Int[Array, "rows columns"]
+    item_index: Int[Array, " nodes"]
+    token_direction: Int[Array, " vocabulary"]
+    token_repeats: Int[Array, " vocabulary"]
+    jump: Int[Array, "nodes directions repeats"]
+    around: Int[Array, "nodes 1+directions"]
+    distances: Int[Array, "nodes nodes"]
+    kernels: Float[Array, "nodes ranges nodes"]
+    encounters: Int[Array, "nodes moves nodes features"]
+
+    def begin(self, observations: Float[Array, "batch state_dim"]) -> CursorState:
+        places = jnp.clip(observations[:, self.places] + 1, 0, len(self.node_at) - 1).astype(jnp.int32)
+        nodes = self.node_at[places[..., 0], places[..., 1]]
+        zero = jnp.zeros(len(nodes), jnp.int32)
+        items = observations[:, self.item_index] > 0
+        exposure = jnp.zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]), jnp.float32)
+        return CursorState(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
+
+    def follow(self, trail: CursorState, token: Int[Array, " batch"]) -> CursorState:
+        direction = self.token_direction[token]
+        moves = jnp.where(direction >= 0, trail.repeats, 0)
+        node = self.jump[trail.node, jnp.maximum(direction, 0), moves]
+        # A straight line is the only shortest path between its ends.
+        detour = self.distances[trail.node] + self.distances[node] - self.distances[trail.node, node][:, None]
+        items = trail.items & (detour > 0)
+        trail = CursorState(node, trail.marks, trail.moves + moves, self.token_repeats[token], items, trail.exposure)
+        return trail._replace(exposure=trail.exposure + self._encounters(trail, node[:, None])[:, :, 0] / 4)
+
+    def _encounters(self, trail: CursorState, nodes: Int[Array, "batch n"]) -> Float[Array, "batch marks n features"]:
+        moves = jnp.minimum(trail.moves, self.encounters.shape[1] - 1)
+        return self.encounters[trail.marks[:, :, None], moves[:, None, None], nodes[:, None]] / 255
+
+    def features(self, trail: CursorState) -> Float[Array, "batch features"]:
+        around = self.around[trail.node]
+        here, beside = around[:, :1], around[:, 1:]
+        scent = jnp.log(
+            jnp.einsum("bnri,bi->bnr", self.kernels[around], trail.items.astype(jnp.float32), precision="highest")
+            + FAINT
+        )
+        parts = (
+            jax.nn.one_hot(trail.node, len(self.around), dtype=jnp.float32),
+            beside != here,
+            jnp.take_along_axis(trail.items, beside, 1),
+            jnp.tanh(scent[:, 1:] - scent[:, :1]),
+            jnp.tanh(scent[:, 0] / 16),
+            jnp.stack([trail.moves / 8, trail.repeats / 8, trail.items.sum(1, dtype=jnp.int32) / 32], 1),
+            self._encounters(trail, beside),
+            trail.exposure,
+        )
+        return jnp.concatenate([part.reshape(len(around), -1) for part in parts], 1, dtype=jnp.float32)
+
+
+class WindowTables(NamedTuple):
+    """A cursor that stands still, and shows the observation as seen from there.
+
+    Attributes:
+        anchors: each of these finds the cell where its observation entries are largest: first the cursor's.
+        window: for each cursor cell, indices into the observation, followed by a 0 and a 1.
+        bearings: features of the way from the cursor's cell to another anchor's.
+        clauses: a token is legal if all its clauses, linear in the window, are positive.
+    """
+
+    anchors: Int[Array, "anchors cells"]
+    window: Int[Array, "cells width"]
+    bearings: Int[Array, "cells cells features"]
+    clauses: Float[Array, "width clauses vocabulary"]
+
+    def look(
+        self, observations: Float[Array, "batch state_dim"]
+    ) -> tuple[Float[Array, "batch features"], Bool[Array, "batch vocabulary"]]:
+        """The features, and which tokens are legal."""
+        planes = observations[:, self.anchors]
+        cells, is_present = planes.argmax(-1), planes.max(-1) > 0
+        padded = jnp.concatenate(
+            [observations, jnp.zeros_like(observations[:, :1]), jnp.ones_like(observations[:, :1])], 1
+        )
+        window = jnp.take_along_axis(padded, self.window[cells[:, 0]], 1)
+        bearings = self.bearings[cells[:, :1], cells[:, 1:]] * is_present[:, 1:, None]
+        legal = (jnp.einsum("bw,wcv->bcv", window, self.clauses, precision="highest") > 0).all(1)
+        parts = (
+            jax.nn.one_hot(cells[:, 0], len(self.window), dtype=jnp.float32),
+            window,
+            bearings.reshape(len(cells), -1),
+        )
+        return jnp.concatenate(parts, 1, dtype=jnp.float32), legal

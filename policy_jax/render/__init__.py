@@ -1,0 +1,1 @@
+"""Games as text, in a window, or as a GIF."""

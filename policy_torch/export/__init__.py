@@ -1,0 +1,1 @@
+"""Writes the twin as a file for other runtimes."""

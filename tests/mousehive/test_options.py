@@ -1,0 +1,145 @@
+"""Every flag and key is read as it was meant, and takes effect or is refused."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import mousehive
+from mousehive.options import COMMANDS
+from mousehive_core.commands import dispatch
+from tests.conftest import ROOT, process
+
+TEACHER = "train --out new --game battle --supervised.teacher tactician"
+DATA, WATCH = "train --out new --data log.csv", "train --out new --watch log.csv"
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def parsed(line, config=""):
+    found = []
+    Path("config.yaml").write_text(config)
+    dispatch("test", COMMANDS, lambda _, options: found.append(options), [*line.split(), "--config", "config.yaml"])
+    return found[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("rollout --overwrite", "overwrite has no effect"),
+        ("play --overwrite", "overwrite has no effect"),
+        ("convert battle folder --overwrite", "overwrite has no effect"),
+        ("rollout --game battle --difficulty 0.5 --temperature 0.3", "temperature has no effect"),
+        ("play --game battle --difficulty 0.5 --top-k 1", "top_k has no effect"),
+        ("rollout --policy battle+search --temperature 2", "temperature has no effect"),
+        ("rollout --swarm run --swarm-weights 1 1 1", "the same thing"),
+        ("rollout --game hive --rules random --map map.txt", "no --map"),
+        ("evolve --model.type mlp", "model.type has no effect"),
+        ("evolve --target network --model.dropout 0.1", "model.dropout has no effect"),
+        ("evolve --target planner --elites 1", "elites has no effect"),
+        ("evolve --algorithm random --mutation-rate 0.1", "mutation_rate has no effect"),
+        ("evolve --algorithm cma-es --learning-rate 0.1", "learning_rate has no effect"),
+        ("evolve --sigma 0.1", "sigma has no effect"),
+        ("evolve --target planner --depth 0", "no search depth"),
+        (f"{TEACHER} --model.type mlp --model.num-layers 2", "model.num_layers has no effect"),
+        (f"{TEACHER} --model.type mlp --remat", "remat has no effect"),
+        (f"{TEACHER} --model.conv-channels 8", "model.conv_channels has no effect"),
+        (f"{TEACHER} --model.cursor", "model.cursor has no effect"),
+        (f"{TEACHER} --training.epochs 3", "training.epochs has no effect"),
+        (f"{TEACHER} --data log.csv", "supervised.teacher has no effect"),
+        ("train --out new --supervised.teacher planner --supervised.teacher-weights 1 2", "takes 14 weights"),
+        ("train --out new --reinforcement.steps 1 --model.dropout 0.1", "model.dropout has no effect"),
+        (f"{DATA} --model.hidden-dim 32", "model.hidden_dim has no effect"),
+        (f"{DATA} --supervised.games 5", "supervised.games has no effect"),
+        (f"{DATA} --supervised.data other.csv", "the same thing"),
+        (f"{DATA} --training.epochs 2 --supervised.epochs 3", "the same thing"),
+        (f"{DATA} --cycles 1", "cycles has no effect"),
+        (f"{DATA} --training.max-memory 9", "training.max_memory has no effect"),
+        (f"{WATCH} --data other.csv", "the same thing"),
+        (f"{WATCH} --evaluation-games 9", "evaluation_games has no effect"),
+        (f"{WATCH} --judge log --supervised.validation 0", "held-out"),
+        (f"{WATCH} --lives 2", "no rule 'lives'"),
+        (f"{WATCH} --game hive", "not hive"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused(mistake, line, cause):
+    assert cause in mistake(*line.split())
+    assert os.listdir() == []
+
+
+@pytest.mark.parametrize(
+    ("line", "config", "cause"),
+    [
+        (TEACHER, "model: {hidden_size: 32, hidden_dim: 64}", "the same thing"),
+        (TEACHER, "model: {type: mlp, hidden_size: 32}", "model.hidden_size has no effect"),
+        ("train --out new", "{data: log.csv, supervised: {teacher: random}}", "supervised.teacher has no effect"),
+        ("export battle new.tflite", "{quantize: int8, hardware: {use_fp16: true}}", "use_fp16 has no effect"),
+    ],
+)
+def test_a_key_that_would_do_nothing_is_refused(mistake, line, config, cause):
+    Path("config.yaml").write_text(config)
+    assert cause in mistake(*line.split(), "--config", "config.yaml")
+
+
+def test_a_flag_overrides_a_config_under_any_of_its_names():
+    assert parsed(f"{DATA} --training.epochs 7", "supervised: {epochs: 2}").supervised.epochs == 7
+    assert parsed(f"{DATA} --supervised.epochs 7", "training: {epochs: 2, max_memory: 9}").supervised.epochs == 7
+    assert parsed(f"{TEACHER} --model.hidden-dim 16", "model: {hidden_size: 32}").model.hidden_dim == 16
+    assert parsed(f"{TEACHER} --model.type mlp", "model: {hidden_dim: 32}").model.type == "mlp"
+    assert parsed(DATA, "supervised: {teacher: random, games: 9}").supervised.data == Path("log.csv")
+    assert parsed("rollout --swarm run", "swarm_weights: [1, 1, 1]").swarm_weights is None
+    short, long = (parsed(f"train --out new {flag} log.csv") for flag in ("--data", "--supervised.data"))
+    assert (short.supervised, short.model) == (long.supervised, long.model)
+
+
+def test_negative_numbers_are_values():
+    options = parsed("evolve --bounds -1,5 -.5,3 -2,-1 --swarm-weights -1e-1 -2 3")
+    assert (options.bounds, options.swarm_weights) == (((-1, 5), (-0.5, 3), (-2, -1)), (-0.1, -2, 3))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "rollout --config",
+        "rollout --policy",
+        "rollout --out",
+        "rollout --maze",
+        "rollout --map",
+        "rollout --swarm",
+        "play --gif",
+        "evolve --out",
+        "generate-data --out",
+        "train --config quick --out",
+        "train --out new --data",
+        "train --out new --supervised.data",
+        "train --out new --watch",
+        "train --out new --supervised.teacher",
+        f"{TEACHER} --start",
+        "convert battle",
+        "export battle",
+    ],
+)
+def test_a_url_is_refused(mistake, line):
+    assert "is a URL" in mistake(*line.split(), "madeup://bucket/run.csv")
+    assert os.listdir() == []
+
+
+def test_a_tilde_is_the_home_folder_in_flags_configs_and_python(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    home.mkdir()
+    (home / "maze.txt").write_text((ROOT / "examples/courtyard.txt").read_text())
+    (home / "mine.py").write_text("act = lambda _, states, keys: states.terminated[:, None] * 0")
+    (home / "config.yaml").write_text("{game: battle, policy: '~/mine.py:act', batch: 4, out: ~/games.csv}")
+    command("rollout", "--config=~/config.yaml")
+    assert mousehive.make_game("mouse", maze="~/maze.txt") == mousehive.make_game("mouse", maze=home / "maze.txt")
+    assert (home / "games.csv").exists() and os.listdir() == ["home"]
+
+
+@pytest.mark.parametrize("line", ["play --game battle --policy random", "train --help"])
+def test_a_closed_pipe_ends_a_command_quietly(line):
+    with process("-m", "mousehive", *line.split()) as running:
+        running.stdout.close()
+        assert (running.stderr.read(), running.wait() in (0, 141)) == ("", True)

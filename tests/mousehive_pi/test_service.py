@@ -1,0 +1,284 @@
+import asyncio
+import json
+import random
+import shutil
+import time
+from contextlib import closing
+
+import numpy as np
+import pytest
+from websockets import ConnectionClosed, InvalidStatus
+from websockets.asyncio.client import connect
+
+import mousehive
+from mousehive.api import conversion
+from mousehive.loading.models import SHIPPED_FOLDER
+from mousehive_core.ai_config import Hardware
+from mousehive_core.battle_log import LogWriter, read_log
+from mousehive_core.difficulty import DifficultySettings
+from mousehive_core.errors import UserError
+from mousehive_pi import cli
+from mousehive_pi.options import SHIPPED_MODEL, ServeOptions
+from mousehive_pi.runtime import Model
+from mousehive_pi.server import players, protocol
+from mousehive_pi.server.reloader import ENTRY_BYTES, ModelReloader
+from policy_jax import rollout
+from tests.conftest import ROOT, finish, process
+from tests.serving import OPENING, ask, client, duel, serving
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("state"), "--origins", "https://game.example") as running:
+        yield running
+
+
+def wait_for_version(socket, version):
+    for _ in range(600):
+        if ask(socket, type="status")["model_version"] >= version:
+            return
+        time.sleep(0.05)
+    pytest.fail("the model was not swapped")
+
+
+def test_actions_are_legal_and_sampled_anew_from_cached_probabilities(server):
+    with client(server) as socket:
+        replies = [ask(socket, type="action", id=n, state=OPENING, legal=["defend", "Special"]) for n in range(200)]
+        assert [reply["id"] for reply in replies] == list(range(200))
+        chances = {reply["action"]: reply["probability"] for reply in replies}
+        assert chances.keys() == {"DEFEND", "SPECIAL"} and sum(chances.values()) == pytest.approx(1)
+        assert ask(socket, type="status")["cache"]["hits"] >= 199
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("not json", "JSON"),
+        ("[" * 10_000, "JSON"),
+        (b"\xff\xfe", "JSON"),
+        ('{"type": "dance"}', "dance"),
+        ('{"type": "action"}', "state is required"),
+        (json.dumps({"type": "action", "state": OPENING | {"round": float("nan")}}), "round"),
+        (json.dumps({"type": "action", "state": OPENING, "legal": []}), "legal"),
+        (json.dumps({"type": "status", "player": "x" * 200}), "player"),
+        ('{"type": "outcome", "winner": "ai"}', "no battle in progress"),
+        ("[1]", "object"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_malformed_message_gets_an_error_and_the_connection_lives(server, message, cause):
+    with client(server) as socket:
+        socket.send(message)
+        assert cause in json.loads(socket.recv())["error"]
+        assert ask(socket, type="status")["game"] == "battle"
+
+
+@pytest.mark.parametrize(
+    ("request_", "cause"),
+    [
+        ({"type": "action", "state": OPENING | {"ai": {"health": 1, "energy": 1, "statuses": []}}}, "ai.statuses'"),
+        ({"type": "move", "state": OPENING | {"turn": 1}, "action": 0}, "state.turn'"),
+        ({"type": "action", "state": OPENING, "allowed": ["DEFEND"]}, "allowed'"),
+        ({"type": "action", "state": OPENING, "observation": [0] * 7}, "no observation"),
+        ({"type": "move", "state": OPENING, "action": 0, "legal": [0]}, "legal'"),
+        ({"type": "status", "difficulty": 0.9}, "difficulty'"),
+        ({"type": "outcome", "winner": "nobody"}, "winner"),
+        ({"type": "outcome", "winner": "ai"}, "no battle"),
+        ({"type": "dance"}, "dance"),
+        ({}, "type"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_field_with_no_effect_is_refused_and_every_reply_repeats_its_id(server, request_, cause):
+    with client(server) as socket:
+        for id in 0, "7", 0.25, True, 2**70, "x" * 200, {"turn": [1]}:
+            refusal, status = ask(socket, **request_, id=id), ask(socket, type="status", id=id)
+            assert cause in refusal["error"] and status["type"] == "status"
+            assert repr(refusal["id"]) == repr(status["id"]) == repr(id)
+
+
+def test_a_second_service_on_one_state_or_log_is_refused(mistake, tmp_path):
+    first, log = tmp_path / "first", tmp_path / "first/battles.jsonl"
+    (tmp_path / "link.jsonl").symlink_to(log)
+    with serving(first):
+        for taken, flags in (
+            (first, ["--state", first, "--log", tmp_path / "own.jsonl"]),
+            (log, ["--state", tmp_path / "second", "--log", log]),
+            (log, ["--state", tmp_path / "second", "--log", tmp_path / "link.jsonl"]),
+        ):
+            assert f"{taken} is in use" in mistake("serve", "--port", 0, *flags, main=cli.main)
+        with serving(tmp_path / "second", "--log", first / "other.jsonl") as server, client(server) as socket:
+            assert ask(socket, type="status")["game"] == "battle"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--hardware.use-fp16", "unrecognized"),
+        ("--difficulty.initial-level 0.9 --difficulty.max-level 0.5", "initial_level 0.9 is outside"),
+        ("--origins game.example", "an origin is"),
+        ("--origins https://*.example", "an origin is"),
+        ("--origins https://game.example/play", "an origin is"),
+        ("--log battles.csv", "must end in .jsonl"),
+        ("--state gs://bucket/state", "is a URL"),
+    ],
+)
+def test_a_flag_that_would_do_nothing_is_refused_and_claims_nothing(mistake, monkeypatch, tmp_path, flags, cause):
+    monkeypatch.chdir(tmp_path)
+    assert cause in mistake("serve", "--port", 0, *flags.split(), main=cli.main)
+    assert not list(tmp_path.iterdir())
+
+
+def test_origins_and_paths_are_read_as_users_write_them(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    options = ServeOptions(origins=["HTTPS://Game.example:443/", "http://localhost:8080/", "null"], state="~/state")
+    assert options.origins == ("https://game.example", "http://localhost:8080", "null")
+    assert options.state == tmp_path / "state"
+
+
+def test_connections_that_arrive_together_keep_to_the_limit(tmp_path):
+    async def admitted(address):
+        results = await asyncio.gather(*(connect(address, proxy=None) for _ in range(8)), return_exceptions=True)
+        sockets = [result for result in results if not isinstance(result, InvalidStatus)]
+        await asyncio.gather(*(socket.close() for socket in sockets))
+        return len(sockets)
+
+    with serving(tmp_path, "--max-connections", 5) as server:
+        assert asyncio.run(admitted(server.address)) == 5
+
+
+def test_a_damaged_players_file_is_named_or_gives_the_same_levels(tmp_path):
+    path, settings = tmp_path / "players.sqlite", DifficultySettings()
+    with closing(players.Players(path, settings)) as store:
+        levels = {players.player_id(name): store.record(players.player_id(name), 1) for name in "ab"}
+    content = path.read_bytes()
+    for damaged in b"", content[:50], content[:4096], content[:-10]:
+        path.write_bytes(damaged)
+        with pytest.raises(UserError, match=r"players\.sqlite is damaged"):
+            players.Players(path, settings)
+        assert path.read_bytes() == damaged
+    for at in np.flatnonzero(np.frombuffer(content, np.uint8))[::3]:
+        path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+        try:
+            with closing(players.Players(path, settings)) as store:
+                assert store.levels == levels
+        except UserError as error:
+            assert str(path) in str(error)
+
+
+def test_browsers_need_a_listed_origin_and_messages_a_bounded_size(server):
+    with pytest.raises(InvalidStatus, match="403"):
+        client(server, origin="https://other.example")
+    with client(server, origin="https://game.example") as socket, pytest.raises(ConnectionClosed, match="1009"):
+        ask(socket, type="status", padding="x" * 70_000)
+
+
+def test_tokens_rates_and_connections_are_enforced(mistake, tmp_path):
+    assert "needs a token" in mistake("serve", "--host", "0.0.0.0", "--state", tmp_path, main=cli.main)
+    (tmp_path / "token").write_text("a-long-enough-secret\n")
+    with serving(tmp_path, "--token-file", tmp_path / "token", "--max-rate", 2, "--max-connections", 1) as server:
+        with pytest.raises(InvalidStatus, match="401"):
+            client(server, "/?token=wrong")
+        with client(server, additional_headers={"Authorization": "Bearer a-long-enough-secret"}) as socket:
+            replies = [ask(socket, type="status", id=n) for n in range(30)]
+            assert "limit of 2" in str(replies) and [reply["id"] for reply in replies] == list(range(30))
+            with pytest.raises(InvalidStatus, match="503"):
+                client(server, "/?token=a-long-enough-secret")
+
+
+def test_the_example_client_plays(server):
+    assert "'recorded'" in finish(process(ROOT / "examples/battle_client.py", server.address))
+
+
+def test_weak_and_strong_players_settle_near_half(server):
+    rng, levels = np.random.default_rng(0), []
+    with client(server) as socket:
+        for name, skill in ("weak", 0.1), ("strong", 0.9):
+            battles = [duel(socket, name, skill, rng) for _ in range(250)][50:]
+            assert 0.4 <= np.mean([won for won, _ in battles]) <= 0.6
+            levels.append(np.mean([reply["difficulty"] for _, reply in battles]))
+    assert levels[0] + 0.2 < levels[1]
+
+
+def test_a_kill_loses_no_acknowledged_battle_or_level(tmp_path):
+    name, log = "=cmd|../../x", tmp_path / "battles.jsonl"
+    for round, level in (1, 0.55), (2, 0.6):
+        with serving(tmp_path) as server, client(server) as socket:
+            ask(socket, type="action", player=name, state=OPENING)
+            ask(socket, type="move", player=name, state=OPENING, action="defend")
+            assert ask(socket, type="outcome", player=name, winner="player")["difficulty"] == pytest.approx(level)
+            server.kill()
+        with open(log, "a") as file:
+            file.write('{"battle": "torn')
+        assert [(row.actor, row.outcome) for row in read_log(log)] == [("ai", "loss"), ("player", "loss")] * round
+    assert not any(b"cmd" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_a_fault_is_logged_and_answered_with_a_marked_legal_fallback(tmp_path, caplog, monkeypatch):
+    reloader, store = ModelReloader(SHIPPED_MODEL, Hardware(), 0), players.Players(tmp_path / "p", DifficultySettings())
+    session = protocol.Session(protocol.Shared(reloader, store, LogWriter(tmp_path / "log.jsonl"), random.Random(0)))
+    monkeypatch.setattr(reloader.model, "first_logits", lambda _: [0.0, np.nan, 0.0])
+    request = protocol.ActionRequest(type="action", state=OPENING, legal=["SPECIAL", "DEFEND"])
+    reply = asyncio.run(session.answer(request))
+    assert (reply["action"], reply["fallback"], "Inference failed" in caplog.text) == ("DEFEND", True, True)
+    monkeypatch.setattr(players, "MAX_PLAYERS", 0)
+    with pytest.raises(UserError, match="limit of 0 players"):
+        store.level("new")
+
+
+def test_the_cache_stays_within_its_memory():
+    reloader = ModelReloader(SHIPPED_MODEL, Hardware(max_cache_mb=0.01, optimize_for_inference=False), 0)
+    for health in range(100):
+        reloader.probabilities((health, 100, 100, 100, 1, 0, 0))
+    assert 0 < reloader.status()["cache"]["entries"] * ENTRY_BYTES <= 0.01 * 2**20
+
+
+def test_it_serves_the_mouse_and_keeps_its_model_when_the_new_file_is_bad(mistake, tmp_path):
+    path = tmp_path / "model.tflite"
+    conversion.export(SHIPPED_FOLDER / "mouse", path)
+    good, observation = path.read_bytes(), Model.load(path).samples[0].tolist()
+    for flag in ("--log", tmp_path / "a.jsonl"), ("--difficulty.max-level", 0.5), ("--hardware.max-cache-mb", 1):
+        assert "no effect on a mouse model" in mistake("serve", path, "--state", tmp_path, *flag, main=cli.main)
+    with serving(tmp_path, path, "--config", ROOT / "configs/ai_config.yaml") as server, client(server) as socket:
+        assert "for a battle model" in ask(socket, type="action", observation=observation, legal=[0])["error"]
+        for bad, cause in (good[:5000], "partly copied"), (SHIPPED_MODEL.read_bytes(), "plays battle"):
+            path.write_bytes(bad)
+            assert any(cause in line for line in server.stderr)
+            assert ask(socket, type="action", observation=observation)["action"][-1] == 112
+        assert "shape" in ask(socket, type="action", observation=[1, 2])["error"]
+        path.write_bytes(good)
+        wait_for_version(socket, 2)
+
+
+def full_strength(source):
+    return rollout(mousehive.make_game("battle"), mousehive.load_policy(source), 32_768, seed=99).win_rate
+
+
+def test_ten_cycles_on_easy_battles_do_not_weaken_the_model(command, tmp_path):
+    rng, out, log = np.random.default_rng(1), tmp_path / "watch", tmp_path / "battles.jsonl"
+    flags = "--cycles", 1, "--resume", "--training.max-memory", 2000
+    with serving(tmp_path, "--difficulty.max-level", 0.2) as server, client(server) as socket:
+        for _ in range(10):
+            assert {duel(socket, "easy", 0.6, rng)[1]["difficulty"] for _ in range(100)} == {0.2}
+            assert len(command("train", "--watch", log, "--out", out, *flags)["cycles"]) == 1
+    assert full_strength(out / json.loads((out / "watch.json").read_text())["model"]) >= full_strength("battle") - 0.005
+
+
+def test_serve_play_retrain_export_and_swap(command, tmp_path):
+    flags = "--game battle --model.type mlp --supervised.teacher random --supervised.games 200 --evaluation-games 0"
+    command("train", *flags.split(), "--out", tmp_path / "novice")
+    command("convert", tmp_path / "novice", tmp_path / "novice.pt")
+    command("export", tmp_path / "novice.pt", served := tmp_path / "served.tflite")
+    rng, out = np.random.default_rng(2), tmp_path / "watch"
+    with serving(tmp_path, served, "--difficulty.max-level", 0.3) as server, client(server) as socket:
+        for _ in range(700):
+            duel(socket, "regular", 0.3, rng)
+        watch = "--watch", tmp_path / "battles.jsonl", "--start", tmp_path / "novice"
+        (tmp_path / "fp16.yaml").write_text("hardware: {use_fp16: true}")
+        (cycle,) = command("train", *watch, "--config", tmp_path / "fp16.yaml", "--out", out, "--cycles", 1)["cycles"]
+        assert cycle["accepted"] and Model.load(out / "battle.tflite").quantize == "fp16"
+        shutil.copy(out / "battle.tflite", served)
+        wait_for_version(socket, 2)
+        assert ask(socket, type="status")["cache"]["entries"] == 0
+        assert duel(socket, "regular", 0.3, rng)[1]["recorded"] > 0
+    assert full_strength(out / "model-1") > full_strength(tmp_path / "novice") + 0.05

@@ -1,0 +1,205 @@
+import json
+import shutil
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import mousehive
+from mouse_jax import END, ORIGINAL, MouseGame, Rules
+from mousehive.loading.models import SHIPPED_FOLDER, open_model
+from mousehive.table import load_game
+from mousehive_core.card import DECODER_GRAMMAR
+from mousehive_core.errors import UserError
+from mousehive_core.model_spec import ModelConfig
+from mousehive_core.sampling import Sampling, decode
+from policy_jax import rollout
+from policy_jax.evaluation.rollouts import sample_turns
+from policy_jax.nn.attention import Cache, attend
+from policy_jax.nn.checkpoints import load_model
+from policy_jax.nn.cursor import WalkTables
+from policy_jax.nn.decoding import Decoder, choose
+from policy_jax.nn.layers import Block
+from policy_jax.nn.model import new_model
+from policy_jax.nn.network import Prediction
+from tests.conftest import ROOT, process
+
+EXTREMES = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1, -1], np.float32)
+
+
+def real_turns(game, count=64, policy="random"):
+    states, actions = sample_turns(game, mousehive.load_policy(policy), count)
+    return states, jax.jit(jax.vmap(game.observe))(states), actions
+
+
+@pytest.mark.parametrize("cursor", [True, False])
+def test_cached_decoding_agrees_with_one_full_pass(cursor):
+    game = MouseGame()
+    model = new_model(game, ModelConfig(hidden_dim=48, num_heads=6, num_kv_heads=2, cursor=cursor))
+    observations, decoder = real_turns(game)[1], model.decoder()
+    keys = jax.random.split(jax.random.key(0), len(observations))
+    decoded = jax.jit(decoder.sample, static_argnums=3)(model.variables, observations, keys, Sampling(1, 0))
+    scored, is_live = (
+        jax.jit(decoder.score)(model.variables, observations, decoded.tokens),
+        decoder.is_live(decoded.tokens),
+    )
+    assert is_live[:, -2].any()
+    np.testing.assert_allclose(decoded.log_probabilities[is_live], scored.log_probabilities[is_live], atol=1e-5)
+    np.testing.assert_allclose(decoded.values[is_live], scored.values[is_live], atol=1e-5)
+
+
+def test_attention_matches_jaxs_own_with_six_query_and_two_kv_heads():
+    queries, keys, values = (
+        jax.random.normal(jax.random.key(n), (3, 7, heads, 8)) for n, heads in enumerate((6, 2, 2))
+    )
+    ours = attend(queries.swapaxes(1, 2).reshape(3, 2, 3, 7, 8), Cache(keys.swapaxes(1, 2), values.swapaxes(1, 2)), 0)
+    expected = jax.nn.dot_product_attention(queries, keys, values, is_causal=True)
+    np.testing.assert_allclose(ours.reshape(3, 6, 7, 8).swapaxes(1, 2), expected, atol=1e-5)
+
+
+def test_bfloat16_and_rematerialisation_keep_the_gradient():
+    model, (_, observations, actions) = new_model(MouseGame()), real_turns(MouseGame())
+
+    def gradient(decoder):
+        def loss(params):
+            return decoder.score(model.variables | {"params": params}, observations, actions).log_probabilities.sum()
+
+        return jax.flatten_util.ravel_pytree(jax.jit(jax.grad(loss))(model.variables["params"]))[0]
+
+    plain, rough = gradient(model.decoder("float32")), gradient(model.decoder("bfloat16", remat=True))
+    assert rough.dtype == jnp.float32
+    assert 0 < np.linalg.norm(rough - plain) < 0.03 * np.linalg.norm(plain)
+
+
+def test_in_bfloat16_every_product_of_a_block_is_bfloat16_both_ways():
+    block, x = Block(ModelConfig(), jnp.bfloat16, training=False), jnp.ones((2, 5, 64))
+    params = jax.eval_shape(lambda: block.init(jax.random.key(0), x, None, 0, 0))
+    gradient = jax.jit(jax.grad(lambda params: block.apply(params, x, None, 0, 0)[0].sum()))
+    module = jax.export.export(gradient, platforms=("cuda",))(params).mlir_module()
+    products = [line for line in module.splitlines() if "dot_general %" in line]
+    assert len(products) > 12 and not any("f32" in line for line in products)
+
+
+class WildNetwork:
+    """Stands in for a network whose logits are anything at all."""
+
+    def clone(self, predicts):
+        return self
+
+    def apply(self, logits, *inputs, method):
+        row = logits[0 if method == "start" else inputs[2]][:, None]
+        return Prediction(row[..., :12], row[..., 0], jnp.ones((len(row), 1, 113), bool)), None
+
+
+def wild_logits(rng, count):
+    shape = 12, count, 13
+    return np.where(
+        rng.random(shape) < rng.random((count, 1)), rng.choice(EXTREMES, shape), 5 * rng.normal(size=shape)
+    ).astype(np.float32)
+
+
+def test_a_million_programs_from_wild_logits_are_all_valid():
+    rng, count = np.random.default_rng(0), 25_000
+    sample = jax.jit(Decoder(WildNetwork(), DECODER_GRAMMAR).sample, static_argnums=3)
+    logits = wild_logits(rng, count)
+    for turn, sampling in enumerate([Sampling(), Sampling(0, 1), Sampling(1e6, 0), Sampling(1e-30, 3)] * 10):
+        keys = jax.random.split(jax.random.key(turn), count)
+        programs = np.asarray(
+            sample(np.roll(logits, (turn, turn // 4), (0, 2)), np.zeros(count), keys, sampling).tokens
+        )
+        assert DECODER_GRAMMAR.accepts(programs).all()
+        assert (programs[:, -1] == END).all()
+
+
+def test_the_host_decoder_picks_what_the_device_decoder_does():
+    rng, grammar = np.random.default_rng(1), DECODER_GRAMMAR
+    logits, noise = np.tile(wild_logits(rng, 5000), 9)[..., :113], rng.gumbel(size=(12, 5000, 12)).astype(np.float32)
+    programs = decode(grammar, Sampling(0.3, 3), noise, logits[0], np.ones((5000, 113), bool), lambda _, at: logits[at])
+    assert [grammar.first_error(program) for program in programs.tolist()] == [None] * 5000
+    first = choose(Sampling(0.3, 3), logits[0][:, grammar.used_tokens], grammar.used_masks[0, 0], noise[0])
+    np.testing.assert_array_equal(programs[:, 0], grammar.used_tokens[first])
+
+
+def test_top_k_comes_after_the_mask_and_temperature_scales_the_rest():
+    logits, allowed = jnp.log(jnp.array([100.0, 2, 1, 0.9])), jnp.array([False, True, True, True])
+    picks = choose(Sampling(0.5, 2), logits, allowed, jax.random.gumbel(jax.random.key(0), (50_000, 4)))
+    np.testing.assert_allclose(np.bincount(picks, minlength=4) / 50_000, [0, 0.8, 0.2, 0], atol=0.01)
+
+
+def test_the_cursor_goes_where_the_mouse_does():
+    game = MouseGame(replace(ORIGINAL, max_steps=1000))
+    states, observations, programs = real_turns(game, 256)
+    walk = WalkTables(**jax.tree.map(jnp.asarray, game.features().tables))
+    trail = jax.lax.scan(lambda trail, token: (walk.follow(trail, token), None), walk.begin(observations), programs.T)[
+        0
+    ]
+    after = jax.vmap(game.step)(states, programs, jax.random.split(jax.random.key(0), 256))
+    expected, safe = walk.begin(jax.vmap(game.observe)(after)), after.life == states.life
+    assert safe.sum() > 200
+    np.testing.assert_array_equal(trail.node[safe], expected.node[safe])
+    np.testing.assert_array_equal(trail.items[safe], expected.items[safe])
+
+
+@pytest.mark.parametrize("cursor", [True, False])
+def test_the_hives_mask_is_its_legal_actions(cursor):
+    game = mousehive.make_game("hive", monster_health=3, ammo=2)
+    model, (states, observations, _) = new_model(game, ModelConfig(cursor=cursor)), real_turns(game, 2000)
+    legal = jax.jit(model.decoder().first)(model.variables, observations).legal[:, 0]
+    np.testing.assert_array_equal(legal, jax.vmap(game.legal_actions)(states))
+
+
+@pytest.mark.parametrize(
+    ("name", "at_least"), [("mouse", 0.94), ("mouse-original", 0.94), ("hive", 0.9), ("battle", 0.8)]
+)
+def test_shipped_models_win(name, at_least):
+    game = load_game(open_model(name).spec.game)
+    results = rollout(game, mousehive.load_policy("transformer"), 1024)
+    assert (results.sees, results.win_rate > at_least) == ("observation", True)
+
+
+def test_the_hives_search_cannot_see_into_the_fog():
+    game = mousehive.make_game("hive")
+    policy, (states, *_) = mousehive.load_policy("transformer+search", game), real_turns(game, 256, "minimax")
+    keys = jax.random.split(jax.random.key(0), 256)
+    guesses = jax.vmap(game.imagine)(states, keys)._replace(has_target=np.ones(256, bool))
+    np.testing.assert_array_equal(jax.vmap(game.observe)(guesses), jax.vmap(game.observe)(states))
+    actions = jax.jit(policy)(policy.params, states, keys)
+    np.testing.assert_array_equal(actions, jax.jit(policy)(policy.params, guesses, keys))
+    assert np.take_along_axis(np.asarray(jax.vmap(game.legal_actions)(states)), actions, 1).all()
+
+
+def test_the_mouses_search_nearly_always_wins():
+    assert rollout(MouseGame(), mousehive.load_policy("transformer+search"), 128).win_rate > 0.96
+
+
+def test_a_checkpoint_plays_only_under_its_own_rules(command, mistake):
+    assert (
+        command("play", "--policy", "mouse-original")["score"]
+        == command("play", "--policy", "transformer", "--rules", "original")["score"]
+    )
+    assert "repeats" in mistake("rollout", "--policy", "mouse-original", "--rules", "standard")
+    assert "other rules" in mistake("rollout", "--policy", "mouse", "--maze", ROOT / "examples/courtyard.txt")
+    assert "plays the hive game" in mistake("rollout", "--policy", "hive", "--game", "mouse")
+    with pytest.raises(UserError, match="no shipped model"):
+        mousehive.load_policy("transformer", MouseGame(Rules(lives=1)))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [("truncate", "damaged"), ("newer", "version 99"), ("resize", "do not fit"), ("foreign", "not a mousehive")],
+)
+def test_a_bad_checkpoint_gets_a_clear_error(tmp_path, damage, cause):
+    copy = shutil.copytree(SHIPPED_FOLDER / "hive", tmp_path / "copy")
+    info = json.loads((copy / "info/metadata").read_text())
+    if damage == "truncate":
+        largest = max((path for path in copy.rglob("*") if path.is_file()), key=lambda path: path.stat().st_size)
+        largest.write_bytes(largest.read_bytes()[:1000])
+    info["format_version"] = 99 if damage == "newer" else 1
+    info["model_config"]["ff_dim"] += damage == "resize"
+    (copy / "info/metadata").write_text(json.dumps({"step": 3} if damage == "foreign" else info))
+    with pytest.raises(UserError, match=cause):
+        load_model(copy)
+    if damage == "truncate":
+        assert len(process("-m", "mousehive", "rollout", "--policy", copy).communicate()[1].splitlines()) == 1

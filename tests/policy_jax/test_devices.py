@@ -1,0 +1,133 @@
+"""The accelerator's path, run on the CPU. `make gpu-check` holds it to its budgets."""
+
+import re
+from dataclasses import dataclass
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import mousehive
+from examples.dice import DiceGame
+from mousehive.loading.models import open_model
+from mousehive.table import load_game
+from mousehive_core.errors import UserError
+from mousehive_core.sampling import Sampling
+from policy_jax import devices, rollout
+from policy_jax.evaluation.rollouts import sample_turns
+from policy_jax.loops import loop_while, scan_first
+
+
+def on_both_paths(work):
+    on_cpu = work()
+    with devices.accelerator_path():
+        return on_cpu, work()
+
+
+def lowered(function, platform, *arguments):
+    return jax.export.export(jax.jit(function), platforms=(platform,))(*arguments).mlir_module()
+
+
+def states_and_keys(game, count=8):
+    keys = jax.random.split(jax.random.key(0), count)
+    return jax.eval_shape(jax.vmap(game.init), keys), keys
+
+
+def test_a_users_own_jit_gets_the_path_of_the_device_that_it_is_compiled_for():
+    game = mousehive.make_game("mouse")
+    states, keys = states_and_keys(game)
+    step, programs = jax.vmap(game.step), np.zeros((8, 12), np.int32)
+    # Each round of the loop over moves is a call of its own on an accelerator, and one call in a loop on a CPU.
+    calls = [lowered(step, platform, states, programs, keys).count("call @closed_call") for platform in ("cpu", "cuda")]
+    assert calls[0] < 20 < 33 < calls[1]
+
+
+def test_the_path_can_be_forced_even_for_a_function_that_is_compiled_already():
+    which = jax.jit(lambda: devices.by_platform(cpu=lambda: 0, accelerator=lambda: 1))
+    assert on_both_paths(lambda: (which(), devices.tuning(devices.job_mesh()))) == (
+        (0, devices.CPU),
+        (1, devices.ACCELERATOR),
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "rules", "player"),
+    [("mouse", "original", "random"), ("hive", "random", "minimax"), ("battle", "standard", "tactician")],
+)
+def test_whole_games_have_the_same_states_and_actions(name, rules, player):
+    game = mousehive.make_game(name, rules)
+    chex.assert_trees_all_equal(*on_both_paths(lambda: sample_turns(game, mousehive.load_policy(player), 256)))
+
+
+def test_the_planner_picks_the_same_programs():
+    game = mousehive.make_game("mouse")
+    states, keys = sample_turns(game, mousehive.load_policy("random"), 64)[0], states_and_keys(game, 64)[1]
+    policy = mousehive.load_policy("blind-planner", game)
+    np.testing.assert_array_equal(*on_both_paths(lambda: jax.jit(policy.act)(policy.params, states, keys)))
+
+
+@pytest.mark.parametrize("games", [50, 2000], ids=["a lane each", "refilled lanes"])
+def test_rollouts_give_the_same_results(games):
+    game = mousehive.make_game("battle")
+    random = mousehive.load_policy("random", game)
+    policy = type(random)(random.act, cpu_lanes=1)
+    results = on_both_paths(lambda: rollout(game, policy, games))
+    np.testing.assert_array_equal(*([one.won, one.score, one.turns, one.ending] for one in results))
+
+
+def test_a_game_that_outlasts_its_max_turns_is_an_error_and_not_a_loss():
+    @dataclass(frozen=True)
+    class Overlong(DiceGame):
+        max_turns = 2
+
+    with devices.accelerator_path(), pytest.raises(UserError, match="past its max_turns of 2"):
+        rollout(Overlong(), lambda params, states, keys: jnp.ones(len(keys), jnp.int32), 8)
+
+
+@pytest.mark.parametrize("name", ["mouse", "hive"])
+def test_networks_decode_the_same_actions_with_the_same_chances(name):
+    model = open_model(name)
+    game = load_game(model.spec.game)
+    observations = jax.jit(jax.vmap(game.observe))(sample_turns(game, mousehive.load_policy("random"), 64)[0])
+    sample, keys = jax.jit(model.decoder().sample, static_argnums=3), states_and_keys(game, 64)[1]
+    expected, found = on_both_paths(lambda: sample(model.variables, observations, keys, Sampling(1, 0)))
+    np.testing.assert_array_equal(expected.tokens, found.tokens)
+    is_live = model.decoder().is_live(expected.tokens)
+    chex.assert_trees_all_close(*([part[is_live] for part in one[1:]] for one in (expected, found)), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["mouse", "hive", "battle"])
+def test_by_default_every_product_of_a_network_is_true_float32(name):
+    game = mousehive.make_game(name)
+
+    def products(**settings):
+        policy = mousehive.load_policy("transformer", game, **settings)
+        module = lowered(policy.act, "cuda", policy.params, *states_and_keys(game))
+        return re.findall(r"stablehlo\.(?:dot_general|convolution).*", module)
+
+    assert products() and all("HIGHEST" in line and "bf16" not in line for line in products())
+    assert any("bf16" in line for line in products(precision="bfloat16"))
+
+
+def test_precision_is_refused_where_it_would_do_nothing(command, mistake):
+    rough = command("rollout", "--policy", "battle", "--precision", "bfloat16", "--batch", 256)
+    assert rough["win_rate"] > 0.98
+    assert "no setting 'precision'" in mistake("rollout", "--policy", "planner", "--precision", "bfloat16")
+    with pytest.raises(UserError, match="float32 or bfloat16, not 'float16'"):
+        mousehive.load_policy("battle", mousehive.make_game("battle"), precision="float16")
+
+
+@pytest.mark.parametrize("most", [20, 1000, None])
+def test_a_loop_ends_in_the_same_place_however_it_is_bounded(most):
+    def count():
+        return jax.jit(lambda: loop_while(lambda n: n < 13, lambda n: jnp.minimum(n + 1, 13), jnp.int32(0), most))()
+
+    assert on_both_paths(count) == (13, 13)
+
+
+def test_a_scan_counts_only_its_first_inputs():
+    scan = jax.jit(lambda count: scan_first(count, lambda total, x: (total + x, total), jnp.int32(0), jnp.arange(1, 9)))
+    for total, outputs in on_both_paths(lambda: scan(3)):
+        assert (total, outputs[:3].tolist()) == (6, [0, 1, 3])
