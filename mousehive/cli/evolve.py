@@ -1,6 +1,7 @@
 """`mousehive evolve`."""
 
 import secrets
+import tempfile
 import time
 from collections.abc import Collection
 from contextlib import ExitStack
@@ -158,7 +159,7 @@ def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dic
 def _evolve_network(options: EvolveOptions, folder: Path) -> dict[str, Any]:
     # Flax and Orbax take seconds to import.
     from mousehive.loading.models import starting_point
-    from policy_jax.nn.checkpoints import save_model
+    from policy_jax.nn.checkpoints import save_model, write
 
     game, model = starting_point(options, options.start, options.model)
     policy, tables = model.policy(game, precision=options.precision), {"tables": model.variables["tables"]}
@@ -175,8 +176,12 @@ def _evolve_network(options: EvolveOptions, folder: Path) -> dict[str, Any]:
     )
     evolved = replace(model, variables={"params": jax.device_get(result.best), **tables})
     saved = folder / "checkpoints" / str(len(result.history))
-    if hosts.is_first() and not saved.exists():
-        save_model(evolved, saved)
+    if hosts.any_host(hosts.is_first() and not saved.exists()):
+        if hosts.is_first():
+            save_model(evolved, saved)
+        else:  # Orbax waits for every host, though the first has all the weights
+            with tempfile.TemporaryDirectory() as unused:
+                write(Path(unused, saved.name), evolved)
     won = (rollout(game, one.policy(game), options.held_out, options.seed).won for one in (model, evolved))
     return {
         "games": _games_played(options, result),

@@ -2,6 +2,7 @@ import json
 import random
 import socket
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from jax.scipy.stats import rankdata
 
 import mousehive
+from mousehive.networks import open_model
 from mousehive.targets import TARGETS
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig
@@ -183,17 +185,30 @@ def test_a_networks_precision_reaches_its_search_and_is_kept_by_a_resume(command
     assert 'precision is "bfloat16"' in mistake("evolve", *flags.split(), "--out", tmp_path, "--resume")
 
 
+def on_two_hosts(folder, *flags):
+    """Each host's report. They share no folder: host n has `folder / n`."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        cluster = "--cluster.coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--cluster.processes", 2
+    arguments = ROOT / "scripts" / "evolve.py", *flags, *cluster, "--json"
+    hosts = [process(*arguments, "--cluster.process", n, "--out", folder / str(n), devices=1) for n in range(2)]
+    return [json.loads(finish(host)) for host in hosts]
+
+
+def test_two_processes_on_loopback_save_the_network_that_one_does(command, tmp_path):
+    flags = "--target network --game battle --model.type mlp --population 2 --games 4 --generations 1 --held-out 21"
+    alone = command("evolve", *flags.split(), "--out", tmp_path / "alone")
+    first, second = on_two_hosts(tmp_path, *flags.split())
+    assert first["history"] == second["history"] == alone["history"] and not (tmp_path / "1").exists()
+    chex.assert_trees_all_equal(*(open_model(report["best"]).variables for report in (first, alone)))
+
+
 def test_two_processes_on_loopback_resume_and_converge_as_one_does(command, tmp_path):
     flags = ["--algorithm", "cma-es", "--games", "2", "--depth", "1", "--held-out", "4", "--population", "8"]
     whole = command("evolve", *flags, "--generations", 600, "--out", tmp_path / "whole")
     assert whole["converged"] and whole["games"] == 16 * len(whole["history"]) < 16 * 600
 
     command("evolve", *flags, "--generations", 3, "--out", tmp_path / "0")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        flags += ["--cluster.coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--cluster.processes", 2]
-    arguments = ROOT / "scripts" / "evolve.py", *flags, "--generations", 600, "--resume", "--json"
-    hosts = [process(*arguments, "--cluster.process", n, "--out", tmp_path / str(n), devices=1) for n in range(2)]
-    for report in [json.loads(finish(host)) for host in hosts]:
+    for report in on_two_hosts(tmp_path, *flags, "--generations", 600, "--resume"):
         assert all(report[key] == whole[key] for key in ("best", "history", "stopped", "evolved_fitness"))
     assert (tmp_path / "0" / "result.json").exists() and not (tmp_path / "1").exists()
 
