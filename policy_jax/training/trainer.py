@@ -33,7 +33,6 @@ from policy_jax.nn.model import Model
 from policy_jax.randomness import Purpose
 from policy_jax.training.imitation import Imitation, Source
 from policy_jax.training.learner import Learner, TrainState, largest_divisor
-from policy_jax.training.logs import Logs
 from policy_jax.training.ppo import PPO
 from policy_jax.training.settings import StageSettings, SupervisedSettings, TrainingSettings
 from policy_jax.training.teaching import Teacher
@@ -111,15 +110,16 @@ class Trainer:
         game: Game,
         model: Model,
         settings: TrainingSettings,
-        folder: Path,
+        folder: Path | None = None,
         seed: int = 0,
         data: Dataset | Policy | None = None,
         on_games: Callable[[int], object] = lambda _: None,
     ) -> None:
         self.game, self.model, self.settings, self.seed = game, model, settings, seed
-        self.folder, self.mesh = local_path(folder), _mesh(settings)
+        self.folder, self.mesh = local_path(folder) if folder else None, _mesh(settings)
         self.identity = self._identity(data)
-        self.position, self.checkpoint = RunState(), next(reversed(checkpoints.saved_steps(self.folder)), None)
+        self.position = RunState()
+        self.checkpoint = next(reversed(checkpoints.saved_steps(self.folder)), None) if self.folder else None
         if self.checkpoint:
             self._resume(self.checkpoint)
 
@@ -146,6 +146,7 @@ class Trainer:
         return identity
 
     def _resume(self, checkpoint: Path) -> None:
+        assert self.folder
         info = checkpoints.read_info(checkpoint)
         with reporting_damage(checkpoint, "a checkpoint of a training run"):
             stored, self.position = dict(info["run"]), RunState.model_validate(info["position"])
@@ -172,8 +173,13 @@ class Trainer:
         on_evaluation: Callable[[dict], object] = lambda _: None,
     ) -> Model:
         """Returns the trained model. After Ctrl-C or SIGTERM it saves, and raises KeyboardInterrupt."""
-        self.logs = Logs(self.folder, self.position.step) if hosts.is_first() else None
-        with _stop_requests() as should_stop, closing(self.logs.writer) if self.logs else nullcontext():
+        self.logs = None
+        if self.folder and hosts.is_first():
+            from policy_jax.training.logs import Logs
+
+            self.logs = Logs(self.folder, self.position.step)
+        stop_requests = _stop_requests() if self.folder else nullcontext(lambda: False)
+        with stop_requests as should_stop, closing(self.logs.writer) if self.logs else nullcontext():
             for stage, end in zip(self.stages, self.ends, strict=True):
                 if self.position.step < end:
                     self._run_stage(stage, end - stage.steps, should_stop, on_steps, on_evaluation)
@@ -244,7 +250,7 @@ class Trainer:
     def _failure(self, stage: Stage) -> UserError:
         problem = f"the loss is not finite at step {self.position.step}"
         lower = f"a lower --{stage.name}.learning-rate"
-        if not self.checkpoint:
+        if not (self.folder and self.checkpoint):
             return UserError(f"{problem}, and nothing was saved yet: try {lower}")
         if hosts.is_first():
             failure = {"format_version": FAILURE_VERSION, "stage": stage.name}
@@ -267,6 +273,8 @@ class Trainer:
         return position.history[-1]
 
     def _save(self, state: TrainState) -> None:
+        if not self.folder:
+            return
         self.checkpoint = self.folder / checkpoints.RUN_FOLDER / str(self.position.step)
         model = replace(self.model, variables=self.model.variables | {"params": state.params})
         info = {"run": self.identity, "position": self.position.model_dump()}
