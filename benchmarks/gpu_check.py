@@ -139,37 +139,34 @@ def card_step(devices: int, **supervised: int) -> Lowered:
 
 
 CARD_STATE_GIGABYTES = 4 * 4 * 177_553_522 / 1e9  # float32 weights, gradients and two moments
-NO_LIMIT = Budget(*[np.inf] * 4)
 
 # Slowest first, so that the workers end together.
 CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
-    "mouse-ppo-update": (partial(ppo_update, "mouse"), NO_LIMIT),
     # With one state for each part, activations take no room.
-    "card-weights-on-8": (
-        partial(card_step, 8, batch=32),
-        NO_LIMIT._replace(memory_gigabytes=CARD_STATE_GIGABYTES / 4),
-    ),
-    "mouse-transformer-rollout": (partial(rollout, "mouse", "transformer"), NO_LIMIT),
+    "card-weights-on-8": (partial(card_step, 8, batch=32), Budget(6_500, 8_500, 4, 90, CARD_STATE_GIGABYTES / 4)),
+    "mouse-transformer-rollout": (partial(rollout, "mouse", "transformer"), Budget(7_800, 18_500, 18, 60)),
+    "hive-ppo-update": (partial(ppo_update, "hive"), Budget(16_000, 3_000, 3, 45)),
     "mouse-transformer": (partial(decision, "mouse", "transformer"), Budget(330, 900, 18)),
     "mouse-transformer-bfloat16": (
         partial(decision, "mouse", "transformer", precision="bfloat16"),
         Budget(330, 500, 19),
     ),
-    "hive-ppo-update": (partial(ppo_update, "hive"), NO_LIMIT),
-    "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), NO_LIMIT),
+    "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), Budget(2_200, 11_000, 2.5)),
+    "network-generation": (network_generation, Budget(3_500, 12_000, 10)),
     "mouse-step": (partial(step, "mouse"), Budget(24, 10, 0.06)),
     "mouse-planner": (partial(decision, "mouse", "planner"), Budget(150, 1000, 2.5)),
-    "network-generation": (network_generation, NO_LIMIT),
-    "swarm-generation": (swarm_generation, NO_LIMIT),
-    "hive-minimax-rollout": (partial(rollout, "hive", "minimax"), NO_LIMIT),
+    "swarm-generation": (swarm_generation, Budget(3_800, 7_500, 2)),
+    "hive-minimax-rollout": (partial(rollout, "hive", "minimax"), Budget(3_700, 7_600, 2)),
     "hive-minimax": (partial(decision, "hive", "minimax"), Budget(60, 1000, 2)),
     "hive-transformer": (partial(decision, "hive", "transformer"), Budget(48, 240, 5)),
     "hive-step": (partial(step, "hive"), Budget(12, 5, 0.03)),
 }
+FITS_IN_MEMORY = Budget(np.inf, np.inf, np.inf, np.inf)
 ON_REQUEST = {
-    "card-step-on-1": (partial(card_step, 1), NO_LIMIT),
-    "card-step-on-8": (partial(card_step, 8), NO_LIMIT),
-    "card-step-on-8-in-one-part": (partial(card_step, 8, accumulate=1), NO_LIMIT),
+    "mouse-ppo-update": (partial(ppo_update, "mouse"), Budget(11_000, 1_500, 7.5, 120)),
+    "card-step-on-1": (partial(card_step, 1), FITS_IN_MEMORY),
+    "card-step-on-8": (partial(card_step, 8), FITS_IN_MEMORY),
+    "card-step-on-8-in-one-part": (partial(card_step, 8, accumulate=1), FITS_IN_MEMORY),
 }
 
 

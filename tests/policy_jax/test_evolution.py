@@ -10,7 +10,7 @@ import pytest
 from jax.scipy.stats import rankdata
 
 import mousehive
-from mousehive.networks import open_model
+from mousehive.loading.models import open_model
 from mousehive.targets import TARGETS
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig
