@@ -23,7 +23,7 @@ from mousehive_core.files import refuse_existing, write_json
 from mousehive_core.model_spec import ModelConfig
 from mousehive_core.sampling import Sampling
 from policy_jax import Game, devices, loops, rollout
-from policy_jax.evaluation import episodes as lanes
+from policy_jax.evaluation.episodes import acting, new_episodes, play_turns, recording
 from policy_jax.evaluation.rollouts import sample_turns
 from policy_jax.nn.model import new_model
 
@@ -41,9 +41,9 @@ def final_states(game: Game, name: str, count: int, device: jax.Device) -> list[
     policy = mousehive.load_policy(name, game)
 
     def play(root: jax.Array) -> object:
-        seats = lanes.new_games(game, root, jax.numpy.arange(count))
-        turn = partial(lanes.play_turn, game, policy.act, policy.params)
-        return jax.lax.fori_loop(0, game.max_turns, lambda _, seats: turn(seats)[0], seats).state
+        openings = new_episodes(game, root, jax.numpy.arange(count))
+        decide = acting(policy.act, policy.params)
+        return play_turns(game, decide, recording(lambda _: None), openings, game.max_turns)[1].state
 
     return jax.device_get(jax.tree.leaves(jax.jit(play)(jax.device_put(jax.random.key(0), device))))
 

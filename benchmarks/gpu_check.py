@@ -23,7 +23,7 @@ from mousehive.options import TrainOptions
 from mousehive.targets import TARGETS
 from mousehive_core.config import merged, read_config
 from policy_jax import EvolutionSettings, Game
-from policy_jax.evaluation.chunking import plan_lanes
+from policy_jax.evaluation.chunking import plan_envs
 from policy_jax.evaluation.rollouts import chunk_player
 from policy_jax.evolution.fitness import NetworkFitness, PopulationFitness
 from policy_jax.evolution.search import Search
@@ -68,7 +68,7 @@ def decision(name: str, player: str, **settings: Any) -> Lowered:
 def rollout(name: str, player: str) -> Lowered:
     game, mesh = mousehive.make_game(name), h100_mesh()
     policy = mousehive.load_policy(player, game)
-    chunks = chunk_player(game, policy.act, mesh, *plan_lanes(policy, mesh, BATCH, games_per_lane=8))
+    chunks = chunk_player(game, policy.act, mesh, *plan_envs(policy, mesh, BATCH, games_per_env=8))
     return chunks.on_all.lower(*shapes_on((policy.params, jax.random.key(0), np.int32(0), np.int32(BATCH)), mesh))
 
 

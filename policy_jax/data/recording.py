@@ -15,8 +15,8 @@ from mousehive_core.errors import UserError
 from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.data.datasets import Dataset, Samples
-from policy_jax.evaluation import episodes as lanes
-from policy_jax.evaluation.chunking import Chunked, plan_lanes
+from policy_jax.evaluation.chunking import Chunked, plan_envs
+from policy_jax.evaluation.episodes import EpisodeState, checked_actions, new_episodes, play_episodes
 from policy_jax.game import Game, Outcome, Policy, State, describe_game, observation_shape
 from policy_jax.randomness import Purpose, root_key
 
@@ -28,37 +28,30 @@ def _record(
     game: Game,
     policy: Policy,
     top_k: int,
-    lane_count: int,
+    envs: int,
     capacity: int,
     params: PyTree,
     root: Key[Array, ""],
     first: Array,
-    jobs: Array,
+    count: Array,
 ) -> PyTree:
     """Each game's outcome, and its states and best actions turn by turn."""
 
     def propose(params: PyTree, states: PyTree, keys: Key[Array, " games"]) -> Int[Array, "games k tokens"]:
         if top_k == 1 or policy.propose is None:
-            return lanes.checked_actions(game, policy.act(params, states, keys), len(keys))[:, None]
+            return checked_actions(game, policy.act(params, states, keys), len(keys))[:, None]
         return policy.propose(params, states, keys, top_k)
 
-    waiting = lanes.new_games(game, root, first + jnp.arange(capacity, dtype=jnp.int32))
+    waiting = new_episodes(game, root, first + jnp.arange(capacity, dtype=jnp.int32))
     like = take(waiting.state, 0), jnp.zeros((top_k, game.grammar.length), jnp.int32)
-    trajectory = jax.tree.map(lambda leaf: jnp.zeros((capacity, game.max_turns, *leaf.shape), leaf.dtype), like)
+    blank = jax.tree.map(lambda leaf: jnp.zeros((capacity, game.max_turns, *leaf.shape), leaf.dtype), like)
 
-    def decide(
-        trajectory: PyTree, job: Int[Array, " lanes"], seats: lanes.Seat, keys: Key[Array, " lanes"]
-    ) -> tuple[PyTree, Array]:
-        proposals = propose(params, seats.state, keys)
-        slot = jnp.where(job < jobs, job, capacity), seats.turn
-        return jax.tree.map(
-            lambda rows, new: rows.at[slot].set(new, mode="drop"), trajectory, (seats.state, proposals)
-        ), proposals[:, 0]
+    def decide(_: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, PyTree]:
+        proposals = propose(params, episodes.state, keys)
+        return proposals[:, 0], (episodes.state, proposals)
 
-    outcomes, _, trajectory = lanes.play_jobs(
-        game, decide, partial(take, waiting), jobs, capacity, lane_count, trajectory
-    )
-    return outcomes, trajectory
+    outcomes, _, trajectories = play_episodes(game, decide, partial(take, waiting), count, capacity, envs, blank)
+    return outcomes, trajectories
 
 
 @jax.jit(static_argnums=0)
@@ -82,10 +75,10 @@ def make_recorder(game: Game, policy: Policy, top_k: int, mesh: Mesh, games: int
         raise UserError(f"'{policy.name}' does not run in JAX: use the checkpoint that it was made from, or convert it")
     if top_k > 1 and policy.propose is None:
         raise UserError(f"'{policy.name}' gives one action for a state, so top_k must be 1")
-    lane_count, most = plan_lanes(policy, mesh, games, games_per_lane=8)
+    envs, most = plan_envs(policy, mesh, games, games_per_env=8)
     chunks = -(-games // (most * mesh.size))
     capacity = -(-games // (chunks * mesh.size))
-    return Chunked(mesh, capacity, partial(_record, game, policy, top_k, min(lane_count, capacity), capacity))
+    return Chunked(mesh, capacity, partial(_record, game, policy, top_k, min(envs, capacity), capacity))
 
 
 def samples_of(

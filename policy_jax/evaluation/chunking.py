@@ -1,4 +1,4 @@
-"""Runs numbered jobs on every device, in chunks of bounded size."""
+"""Runs numbered episodes on every device, in chunks of bounded size."""
 
 from collections.abc import Callable, Iterator
 
@@ -13,34 +13,34 @@ from policy_jax import devices, hosts
 from policy_jax.devices import AXIS
 from policy_jax.game import Policy
 
-GAMES_PER_LANE = 32  # in one chunk: enough that few lanes idle at its end
+GAMES_PER_ENV = 32  # in one chunk: enough that few envs idle at its end
 
 
-def plan_lanes(policy: Policy, mesh: Mesh, games: int, games_per_lane: int) -> tuple[int, int]:
-    """Lanes and games for each device in one chunk. Powers of two, so that few sizes need compiling."""
+def plan_envs(policy: Policy, mesh: Mesh, games: int, games_per_env: int) -> tuple[int, int]:
+    """Envs and episodes for each device in one chunk. Powers of two, so that few sizes need compiling."""
     tuning, per_device = devices.tuning(mesh), -(-games // mesh.size)
-    jobs = 1 << (per_device - 1).bit_length()
-    wanted = max(jobs // games_per_lane, 1) if tuning.refills_lanes else jobs
-    lanes = min(policy.cpu_lanes * tuning.lane_factor, wanted)
-    return lanes, min(jobs, lanes * GAMES_PER_LANE)
+    count = 1 << (per_device - 1).bit_length()
+    wanted = max(count // games_per_env, 1) if tuning.refills_lanes else count
+    envs = min(policy.cpu_lanes * tuning.lane_factor, wanted)
+    return envs, min(count, envs * GAMES_PER_ENV)
 
 
-def own_share(first: Int[Array, ""], jobs: Int[Array, ""]) -> tuple[Int[Array, ""], Int[Array, ""]]:
-    """Inside `shard_map`: this device's first job, and how many it has."""
-    each = -(-jobs // jax.lax.axis_size(AXIS))
+def own_share(first: Int[Array, ""], count: Int[Array, ""]) -> tuple[Int[Array, ""], Int[Array, ""]]:
+    """Inside `shard_map`: this device's first episode, and how many it has."""
+    each = -(-count // jax.lax.axis_size(AXIS))
     earlier = jax.lax.axis_index(AXIS) * each
-    return first + earlier, jnp.clip(jobs - earlier, 0, each)
+    return first + earlier, jnp.clip(count - earlier, 0, each)
 
 
 class Chunked:
-    """Wraps `work(shared, key, first, jobs)`, which does up to `capacity` jobs from number `first`.
+    """Wraps `work(shared, key, first, count)`, which does up to `capacity` episodes from number `first`.
 
-    Each leaf that `work` returns has a row for each job. `on_all` gives those rows for each device.
+    Each leaf that `work` returns has a row for each episode. `on_all` gives those rows for each device.
     """
 
     def __init__(self, mesh: Mesh, capacity: int, work: Callable[..., PyTree]) -> None:
-        def on_one(shared: PyTree, key: Key[Array, ""], first: Int[Array, ""], jobs: Int[Array, ""]) -> PyTree:
-            return jax.tree.map(lambda leaf: leaf[None], work(shared, key, *own_share(first, jobs)))
+        def on_one(shared: PyTree, key: Key[Array, ""], first: Int[Array, ""], count: Int[Array, ""]) -> PyTree:
+            return jax.tree.map(lambda leaf: leaf[None], work(shared, key, *own_share(first, count)))
 
         self.mesh, self.capacity = mesh, capacity
         self.on_all = jax.jit(
@@ -56,27 +56,27 @@ class Chunked:
         return self.on_all.lower(*self._everywhere(shared, key), np.int32(0), np.int32(0)).compile()
 
     def dispatch(self, shared: PyTree, key: Key[Array, ""], stop: int, start: int = 0) -> Iterator[tuple[PyTree, int]]:
-        """Each chunk's results on the devices, and its number of jobs. The next runs while the caller has one."""
+        """Each chunk's results on the devices, and its number of episodes. The next runs while the caller has one."""
         shared, key = self._everywhere(shared, key)
         size, running = self.capacity * self.mesh.size, []
         for first in range(start, stop, size):
-            jobs = min(size, stop - first)
-            running.append((self.on_all(shared, jax.random.clone(key), np.int32(first), np.int32(jobs)), jobs))
+            count = min(size, stop - first)
+            running.append((self.on_all(shared, jax.random.clone(key), np.int32(first), np.int32(count)), count))
             if len(running) == 2:
                 yield running.pop(0)
         yield from running
 
     def run(self, shared: PyTree, key: Key[Array, ""], stop: int, start: int = 0) -> Iterator[PyTree]:
         """Each chunk's results, on the host and in order."""
-        for results, jobs in self.dispatch(shared, key, stop, start):
-            yield in_order(hosts.fetch(results), jobs)
+        for results, count in self.dispatch(shared, key, stop, start):
+            yield in_order(hosts.fetch(results), count)
 
 
-def in_order(results: PyTree, jobs: int) -> PyTree:
-    """A row for each job, from rows for each device."""
+def in_order(results: PyTree, count: int) -> PyTree:
+    """A row for each episode, from rows for each device."""
 
     def join(leaf: Array) -> Array:
-        each = -(-jobs // len(leaf))
-        return leaf[:, :each].reshape(-1, *leaf.shape[2:])[:jobs]
+        each = -(-count // len(leaf))
+        return leaf[:, :each].reshape(-1, *leaf.shape[2:])[:count]
 
     return jax.tree.map(join, results)

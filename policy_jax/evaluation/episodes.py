@@ -1,7 +1,10 @@
-"""The loop that plays many games in a fixed number of lanes, refilling each as its game ends."""
+"""The one episode loop: `play_turn` is a turn in a batch of envs, and `play_turns` repeats it on the device.
+
+Rollouts, recording, evolution, PPO and search differ only in how they choose actions, and in what follows a turn.
+"""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,143 +21,216 @@ from policy_jax.loops import loop_while
 UNFINISHED = -1  # the ending of a game that broke its promise of `max_turns`
 
 
-class Seat(NamedTuple):
-    """Games in play, or waiting for a lane: their states, their keys and the turns played so far.
+class EpisodeState(NamedTuple):
+    """A batch of episodes: their games' states, their keys, and the turns played so far.
 
-    A game's key is only ever folded, never drawn from. It travels as data, since JAX takes a move for a use.
+    A key is only ever folded, never drawn from. One that moves between envs is raw data: JAX takes a move for a use.
     """
 
     state: State
-    key_data: UInt32[Array, "games 2"]
-    turn: Int[Array, " games"]
+    key: UInt32[Array, "envs 2"] | Key[Array, " envs"]
+    turn: Int[Array, " envs"]
+
+    @property
+    def ended(self) -> Bool[Array, " envs"]:
+        return self.state.terminated | self.state.truncated
 
 
-class _Play(NamedTuple):
-    seats: Seat
-    job: Int[Array, " lanes"]
-    next_job: Int[Array, ""]
-    outcomes: Outcome
-    rounds: Int[Array, ""]
-    notes: PyTree
+class Turn(NamedTuple):
+    """One turn in every env. `extras` is whatever the player gave beside its actions."""
+
+    before: EpisodeState
+    actions: Int[Array, "envs tokens"]
+    extras: PyTree
+    after: EpisodeState
 
 
-def new_games(game: Game, root: Key[Array, ""], indices: Int[Array, " games"]) -> Seat:
-    keys = jax.vmap(randomness.game_key, (None, 0))(root, indices)
+Decide: TypeAlias = Callable[[PyTree, EpisodeState, Key[Array, " envs"]], tuple[Array, PyTree]]
+"""`(carry, episodes, keys) -> (actions, extras)`."""
+
+AfterTurn: TypeAlias = Callable[[PyTree, Turn], tuple[PyTree, EpisodeState, PyTree]]
+"""`(carry, turn) -> (carry, the episodes to play next, a record of the turn)`."""
+
+
+@jax.jit(static_argnums=0, inline=True)
+def new_episodes(game: Game, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> EpisodeState:
+    """The openings of some episodes of the family that `root` names."""
+    keys = jax.vmap(randomness.game_key, (None, 0))(root, numbers)
     states = jax.vmap(game.init)(jax.vmap(randomness.start_key)(keys))
-    return Seat(states, jax.random.key_data(keys), jnp.zeros(indices.shape, jnp.int32))
+    return EpisodeState(states, jax.random.key_data(keys), jnp.zeros(numbers.shape, jnp.int32))
 
 
-def turn_keys(seats: Seat) -> tuple[Key[Array, " games"], Key[Array, " games"]]:
-    return jax.vmap(randomness.turn_keys)(typed_keys(seats.key_data), seats.turn)
+@jax.jit(inline=True)
+def turn_keys(key: Array, turn: Int[Array, " envs"]) -> tuple[Key[Array, " envs"], Key[Array, " envs"]]:
+    """The players' keys and the games' keys."""
+    return jax.vmap(randomness.turn_keys)(typed_keys(key), turn)
 
 
-def checked_actions(game: Game, actions: Int[Array, "games ..."], games: int) -> Int[Array, "games tokens"]:
-    actions, wanted = jnp.asarray(actions), (games, game.grammar.length)
-    if actions.shape == wanted[:1] and wanted[1] == 1:
+def checked_actions(game: Game, actions: Int[Array, "envs ..."], envs: int) -> Int[Array, "envs tokens"]:
+    actions = jnp.asarray(actions)
+    if actions.shape == (envs,) and game.grammar.length == 1:
         actions = actions[:, None]
+    wanted = (envs, game.grammar.length)
     if actions.shape != wanted or not jnp.issubdtype(actions.dtype, jnp.integer):
         raise UserError(
-            f"for {games} games a policy must return integers of shape {list(wanted)}, "
+            f"for {envs} games a policy must return integers of shape {list(wanted)}, "
             f"not {actions.dtype}{list(actions.shape)}"
         )
     return int32_tokens(actions)
 
 
-def advance(game: Game, seats: Seat, actions: Int[Array, "games tokens"], keys: Key[Array, " games"]) -> Seat:
-    states = jax.vmap(game.step)(seats.state, checked_actions(game, actions, len(keys)), keys)
-    return Seat(states, seats.key_data, seats.turn + 1)
+@jax.jit(static_argnums=0, inline=True)
+def _step(
+    game: Game, states: State, turn: Int[Array, " envs"], actions: Array, keys: Key[Array, " envs"]
+) -> tuple[State, Int[Array, " envs"], Int[Array, "envs tokens"]]:
+    actions = checked_actions(game, actions, len(keys))
+    return jax.vmap(game.step)(states, actions, keys), turn + 1, actions
 
 
-def play_turn(game: Game, act: Act, params: PyTree, seats: Seat) -> tuple[Seat, Int[Array, "games tokens"]]:
-    player_keys, world_keys = turn_keys(seats)
-    actions = checked_actions(game, act(params, seats.state, player_keys), len(player_keys))
-    return advance(game, seats, actions, world_keys), actions
+def play_turn(game: Game, decide: Decide, episodes: EpisodeState, carry: PyTree = None) -> Turn:
+    """One turn. Its parts are compiled one by one, so that outside `jit` `decide` may be plain Python."""
+    player_keys, world_keys = turn_keys(episodes.key, episodes.turn)
+    actions, extras = decide(carry, episodes, player_keys)
+    states, turn, actions = _step(game, episodes.state, episodes.turn, actions, world_keys)
+    return Turn(episodes, actions, extras, EpisodeState(states, episodes.key, turn))
 
 
-def play_jobs(
+def acting(act: Act, params: PyTree) -> Decide:
+    """Decides by a policy's `act`."""
+    return lambda _, episodes, keys: (act(params, episodes.state, keys), None)
+
+
+def recording(record: Callable[[Turn], PyTree]) -> AfterTurn:
+    """Leaves every episode in its env, finished or not, and keeps `record(turn)`."""
+    return lambda carry, turn: (carry, turn.after, record(turn))
+
+
+def play_turns(
     game: Game,
-    decide: Callable[[PyTree, Int[Array, " lanes"], Seat, Key[Array, " lanes"]], tuple[PyTree, Array]],
-    start: Callable[[Int[Array, " lanes"]], Seat],
-    jobs: Int[Array, ""],
+    decide: Decide,
+    after_turn: AfterTurn,
+    episodes: EpisodeState,
+    turns: int | None,
+    carry: PyTree = None,
+    goes_on: Callable[[PyTree], Bool[Array, ""]] | None = None,
+) -> tuple[PyTree, EpisodeState, PyTree]:
+    """Plays `turns` turns. Returns the last carry, the last episodes, and the records with turns as their first axis.
+
+    With `goes_on(carry)` it may stop sooner, and so keeps no records. `turns` is then a bound, or None if unknown.
+    """
+
+    def one_turn(loop: tuple[PyTree, EpisodeState], _: None = None) -> tuple[tuple[PyTree, EpisodeState], PyTree]:
+        carry, episodes = loop
+        carry, episodes, record = after_turn(carry, play_turn(game, decide, episodes, carry))
+        return (carry, episodes), record
+
+    if goes_on is None:
+        (carry, episodes), records = jax.lax.scan(one_turn, (carry, episodes), length=turns)
+        return carry, episodes, records
+    carry, episodes = loop_while(
+        lambda loop: goes_on(loop[0]), lambda loop: one_turn(loop)[0], (carry, episodes), turns
+    )
+    return carry, episodes, None
+
+
+def play_from_host(game: Game, policy: Policy, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> Iterator[Turn]:
+    """Yields each turn until all the episodes have ended, for viewers and for policies that do not run in JAX."""
+    decide = acting(policy.act if policy.on_host else jax.jit(policy.act), policy.params)
+    episodes = new_episodes(game, root, numbers)
+    while not np.logical_or(episodes.state.terminated, episodes.state.truncated).all():
+        turn = play_turn(game, decide, episodes)
+        episodes = turn.after
+        yield turn
+
+
+class _Queue(NamedTuple):
+    """Which episode each env plays, which is the next to start, and what is known of those played."""
+
+    numbers: Int[Array, " envs"]
+    next_number: Int[Array, ""]
+    outcomes: Outcome
+    turns: Int[Array, ""]
+    trajectories: PyTree
+
+
+def _outcomes(game: Game, states: State) -> Outcome:
+    won, *counts = jax.vmap(game.outcome)(states)
+    return Outcome(won.astype(bool), *(count.astype(jnp.int32) for count in counts))
+
+
+def _write(columns: PyTree, index: PyTree, values: PyTree) -> PyTree:
+    """Values whose index is out of range are dropped."""
+    return jax.tree.map(lambda column, value: column.at[index].set(value, mode="drop"), columns, values)
+
+
+def play_episodes(
+    game: Game,
+    decide: Decide,
+    start: Callable[[Int[Array, " envs"]], EpisodeState],
+    count: Int[Array, ""],
     capacity: int,
-    lanes: int,
-    notes: PyTree = None,
+    envs: int,
+    trajectories: PyTree = None,
 ) -> tuple[Outcome, Int[Array, ""], PyTree]:
-    """Plays games 0 to `jobs - 1`. Returns `capacity` outcomes, the lane-steps they took, and the notes.
+    """Plays episodes 0 to `count - 1` to their ends. An env starts the next as its own ends.
 
     Args:
-        decide: `(notes, job, seats, keys) -> (notes, actions)`. A lane is idle if its job is `jobs` or more.
-        start: the opening positions of some jobs.
+        decide: its carry is the number of each env's episode, which is `count` or more if the env is idle.
+        start: the openings of the episodes with some numbers.
+        capacity: the most that `count` can be.
+        trajectories: arrays of shape [capacity, max_turns, ...], to be filled with `decide`'s extras.
+
+    Returns:
+        `capacity` outcomes, the env-steps that they took, and the trajectories.
     """
-    refills = lanes < capacity
+    refills = envs < capacity
 
-    def outcomes_of(seats: Seat) -> Outcome:
-        won, *counts = jax.vmap(game.outcome)(seats.state)
-        return Outcome(won.astype(bool), *(count.astype(jnp.int32) for count in counts))
+    def refill(queue: _Queue, episodes: EpisodeState, ended: Bool[Array, " envs"]) -> tuple[_Queue, EpisodeState]:
+        rows = jnp.where(ended, queue.numbers, capacity)
+        outcomes = _write(queue.outcomes, rows, _outcomes(game, episodes.state))
+        numbers = jnp.where(ended, queue.next_number + jnp.cumsum(ended, dtype=jnp.int32) - 1, queue.numbers)
+        next_number = queue.next_number + ended.sum(dtype=jnp.int32)
+        episodes = select(ended & (numbers < count), start(jnp.minimum(numbers, capacity - 1)), episodes)
+        return queue._replace(numbers=numbers, next_number=next_number, outcomes=outcomes), episodes
 
-    def turn(play: _Play) -> _Play:
-        player_keys, world_keys = turn_keys(play.seats)
-        notes, actions = decide(play.notes, play.job, play.seats, player_keys)
-        seats = advance(game, play.seats, actions, world_keys)
-        play = play._replace(seats=seats, rounds=play.rounds + 1, notes=notes)
-        ended = (seats.state.terminated | seats.state.truncated) & (play.job < jobs)
-        return refill(play, ended) if refills else play._replace(job=jnp.where(ended, capacity, play.job))
+    def after_turn(queue: _Queue, turn: Turn) -> tuple[_Queue, EpisodeState, None]:
+        is_busy = queue.numbers < count
+        rows = jnp.where(is_busy, queue.numbers, capacity)
+        written = _write(queue.trajectories, (rows, turn.before.turn), turn.extras)
+        queue = queue._replace(turns=queue.turns + 1, trajectories=written)
+        ended = turn.after.ended & is_busy
+        if refills:
+            return *refill(queue, turn.after, ended), None
+        return queue._replace(numbers=jnp.where(ended, capacity, queue.numbers)), turn.after, None
 
-    def refill(play: _Play, ended: Bool[Array, " lanes"]) -> _Play:
-        slot = jnp.where(ended, play.job, capacity)
-        outcomes = jax.tree.map(
-            lambda column, value: column.at[slot].set(value, mode="drop"), play.outcomes, outcomes_of(play.seats)
-        )
-        job = jnp.where(ended, play.next_job + jnp.cumsum(ended, dtype=jnp.int32) - 1, play.job)
-        seats = select(ended & (job < jobs), start(jnp.minimum(job, capacity - 1)), play.seats)
-        next_job = play.next_job + ended.sum(dtype=jnp.int32)
-        return play._replace(seats=seats, job=job, next_job=next_job, outcomes=outcomes)
-
-    first = jnp.arange(lanes, dtype=jnp.int32)
+    first = jnp.arange(envs, dtype=jnp.int32)
     blank = Outcome(jnp.zeros(capacity, bool), *jnp.zeros((3, capacity), jnp.int32))
-    play = _Play(start(first), first, jnp.int32(lanes), blank, jnp.int32(0), notes)
-    play = loop_while(lambda play: (play.job < jobs).any(), turn, play, most=None if refills else game.max_turns)
-    if refills:
-        return play.outcomes, play.rounds * lanes, play.notes
-    outcomes = outcomes_of(play.seats)
-    outcomes = outcomes._replace(ending=jnp.where(play.job < jobs, UNFINISHED, outcomes.ending))
-    return outcomes, play.rounds * lanes, play.notes
+    queue, episodes, _ = play_turns(
+        game,
+        lambda queue, episodes, keys: decide(queue.numbers, episodes, keys),
+        after_turn,
+        start(first),
+        turns=None if refills else game.max_turns,
+        carry=_Queue(first, jnp.int32(envs), blank, jnp.int32(0), trajectories),
+        goes_on=lambda queue: (queue.numbers < count).any(),
+    )
+    outcomes = queue.outcomes
+    if not refills:
+        outcomes = _outcomes(game, episodes.state)
+        outcomes = outcomes._replace(ending=jnp.where(queue.numbers < count, UNFINISHED, outcomes.ending))
+    return outcomes, queue.turns * envs, queue.trajectories
 
 
 def play_range(
     game: Game,
     act: Act,
     capacity: int,
-    lanes: int,
+    envs: int,
     params: PyTree,
     root: Key[Array, ""],
     first: Int[Array, ""],
-    jobs: Int[Array, ""],
+    count: Int[Array, ""],
 ) -> Outcome:
-    """Plays `jobs` consecutive games of the family that `root` names."""
-    waiting = new_games(game, root, first + jnp.arange(capacity, dtype=jnp.int32))
-
-    def decide(_: None, job: Array, seats: Seat, keys: Key[Array, " lanes"]) -> tuple[None, Array]:
-        return None, act(params, seats.state, keys)
-
-    return play_jobs(game, decide, lambda job: take(waiting, job), jobs, capacity, lanes)[0]
-
-
-_new_games, _turn_keys, _advance = (
-    jax.jit(new_games, static_argnums=0),
-    jax.jit(turn_keys),
-    jax.jit(advance, static_argnums=0),
-)
-
-
-def turn_by_turn(
-    game: Game, policy: Policy, root: Key[Array, ""], indices: Int[Array, " games"]
-) -> Iterator[tuple[State, Array, Key[Array, " games"], State]]:
-    """Steps games from the host until all have ended, yielding (states, actions, the games' keys, new states)."""
-    act = policy.act if policy.on_host else jax.jit(policy.act)
-    seats = _new_games(game, root, indices)
-    while not np.logical_or(seats.state.terminated, seats.state.truncated).all():
-        player_keys, world_keys = _turn_keys(seats)
-        before, actions = seats.state, act(policy.params, seats.state, player_keys)
-        seats = _advance(game, seats, actions, jax.random.clone(world_keys))
-        yield before, actions, world_keys, seats.state
+    """Plays `count` consecutive episodes of the family that `root` names."""
+    waiting = new_episodes(game, root, first + jnp.arange(capacity, dtype=jnp.int32))
+    return play_episodes(game, acting(act, params), lambda numbers: take(waiting, numbers), count, capacity, envs)[0]

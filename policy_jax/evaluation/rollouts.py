@@ -17,8 +17,8 @@ from jaxtyping import Array, Int, Key, PyTree
 from mousehive_core.errors import UserError
 from policy_jax import devices
 from policy_jax.batching import take
-from policy_jax.evaluation import episodes as lanes
-from policy_jax.evaluation.chunking import Chunked, plan_lanes
+from policy_jax.evaluation import episodes
+from policy_jax.evaluation.chunking import Chunked, plan_envs
 from policy_jax.evaluation.results import Results
 from policy_jax.game import Act, Game, Outcome, Policy, State
 from policy_jax.randomness import Purpose, root_key
@@ -40,15 +40,15 @@ def as_policy(game: Game, policy: Policy | BuildsPolicy | Act) -> Policy:
 
 
 @lru_cache(maxsize=32)
-def chunk_player(game: Game, act: Act, mesh: Mesh, lane_count: int, capacity: int) -> Chunked:
-    return Chunked(mesh, capacity, partial(lanes.play_range, game, act, capacity, lane_count))
+def chunk_player(game: Game, act: Act, mesh: Mesh, envs: int, capacity: int) -> Chunked:
+    return Chunked(mesh, capacity, partial(episodes.play_range, game, act, capacity, envs))
 
 
-def _hosted_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -> Iterator[Outcome]:
+def _host_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -> Iterator[Outcome]:
     for first in range(0, games, policy.cpu_lanes):
         indices = jnp.arange(first, min(first + policy.cpu_lanes, games))
-        last = deque(lanes.turn_by_turn(game, policy, root, indices), maxlen=1)[0][-1]
-        yield jax.device_get(jax.vmap(game.outcome)(last))
+        last_turn = deque(episodes.play_from_host(game, policy, root, indices), maxlen=1)[0]
+        yield jax.device_get(jax.vmap(game.outcome)(last_turn.after.state))
 
 
 def rollout(
@@ -77,9 +77,9 @@ def rollout(
 
     began = time.perf_counter()
     if policy.on_host:
-        playing = _hosted_chunks(game, replace(policy, params=params), root, games)
+        playing = _host_chunks(game, replace(policy, params=params), root, games)
     else:
-        player = chunk_player(game, policy.act, mesh, *plan_lanes(policy, mesh, games, games_per_lane=8))
+        player = chunk_player(game, policy.act, mesh, *plan_envs(policy, mesh, games, games_per_env=8))
         player.compile(params, root)
         playing = player.run(params, root, games)
     ready = time.perf_counter()
@@ -89,7 +89,7 @@ def rollout(
         if progress:
             progress(len(chunk.won))
     outcomes: Outcome = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
-    if (outcomes.ending == lanes.UNFINISHED).any():
+    if (outcomes.ending == episodes.UNFINISHED).any():
         raise UserError(f"a {game.name} game went on past its max_turns of {game.max_turns}")
     return Results(
         **outcomes._asdict(),
@@ -110,10 +110,11 @@ def replay(
     """Game `index` of a rollout, turn by turn: the state before, the action, the game's key, the state after."""
     if not 0 <= index < MAX_GAMES:
         raise UserError(f"the index must be from 0 to {MAX_GAMES - 1:,}, not {index}")
-    turns = lanes.turn_by_turn(game, as_policy(game, policy), root_key(seed, Purpose.EVALUATION), jnp.array([index]))
-    for before, actions, keys, after in turns:
-        states = take(jax.device_get((before, after)), 0)
-        yield states[0], np.ravel(actions), keys[0], states[1]
+    root = root_key(seed, Purpose.EVALUATION)
+    for turn in episodes.play_from_host(game, as_policy(game, policy), root, jnp.array([index])):
+        _, world_keys = episodes.turn_keys(turn.before.key, turn.before.turn)
+        before, action, after = take(jax.device_get((turn.before.state, turn.actions, turn.after.state)), 0)
+        yield before, action, world_keys[0], after
 
 
 def sample_turns(
@@ -124,13 +125,11 @@ def sample_turns(
 
     @jax.jit
     def play(params: PyTree, root: Key[Array, ""]) -> tuple[State, Array]:
-        def turn(seats: lanes.Seat, _: None) -> tuple[lanes.Seat, tuple[State, Array]]:
-            after, actions = lanes.play_turn(game, policy.act, params, seats)
-            return after, (seats.state, actions)
+        openings = episodes.new_episodes(game, root, jnp.arange(max(count // 4, 1)))
+        record = episodes.recording(lambda turn: (turn.before.state, turn.actions))
+        return episodes.play_turns(game, episodes.acting(policy.act, params), record, openings, game.max_turns)[2]
 
-        seats = lanes.new_games(game, root, jnp.arange(max(count // 4, 1)))
-        return jax.lax.scan(turn, seats, length=game.max_turns)[1]
-
-    turns = jax.device_get(play(policy.params, root_key(seed, Purpose.VALIDATION)))
-    live = np.random.default_rng(seed).permutation(np.argwhere(~turns[0].terminated))
-    return take(turns, tuple(np.resize(live, (count, 2)).T))
+    states, actions = jax.device_get(play(policy.params, root_key(seed, Purpose.VALIDATION)))
+    live = np.random.default_rng(seed).permutation(np.argwhere(~states.terminated))
+    turn, episode = np.resize(live, (count, 2)).T
+    return take((states, actions), (turn, episode))

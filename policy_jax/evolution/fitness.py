@@ -17,8 +17,8 @@ from mousehive_core.errors import UserError
 from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.devices import AXIS
-from policy_jax.evaluation import episodes as lanes
-from policy_jax.evaluation.chunking import GAMES_PER_LANE, own_share, plan_lanes
+from policy_jax.evaluation.chunking import GAMES_PER_ENV, own_share, plan_envs
+from policy_jax.evaluation.episodes import EpisodeState, new_episodes, play_episodes, play_range
 from policy_jax.game import Game, Outcome, Policy, State
 
 Totals: TypeAlias = Num[Array | np.ndarray, "*generations population columns"]
@@ -144,25 +144,25 @@ class GameFitness(_PlayedFitness):
         self, lane_count: int, capacity: int, population: PyTree, root: Key[Array, ""], first: Array, jobs: Array
     ) -> Int[Array, "capacity 3"]:
         """Each game's measure and turns. The last column counts lane-steps, all in its first row."""
-        openings = lanes.new_games(self.game, root, jnp.arange(self.games, dtype=jnp.int32))
+        openings = new_episodes(self.game, root, jnp.arange(self.games, dtype=jnp.int32))
 
         def individuals(job: Int[Array, " lanes"]) -> PyTree:
             return take(population, (first + job) // self.games)
 
-        def start(job: Int[Array, " lanes"]) -> lanes.Seat:
-            seats = take(openings, (first + job) % self.games)
-            return seats._replace(state=self.handicap(seats.state, individuals(job)))
+        def start(job: Int[Array, " lanes"]) -> EpisodeState:
+            episodes = take(openings, (first + job) % self.games)
+            return episodes._replace(state=self.handicap(episodes.state, individuals(job)))
 
-        def decide(_: None, job: Array, seats: lanes.Seat, keys: Key[Array, " lanes"]) -> tuple[None, Array]:
-            return None, self.policy.act(self.params(individuals(job)), seats.state, keys)
+        def decide(job: Array, episodes: EpisodeState, keys: Key[Array, " lanes"]) -> tuple[Array, None]:
+            return self.policy.act(self.params(individuals(job)), episodes.state, keys), None
 
-        outcomes, lane_steps, _ = lanes.play_jobs(self.game, decide, start, jobs, capacity, lane_count)
+        outcomes, lane_steps, _ = play_episodes(self.game, decide, start, jobs, capacity, lane_count)
         columns = [self.measure(outcomes), outcomes.turns, jnp.where(jnp.arange(capacity) == 0, lane_steps, 0)]
         return jnp.stack(columns, 1, dtype=jnp.int32)
 
     def _sums(self, population: PyTree, key: Key[Array, ""], mesh: Mesh, games_per_sum: int) -> Totals:
         jobs = population_size(population) * self.games
-        lane_count, capacity = plan_lanes(self.policy, mesh, jobs, GAMES_PER_LANE)
+        lane_count, capacity = plan_envs(self.policy, mesh, jobs, GAMES_PER_ENV)
         play = partial(self._play, lane_count, capacity, population, key)
         return _sum_jobs(play, jnp.zeros((jobs // games_per_sum, 3), jnp.int32), games_per_sum, capacity)
 
@@ -197,7 +197,7 @@ class NetworkFitness(_PlayedFitness):
     def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
         size, tuning = population_size(population), devices.tuning(mesh)
         # Planned as if each device had one network, so that its products have one shape on any number of devices.
-        lane_count, batch = plan_lanes(self.policy, mesh, self.games * mesh.size, games_per_lane=4)
+        lane_count, batch = plan_envs(self.policy, mesh, self.games * mesh.size, games_per_env=4)
         batches = -(-self.games // batch)
         fitting = self.policy.cpu_lanes * tuning.lane_factor // lane_count
         capacity = min(tuning.networks_at_once, fitting, -(-size * batches // mesh.size))
@@ -205,7 +205,7 @@ class NetworkFitness(_PlayedFitness):
         def play(job: Int[Array, ""]) -> Int[Array, " 3"]:
             params, first = self.params(take(population, job // batches)), job % batches * batch
             games = jnp.minimum(batch, self.games - first)
-            outcomes = lanes.play_range(self.game, self.policy.act, batch, lane_count, params, key, first, games)
+            outcomes = play_range(self.game, self.policy.act, batch, lane_count, params, key, first, games)
             columns = jnp.stack([outcomes.won, *jnp.divmod(outcomes.score, SCORE_BASE)], 1, dtype=jnp.int32)
             return columns.sum(0, jnp.int32, where=jnp.arange(batch)[:, None] < games)
 

@@ -10,10 +10,10 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 from mousehive_core.errors import UserError
 from mousehive_core.sampling import Sampling
 from policy_jax.batching import take
+from policy_jax.evaluation.episodes import EpisodeState, Turn, play_turns, recording
 from policy_jax.game import Game, Policy, PrivilegedFeatures, SearchConfig, Sight, State, check_made_for
 from policy_jax.nn.model import Model
 from policy_jax.nn.precision import Precision
-from policy_jax.randomness import turn_keys
 from policy_jax.rewards import shaped_reward
 
 
@@ -67,14 +67,19 @@ class _Search:
         """The rewards of the network's greedy play for `depth` turns, and then the value head's word on the rest."""
         depth = self.settings.depth
 
-        def play(states: State, turn: Int[Array, ""]) -> tuple[State, Array]:
-            player_keys, world_keys = jax.vmap(turn_keys, (0, None))(keys, turn)
-            actions = self.decoder.sample(variables, self.observe(states), player_keys, Sampling(temperature=0)).tokens
-            afters = jax.vmap(self.game.step)(states, actions, world_keys)
-            return afters, jnp.float32(self.discount) ** turn * jax.vmap(self.reward)(states, afters)
+        def greedy(_: None, episodes: EpisodeState, keys: Key[Array, " futures"]) -> tuple[Array, None]:
+            decoded = self.decoder.sample(variables, self.observe(episodes.state), keys, Sampling(temperature=0))
+            return decoded.tokens, None
 
-        turns = jnp.arange(depth, dtype=jnp.int32)
-        states, rewards = jax.lax.scan(play, states, turns) if depth else (states, jnp.zeros((0, 1), jnp.float32))
+        def discounted_reward(turn: Turn) -> Float[Array, " futures"]:
+            rewards = jax.vmap(self.reward)(turn.before.state, turn.after.state)
+            return jnp.float32(self.discount) ** turn.before.turn * rewards
+
+        rewards = jnp.zeros((0, 1), jnp.float32)
+        if depth:
+            episodes = EpisodeState(states, keys, jnp.zeros(len(keys), jnp.int32))
+            _, episodes, rewards = play_turns(self.game, greedy, recording(discounted_reward), episodes, depth)
+            states = episodes.state
         values = self.decoder.first(variables, self.observe(states)).values[:, 0]
         return rewards.sum(0) + self.discount**depth * values * ~states.terminated
 

@@ -14,7 +14,7 @@ from mousehive_core.errors import UserError
 from mousehive_core.sampling import Sampling
 from policy_jax.batching import select, take
 from policy_jax.devices import AXIS
-from policy_jax.evaluation import episodes as lanes
+from policy_jax.evaluation.episodes import EpisodeState, Turn, new_episodes, play_turns
 from policy_jax.game import Game, State
 from policy_jax.loops import short_scan
 from policy_jax.nn.decoding import Decoded
@@ -87,11 +87,11 @@ class PPO:
         opening = jax.eval_shape(lambda: game.init(jax.random.key(0)))
         jax.eval_shape(partial(shaped_reward, game, settings.reward), opening, opening)  # refuses unknown rewards
 
-    def _seats(self, number: Int[Array, " lanes"]) -> lanes.Seat:
-        return lanes.new_games(self.game, root_key(self.seed, Purpose.TRAINING), number)
+    def _new_episodes(self, number: Int[Array, " lanes"]) -> EpisodeState:
+        return new_episodes(self.game, root_key(self.seed, Purpose.TRAINING), number)
 
     def _new_games(self, number: Int[Array, " lanes"]) -> _Games:
-        return _Games(number, self._seats(number).state, jnp.zeros_like(number))
+        return _Games(number, self._new_episodes(number).state, jnp.zeros_like(number))
 
     def begin(self, params: PyTree) -> TrainState:
         numbers = jnp.arange(self.settings.lanes, dtype=jnp.int32)
@@ -108,30 +108,32 @@ class PPO:
         """One device's lanes play their turns. Lanes are the first axis of every result."""
         game, settings, variables = self.game, self.settings, {"params": params, "tables": self.learner.tables}
         observe, first_numbers = jax.vmap(game.observe), games.number
-        # Every game that a lane could begin in these turns, made in one batch and not once a turn.
+        # Every episode that an env could begin in these turns, made in one batch and not once a turn.
         later = settings.lanes * jnp.arange(1, settings.turns + 1, dtype=jnp.int32)
-        waiting = self._new_games((first_numbers[:, None] + later[None]).ravel())
+        waiting = self._new_episodes((first_numbers[:, None] + later[None]).ravel())
 
-        def next_games(games: _Games) -> _Games:
-            begun = (games.number - first_numbers) // settings.lanes
-            return take(waiting, jnp.arange(len(begun)) * settings.turns + begun)
+        def decide(_: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, tuple]:
+            action_keys, future_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+            decoded = self.decoder.sample(variables, observe(episodes.state), action_keys, EXPLORING)
+            return decoded.tokens, (decoded, future_keys)
 
-        def turn(games: _Games, _: None) -> tuple[_Games, tuple]:
-            seats = self._seats(games.number)._replace(state=games.state, turn=games.turn)
-            player_keys, world_keys = lanes.turn_keys(seats)
-            action_keys, future_keys = jax.vmap(jax.random.split, out_axes=1)(player_keys)
-            decoded = self.decoder.sample(variables, observe(games.state), action_keys, EXPLORING)
-            after = lanes.advance(game, seats, decoded.tokens, world_keys)
+        def after_turn(resets: Int[Array, " envs"], turn: Turn) -> tuple[Array, EpisodeState, tuple]:
+            decoded, future_keys = turn.extras
+            before, after, ended = turn.before.state, turn.after.state, turn.after.ended
             if settings.futures:
                 imagined = partial(imagined_reward, game, settings.reward, settings.futures)
-                rewards = jax.vmap(imagined)(games.state, decoded.tokens, future_keys)
+                rewards = jax.vmap(imagined)(before, decoded.tokens, future_keys)
             else:
-                rewards = jax.vmap(partial(shaped_reward, game, settings.reward))(games.state, after.state)
-            ended = after.state.terminated | after.state.truncated
-            record = games.state, decoded, rewards, ended, jax.vmap(game.outcome)(after.state).won
-            return select(ended, next_games(games), _Games(games.number, after.state, after.turn)), record
+                rewards = jax.vmap(partial(shaped_reward, game, settings.reward))(before, after)
+            record = before, decoded, rewards, ended, jax.vmap(game.outcome)(after).won
+            fresh = take(waiting, jnp.arange(len(resets)) * settings.turns + resets)
+            return resets + ended, select(ended, fresh, turn.after), record
 
-        games, (states, decoded, rewards, ended, won) = jax.lax.scan(turn, games, length=settings.turns)
+        episodes = self._new_episodes(first_numbers)._replace(state=games.state, turn=games.turn)
+        no_resets = jnp.zeros_like(first_numbers)
+        resets, episodes, records = play_turns(game, decide, after_turn, episodes, settings.turns, no_resets)
+        games = _Games(first_numbers + settings.lanes * resets, episodes.state, episodes.turn)
+        states, decoded, rewards, ended, won = records
         last_value = self.decoder.first(variables, observe(games.state)).values[:, 0]
         is_live = self.decoder.is_live(decoded.tokens)
         discounts = jnp.where(ended, 0, jnp.float32(settings.discount))
