@@ -6,7 +6,7 @@ from .evolution.engine import evolve as evolve
 from .evolution.settings import EvolutionSettings as EvolutionSettings
 from .game import Game as Game
 from .game import Outcome as Outcome
-from .game import Policy as Policy
+from .policy import Policy as Policy
 from .randomness import Purpose as Purpose
 from .wrappers import AutoReset as AutoReset
 from .wrappers import TimeLimit as TimeLimit

@@ -6,7 +6,7 @@ from jaxtyping import Array, Int, Key
 
 from battle_jax.game import BattleGame, BattleState
 from battle_jax.tactics import best_action
-from policy_jax.game import Policy
+from policy_jax.policy import Policy
 
 
 def tactician(game: BattleGame) -> Policy:

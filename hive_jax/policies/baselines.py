@@ -8,7 +8,7 @@ from hive_jax.game import HiveGame
 from hive_jax.policies.minimax import DEFAULT_WEIGHTS, MAX_WEIGHT, HeroWeights, check_depth, leaves, search
 from hive_jax.state import HiveState
 from mousehive_core.errors import UserError
-from policy_jax.game import Policy
+from policy_jax.policy import Policy
 from policy_jax.randomness import pick
 
 

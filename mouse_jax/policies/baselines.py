@@ -12,8 +12,8 @@ from mouse_jax.game import MouseGame
 from mouse_jax.state import MouseState
 from mousehive_core.card import DECODER_GRAMMAR, DECODER_NUMS, END, LAST_LOOP_INDEX, LOOP, MAX_TOKENS, READY
 from policy_jax.batching import select
-from policy_jax.game import Policy
 from policy_jax.loops import loop_while, short_scan
+from policy_jax.policy import Policy
 from policy_jax.randomness import below, random_word, stream
 
 END_WEIGHT = 0.1  # beside 1 for any other token, which makes programs of about 15 moves

@@ -20,10 +20,10 @@ from mouse_jax.wanderers import Wanderer, draw_route, look_up, move_cats, with_u
 from mousehive_core.card import END, MAX_TOKENS
 from policy_jax.batching import with_rank
 from policy_jax.devices import fusion_barrier
-from policy_jax.game import Policy
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
 from policy_jax.loops import short_scan
+from policy_jax.policy import Policy
 from policy_jax.randomness import random_word, stream
 
 FUTURES = 32

@@ -14,9 +14,10 @@ from jaxtyping import Array, Float, Key
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelSpec
 from mousehive_core.sampling import Sampling
-from policy_jax.game import Game, Policy, State, check_made_for
+from policy_jax.game import Game, State, check_made_for
 from policy_jax.nn.decoding import gumbel_noise
 from policy_jax.nn.precision import Precision
+from policy_jax.policy import Policy
 
 
 class ExternalModel(NamedTuple):

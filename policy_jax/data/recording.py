@@ -17,7 +17,8 @@ from policy_jax.batching import take
 from policy_jax.data.datasets import Dataset, Samples
 from policy_jax.evaluation.chunking import Chunked, plan_envs
 from policy_jax.evaluation.episodes import EpisodeState, checked_actions, new_episodes, play_episodes
-from policy_jax.game import Game, Outcome, Policy, State, describe_game, observation_shape
+from policy_jax.game import Game, Outcome, State, describe_game, observation_shape
+from policy_jax.policy import Policy
 from policy_jax.randomness import Purpose, root_key
 
 TURNS_PER_SHARD = 32_768  # at most, counting every game at its longest

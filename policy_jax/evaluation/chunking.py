@@ -11,7 +11,7 @@ from jaxtyping import Array, Int, Key, PyTree
 
 from policy_jax import devices, hosts
 from policy_jax.devices import AXIS
-from policy_jax.game import Policy
+from policy_jax.policy import Policy
 
 GAMES_PER_ENV = 32  # in one chunk: enough that few envs idle at its end
 

@@ -15,8 +15,9 @@ from mousehive_core.errors import UserError
 from policy_jax import randomness
 from policy_jax.batching import select, take
 from policy_jax.checks import int32_tokens, typed_keys
-from policy_jax.game import Act, Game, Outcome, Policy, State
+from policy_jax.game import Game, Outcome, State
 from policy_jax.loops import loop_while
+from policy_jax.policy import Act, Policy
 
 UNFINISHED = -1  # the ending of a game that broke its promise of `max_turns`
 

@@ -20,7 +20,8 @@ from policy_jax.batching import take
 from policy_jax.evaluation import episodes
 from policy_jax.evaluation.chunking import Chunked, plan_envs
 from policy_jax.evaluation.results import Results
-from policy_jax.game import Act, Game, Outcome, Policy, State
+from policy_jax.game import Game, Outcome, State
+from policy_jax.policy import Act, Policy
 from policy_jax.randomness import Purpose, root_key
 
 MAX_GAMES = 100_000_000

@@ -19,7 +19,8 @@ from policy_jax.batching import take
 from policy_jax.devices import AXIS
 from policy_jax.evaluation.chunking import GAMES_PER_ENV, own_share, plan_envs
 from policy_jax.evaluation.episodes import EpisodeState, new_episodes, play_episodes, play_range
-from policy_jax.game import Game, Outcome, Policy, State
+from policy_jax.game import Game, Outcome, State
+from policy_jax.policy import Policy
 
 Totals: TypeAlias = Num[Array | np.ndarray, "*generations population columns"]
 Scores: TypeAlias = Float[Array | np.ndarray, "*generations population"]

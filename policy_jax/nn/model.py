@@ -9,10 +9,11 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_core.model_spec import ModelConfig, ModelSpec
 from mousehive_core.sampling import Sampling
-from policy_jax.game import Act, Features, Game, Policy, State, check_made_for, describe_game, observation_shape
+from policy_jax.game import Features, Game, State, check_made_for, describe_game, observation_shape
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.network import Network
 from policy_jax.nn.precision import Precision, compute_dtype
+from policy_jax.policy import Act, Policy
 from policy_jax.randomness import Purpose, root_key
 
 

@@ -11,7 +11,8 @@ from jaxtyping import Array, Int, Key, UInt8
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic
 from policy_jax.evaluation.rollouts import replay
-from policy_jax.game import Game, Policy, State
+from policy_jax.game import Game, State
+from policy_jax.policy import Policy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

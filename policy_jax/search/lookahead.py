@@ -11,9 +11,10 @@ from mousehive_core.errors import UserError
 from mousehive_core.sampling import Sampling
 from policy_jax.batching import take
 from policy_jax.evaluation.episodes import EpisodeState, Turn, play_turns, recording
-from policy_jax.game import Game, Policy, PrivilegedFeatures, SearchConfig, Sight, State, check_made_for
+from policy_jax.game import Game, PrivilegedFeatures, SearchConfig, State, check_made_for
 from policy_jax.nn.model import Model
 from policy_jax.nn.precision import Precision
+from policy_jax.policy import Policy, Sight
 from policy_jax.rewards import shaped_reward
 
 

@@ -18,7 +18,8 @@ from policy_jax.data.datasets import Samples
 from policy_jax.data.loader import MAX_VALIDATION_ROWS, is_held_out
 from policy_jax.data.recording import make_recorder, samples_of
 from policy_jax.evaluation.chunking import in_order
-from policy_jax.game import Game, Policy, State
+from policy_jax.game import Game, State
+from policy_jax.policy import Policy
 from policy_jax.randomness import Purpose, root_key
 from policy_jax.training.settings import SupervisedSettings
 

@@ -27,9 +27,10 @@ from policy_jax.data.datasets import Dataset
 from policy_jax.data.loader import DataLoader
 from policy_jax.data.recording import describe_source
 from policy_jax.evaluation.rollouts import rollout
-from policy_jax.game import Game, Policy
+from policy_jax.game import Game
 from policy_jax.nn import checkpoints
 from policy_jax.nn.model import Model
+from policy_jax.policy import Policy
 from policy_jax.randomness import Purpose
 from policy_jax.training.imitation import Imitation, Source
 from policy_jax.training.learner import Learner, TrainState, largest_divisor

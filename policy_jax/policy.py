@@ -1,0 +1,80 @@
+"""A player of a game: a function over a batch of states, and what is known about it."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypeAlias
+
+import jax
+import numpy as np
+from jaxtyping import Array, Int, Key, PyTree
+
+from policy_jax.checks import key_for_each
+from policy_jax.game import Game, State, check_made_for, describe_game
+
+Sight: TypeAlias = Literal["state", "observation"]
+
+Act: TypeAlias = Callable[[PyTree, State, Key[Array, " games"]], Int[Array, "games tokens"]]
+"""`(params, states, keys) -> actions`, over a batch of games."""
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """A player of one game. Calling it checks the shapes, and calls `act` with typed keys.
+
+    Attributes:
+        act: `(params, states, keys) -> int32[games, tokens]`.
+        params: the pytree that `act` receives; traced, so that changing it compiles nothing.
+        name: what reports call it.
+        sees: whether `act` reads the full state or only what the observation shows.
+        cpu_lanes: how many games one CPU core should play at once to stay within its cache.
+        propose: for searches, `(params, states, keys, k) -> int32[games, k, tokens]`, best first.
+        on_host: `act` is plain Python on real arrays, so the games are stepped from the host around it.
+        explain: `(params, states) -> {name: [games]}`, figures about a decision, shown beside it.
+        game: the game that `act` was built for, and is refused outside; None if it can play any.
+        settings: what decides its play besides `params`, such as a temperature, as JSON data.
+    """
+
+    act: Act
+    params: PyTree = None
+    name: str = "custom"
+    sees: Sight = "state"
+    cpu_lanes: int = 256
+    propose: Callable[..., Int[Array, "games k tokens"]] | None = None
+    explain: Callable[[PyTree, State], dict[str, Array]] | None = None
+    on_host: bool = False
+    game: Game | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_search(
+        cls,
+        propose: Callable[..., Array],
+        params: PyTree,
+        name: str,
+        cpu_lanes: int,
+        sees: Sight = "state",
+        **fields: Any,
+    ) -> Self:
+        """The policy that plays a search's best proposal."""
+
+        def checked(params: PyTree, states: State, keys: Key[Array, " games"], k: int) -> Int[Array, "games k tokens"]:
+            return propose(params, states, key_for_each(states, keys), k)
+
+        def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
+            return checked(params, states, keys, 1)[:, 0]
+
+        return cls(act, params, name, sees, cpu_lanes, checked, **fields)
+
+    def for_game(self, game: Game) -> Self:
+        """This policy, unless it was built for another game, maze or rules."""
+        if self.game is not None and self.game != game:
+            check_made_for(describe_game(self.game), game, self.name)
+        return self
+
+    def fingerprint(self) -> int:
+        """A checksum of the parameters."""
+        return zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(self.params)))
+
+    def __call__(self, params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
+        return self.act(params, states, key_for_each(states, keys))
