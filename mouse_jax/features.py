@@ -10,6 +10,7 @@ from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
 from mouse_jax.wanderers import DIE, choices
 from mousehive_core import card
+from mousehive_core.model_spec import CARD_SEGMENTS
 from policy_jax.game import Features, PrivilegedFeatures
 
 SCENT_DECAYS = (0.1, 0.5, 0.8)  # per move: from "the nearest cheese" to "where most of it is"
@@ -73,7 +74,8 @@ def features(rules: Rules) -> Features:
     tables = {name: table.astype(np.int32) for name, table in whole_numbers.items()}
     presence = _presence(maze, cells, maze.is_open[cells][:, np.arange(4) ^ 1])  # it came from any open side
     tables |= {"kernels": kernels.astype(np.float32), "encounters": _encounters(presence, beside, distances)}
-    return Features(tables, (list(range(card.WALLS, card.WALLS + CELLS)), (~maze.floor).ravel().astype(float).tolist()))
+    walls = list(range(card.WALLS, card.WALLS + CELLS)), (~maze.floor).ravel().astype(float).tolist()
+    return Features(tables, walls, segments=CARD_SEGMENTS)
 
 
 def privileged_features(rules: Rules) -> PrivilegedFeatures:

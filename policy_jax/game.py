@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from mousehive_core.config import differences
 from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
+from mousehive_core.model_spec import Segment
 
 State: TypeAlias = Any
 """One game as a NamedTuple of arrays, with at least `reward`, `terminated`, `truncated` and `invalid`."""
@@ -41,11 +42,13 @@ class Features(NamedTuple):
         tables: the fields of one of the types in `policy_jax.nn.cursor`.
         constants: the observation indices that the tables depend on, and their values.
         masks_actions: the tables also decide which actions are legal, so they stay when the cursor is off.
+        segments: the stretches of a flat observation that become state tokens. By default it is one, whole.
     """
 
     tables: dict[str, np.ndarray]
     constants: tuple[list[int], list[float]] = ([], [])
     masks_actions: bool = False
+    segments: tuple[Segment, ...] | None = None
 
 
 class PrivilegedFeatures(NamedTuple):
