@@ -1,4 +1,4 @@
-"""The command line, and the table of games, policies and shipped checkpoints."""
+"""The workflows, the command line, and the table of games, policies and shipped checkpoints."""
 
 import lazy_loader
 

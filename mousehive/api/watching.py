@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, NonNegativeInt
 
 from battle_jax.samples import samples_from_log
 from mousehive.api import conversion
+from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.api.folders import Layout, claimed
 from mousehive.loading.models import game_of, open_model
 from mousehive.loading.names import BUILT_IN, check_same_start
@@ -74,16 +75,21 @@ class _Log(NamedTuple):
 
 
 def _read(path: Path, memory: int, known: dict[int, int]) -> _Log:
-    rows, battles, first = deque[Row](maxlen=memory), 0, None
-    number, checksum, checksums, agrees = 0, 0, {}, True
+    rows = deque[Row](maxlen=memory)
+    number = battles = checksum = 0
+    first = None
+    checksums = {}
+    agrees = True
     for number, row in enumerate(read_log(path, is_growing=True), 1):
         if row.battle is None or row.outcome is None:
             raise UserError(f"{path} needs the columns battle and outcome in every row, to learn from results")
-        battles += not rows or rows[-1].battle != row.battle
+        if not rows or rows[-1].battle != row.battle:
+            battles += 1
         first = first or row.battle
         rows.append(row)
         checksum = zlib.crc32(row.model_dump_json().encode(), checksum)
-        agrees &= known.get(number, checksum) == checksum
+        if known.get(number, checksum) != checksum:
+            agrees = False
         if number.bit_count() == 1:
             checksums[number] = checksum
     return _Log(rows, battles, first, checksums | {number: checksum}, agrees)
@@ -92,22 +98,25 @@ def _read(path: Path, memory: int, known: dict[int, int]) -> _Log:
 def _logged_merit(model: Model, held_out: Samples) -> float:
     """How much the model favours moves that turned out well, in battles that it was not trained on."""
     logits = model.first_logits(model.variables, jnp.asarray(held_out.observations))
-    return float(
-        (np.take_along_axis(np.asarray(jax.nn.softmax(logits)), held_out.actions, 1)[:, 0] * held_out.weight).sum()
-    )
+    probabilities = np.asarray(jax.nn.softmax(logits))
+    of_logged_moves = np.take_along_axis(probabilities, held_out.actions, 1)[:, 0]
+    return float((of_logged_moves * held_out.weight).sum())
 
 
 class Watcher:
     """Its folder holds the accepted models as `model-N`, the newest one's export, and `watch.json`."""
 
     def __init__(self, options: TrainOptions) -> None:
-        self.options, self.folder = options, options.out
+        assert options.out is not None
+        self.options = options
+        self.folder = options.out
         self.state = self._earlier_state() or _State(log=None, battles=0, model=None, cycles=[], start=options.start)
         if self.state.model:
             self.model = load_model(self.folder / self.state.model)
         else:
             self.model = open_model(BUILT_IN + "battle" if options.start is None else options.start)
-        if (played := self.model.spec.game["name"]) != "battle":
+        played = self.model.spec.game["name"]
+        if played != "battle":
             raise UserError(f"--watch retrains a battle model, but this one plays {played}")
         self.game = game_from(options, game_of(self.model.spec))
         check_made_for(self.model.spec.game, self.game, "--watch")
@@ -124,7 +133,8 @@ class Watcher:
         self._save_state()
 
     def _earlier_state(self) -> _State | None:
-        if not (path := self.folder / STATE_FILE).exists():
+        path = self.folder / STATE_FILE
+        if not path.exists():
             return None
         stored = read_json(path, FORMAT_VERSION)
         with reporting_damage(path, "the state of --watch"):
@@ -147,8 +157,7 @@ class Watcher:
 
     def _trained(self, model: Model, dataset: Dataset) -> Model:
         settings = self.options.model_copy(update={"evaluation_games": 0})
-        with TemporaryDirectory() as run:
-            return Trainer(self.game, model, settings, Path(run), self.options.seed, dataset).run()
+        return Trainer(self.game, model, settings, None, self.options.seed, dataset).run()
 
     def _accept(self, model: Model) -> None:
         # A name may be taken by the user, or by a kill before the state was saved.
@@ -193,7 +202,8 @@ class Watcher:
         log = _read(path, self.options.training.max_memory, state.checksums)
         # 0.1 stored no checksums.
         is_same = log.agrees if state.checksums else log.first == state.log and log.battles >= state.battles
-        if log.battles - state.battles * is_same < self.options.training.episodes_per_update:
+        new_battles = log.battles - state.battles if is_same else log.battles
+        if new_battles < self.options.training.episodes_per_update:
             return None
         cycle = self.retrain(list(log.rows))
         candidate = cycle.pop("candidate", None)
@@ -205,27 +215,46 @@ class Watcher:
         return cycle
 
 
-def watch(options: TrainOptions, path: Path) -> dict[str, Any]:
+def watch(options: TrainOptions, callbacks: Callbacks = SILENT) -> dict[str, Any]:
+    """Follows the log `options.watch` for `options.cycles` retrainings, or for ever. Returns those, and the export."""
+    path, folder = options.watch, options.out
+    if not (path and folder):
+        raise UserError("watching needs a log as watch, and a folder as out")
     if path.exists():
         _read(path, 1, {})  # a log that is wrong from the start is the user's to fix now
-    with claimed(options.out, LAYOUT, options.resume):
-        return _follow(Watcher(options), path)
+    with claimed(folder, LAYOUT, options.resume):
+        watcher = Watcher(options)
+        callbacks.on_message(f"Watching {path}; the model to serve is {folder / EXPORT_FILE}")
+        return {"cycles": _follow(watcher, path, callbacks), "export": str(folder / EXPORT_FILE)}
 
 
-def _follow(watcher: Watcher, path: Path) -> dict[str, Any]:
-    options, cycles, stamp = watcher.options, list[dict[str, Any]](), None
-    print(f"Watching {path}; the model to serve is {options.out / EXPORT_FILE}", flush=True)
-    while len(cycles) != options.cycles:
+def _describe(cycle: dict[str, Any]) -> str:
+    verdict = "exported the new model" if cycle["accepted"] else "kept the old model"
+    scores = f" ({cycle['new']:.4f} against {cycle['old']:.4f})" if cycle["rows"] else ""
+    return f"Trained on {cycle['rows']:,} rows, and {verdict}{scores}"
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_mtime_ns, status.st_size
+
+
+def _follow(watcher: Watcher, path: Path, callbacks: Callbacks) -> list[dict[str, Any]]:
+    cycles: list[dict[str, Any]] = []
+    last_stamp = None
+    while len(cycles) != watcher.options.cycles:
         try:
-            if stamp == (stamp := (path.stat().st_mtime_ns, path.stat().st_size)):
+            stamp = _stamp(path)
+            if stamp == last_stamp:
                 time.sleep(POLL_SECONDS)
-            elif cycle := watcher.poll(path):
+                continue
+            last_stamp = stamp
+            cycle = watcher.poll(path)
+            if cycle:
                 cycles.append(cycle)
-                scores = " ({new:.4f} against {old:.4f})".format(**cycle) if cycle["rows"] else ""
-                verdict = "exported the new model" if cycle["accepted"] else "kept the old model"
-                print(f"Trained on {cycle['rows']:,} rows, and {verdict}{scores}", flush=True)
+                callbacks.on_message(_describe(cycle))
         except FileNotFoundError:
             time.sleep(POLL_SECONDS)
         except UserError as error:
-            print(f"Waiting for the log to change: {one_line(error)}", flush=True)
-    return {"cycles": cycles, "export": str(options.out / EXPORT_FILE)}
+            callbacks.on_message(f"Waiting for the log to change: {one_line(error)}")
+    return cycles

@@ -14,6 +14,7 @@ LAYOUT = Layout(MANIFEST, progress="shard-*")
 
 
 def run(options: GenerateDataOptions) -> dict[str, Any]:
+    assert options.out is not None
     game, policy = game_and_policy(options)
     began = time.perf_counter()
     with claimed(options.out, LAYOUT, options.resume), progress_bar("Playing", options.games) as advance:

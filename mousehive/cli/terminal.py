@@ -2,9 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
+
+from mousehive.api.callbacks import Callbacks
+
+NOT_PRINTED = "seed", "stage", "step", "samples", "seconds"
 
 
 @contextmanager
@@ -15,3 +20,20 @@ def progress_bar(what: str, total: int | None, done: int = 0) -> Iterator[Callab
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task(what, total=total, completed=done)
         yield lambda count: progress.advance(task, count)
+
+
+def _print_now(message: str) -> None:
+    print(message, flush=True)
+
+
+def _print_evaluation(row: dict[str, Any]) -> None:
+    seed = f"seed {row['seed']}, " if "seed" in row else ""
+    figures = "  ".join(f"{name} {value:.4g}" for name, value in row.items() if name not in NOT_PRINTED)
+    _print_now(f"{seed}{row['stage']} step {row['step']}, {row['seconds']:.0f} s:  {figures}")
+
+
+def _print_generation(generation: int, best: float, mean: float) -> None:
+    _print_now(f"generation {generation + 1:3}   best {best:8.3f}   mean {mean:8.3f}")
+
+
+TERMINAL = Callbacks(_print_now, _print_evaluation, _print_generation, progress_bar)

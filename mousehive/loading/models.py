@@ -11,7 +11,7 @@ from jaxtyping import Array, Int, Key, PyTree
 from mousehive.loading import external
 from mousehive.loading.names import SHIPPED_FOLDER, locate
 from mousehive.loading.policies import game_from
-from mousehive.options import GameOptions
+from mousehive.options.game import GameOptions
 from mousehive.table import GAMES, load_game, make_game
 from mousehive_core.commands import refuse_unused
 from mousehive_core.config import differences

@@ -10,7 +10,7 @@ from typing import Any, overload
 from mousehive.loading.importing import import_source
 from mousehive.loading.names import BUILT_IN, SEARCH, built_in_name
 from mousehive.loading.saved_weights import RESULT_FILE, load_result
-from mousehive.options import GameOptions, PlayerOptions
+from mousehive.options.game import GameOptions, PlayerOptions
 from mousehive.table import GAMES, SHIPPED, change_rules, choose, make_game
 from mousehive.targets import TARGETS
 from mousehive_core.errors import UserError, one_line
@@ -159,7 +159,7 @@ def game_from(options: GameOptions, saved: Game | None = None) -> Game:
         changes = {"swarm_weights": swarm.weights} | changes
     if saved is None or options.rules or options.game not in (None, saved.name):
         return make_game(_game_name(options) or (saved.name if saved else None), options.rules, **changes)
-    return change_rules(saved, **changes)
+    return change_rules(saved, **changes) if changes else saved
 
 
 def game_and_policy(options: PlayerOptions) -> tuple[Game, Policy]:

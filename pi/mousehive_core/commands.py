@@ -22,13 +22,22 @@ from mousehive_core.errors import UserError, one_line
 MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 EXPORT_EXTRA = "torch", "safetensors", "ai_edge_litert"
 Aliases = tuple[tuple[str, str], ...]  # pairs of keys that set the same thing
+Headings = dict[str, tuple[str, ...]]  # each with patterns for the flags that go under it
 
 
 class Options(Settings):
-    """What every command takes. A subclass's docstring is its command's description."""
+    """What every command takes. A subclass's docstring is its command's description.
+
+    Attributes:
+        required_by_command: settings that only a caller in Python may leave out.
+        more_help: the help's last words, on how to see the flags that it left out.
+    """
 
     positional: ClassVar[tuple[str, ...]] = ()
+    required_by_command: ClassVar[tuple[str, ...]] = ()
     aliases: ClassVar[Aliases] = ()
+    headings: ClassVar[Headings] = {}
+    more_help: ClassVar[str] = ""
 
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds every random draw."""
@@ -40,18 +49,25 @@ class Options(Settings):
     @classmethod
     def read(cls, config: dict[str, Any], flags: dict[str, Any]) -> Self:
         """The options from a config and from flags with dotted names. A flag wins, under either of its names."""
-        overridden = {other for pair in cls.aliases for name, other in (pair, pair[::-1]) if name in flags}
+        flag_names = {name for name, value in flags.items() if value is not None}
+        overridden = {second for first, second in cls.aliases if first in flag_names}
+        overridden |= {first for first, second in cls.aliases if second in flag_names}
         keys = merged(_without(config, overridden), _nested(flags))
         given = dict(_dotted(keys))
         for first, second in cls.aliases:
             if first in given and second in given and given[first] != given[second]:
                 raise UserError(f"{first} and {second} set the same thing: give one of them")
         options = cls.model_validate(keys)
-        options.check_used(set(given), set(flags))
+        options.check_used(set(given), flag_names)
         return options
 
     def check_used(self, given: set[str], flags: set[str]) -> None:
         """Refuses settings that would do nothing. `given` has the dotted names of the flags and the config's keys."""
+
+    @classmethod
+    def unused_flags(cls, given: dict[str, Any]) -> list[str]:
+        """Patterns for the flags that the help leaves out, beside these settings: dotted names, and their text."""
+        return []
 
 
 def refuse_unused(given: Iterable[str], patterns: Iterable[str], when: str) -> None:
@@ -90,25 +106,50 @@ def _fields(settings: type[Settings], prefix: str = "") -> Iterator[tuple[str, F
             yield prefix + name, field
 
 
-def _add_flags(parser: argparse.ArgumentParser, options: type[Options]) -> None:
-    for name, field in _fields(options):
-        kind = _kinds(field.annotation)[0]
-        default = (
-            "" if field.is_required() or field.default is None or field.default is False else f" [{field.default}]"
-        )
-        extra: dict[str, Any] = {"help": ((field.description or "") + default).replace("%", "%%")}
-        if name in options.positional:
-            parser.add_argument(name, nargs="?", metavar=name.upper(), **extra)
-            continue
-        if kind is bool:
-            extra["action"] = argparse.BooleanOptionalAction if field.default is not False else "store_true"
-        else:
-            is_choice = get_origin(kind) is Literal
-            extra["metavar"] = "|".join(map(str, get_args(kind))) if is_choice else name.split(".")[-1].upper()
-            extra["nargs"] = "+" if get_origin(kind) in (tuple, list) else None
-        parser.add_argument("--" + name.replace("_", "-"), dest=name, **extra)
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _description(field: FieldInfo) -> str:
+    text = field.description or ""
+    if not (field.is_required() or field.default is None or field.default is False):
+        text += f" [{field.default}]"
+    return text.replace("%", "%%")
+
+
+def _how_to_read(name: str, field: FieldInfo) -> dict[str, Any]:
+    kind = _kinds(field.annotation)[0]
+    if kind is bool:
+        return {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
+    if get_origin(kind) is Literal:
+        return {"metavar": "|".join(map(str, get_args(kind)))}
+    return {"metavar": name.split(".")[-1].upper(), "nargs": "+" if get_origin(kind) in (tuple, list) else None}
+
+
+def _add_flags(parser: argparse.ArgumentParser, options: type[Options], hidden: Sequence[str] = ()) -> None:
+    parser.add_argument("-h", "--help", action="store_true", help="Show the flags that go with those given.")
+    if options.more_help:
+        parser.add_argument("--help-all", action="store_true", help="Show every flag.")
     parser.add_argument("--config", metavar="FILE.yaml", help="Any of these settings; flags win.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object, and all else on standard error.")
+    groups = {heading: parser.add_argument_group(heading) for heading in options.headings}
+    for name, field in _fields(options):
+        if name in options.positional:
+            parser.add_argument(name, nargs="?", metavar=name.upper(), help=_description(field))
+        elif not _matches(name, hidden):
+            fitting = (groups[heading] for heading, patterns in options.headings.items() if _matches(name, patterns))
+            group = next(fitting, parser)
+            group.add_argument(
+                "--" + name.replace("_", "-"), dest=name, help=_description(field), **_how_to_read(name, field)
+            )
+
+
+def _help(command: str, options: type[Options], hidden: Sequence[str]) -> str:
+    usage = " ".join([command, *map(str.upper, options.positional), "[flags]"])
+    epilog = options.more_help if hidden else None
+    parser = _Parser(usage=usage, description=options.__doc__, epilog=epilog, add_help=False)
+    _add_flags(parser, options, hidden)
+    return parser.format_help()
 
 
 def _nested(flags: dict[str, Any]) -> dict[str, Any]:
@@ -162,6 +203,39 @@ def _all_output_on_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
+def _parse(
+    program: str, commands: Mapping[str, type[Options]], arguments: Sequence[str] | None
+) -> tuple[str, Options, bool]:
+    """The command, its settings, and whether to print JSON. Asked for help, it prints that and exits."""
+    parser = _Parser(prog=program, allow_abbrev=False)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, options in commands.items():
+        subparser = subparsers.add_parser(
+            name, help=options.__doc__, argument_default=argparse.SUPPRESS, allow_abbrev=False, add_help=False
+        )
+        _add_flags(subparser, options)
+
+    flags = vars(parser.parse_args(arguments))
+    command = flags.pop("command")
+    options = commands[command]
+    as_json = flags.pop("json", False)
+    config = read_config(options.find_config(flags.pop("config"))) if "config" in flags else {}
+    if "help" in flags or "help_all" in flags:
+        given = {name: str(value).lower() for name, value in _dotted(merged(config, _nested(flags)))}
+        hidden = [] if "help_all" in flags else options.unused_flags(given)
+        print(_help(f"{program} {command}", options, hidden), end="")
+        parser.exit()
+    for name in options.required_by_command:
+        if flags.get(name, config.get(name)) is None:
+            raise UserError(f"{name} is required")
+    return command, options.read(config, flags), as_json
+
+
+def _stop(status: int, message: str) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)
+
+
 @_quiet_on_a_closed_pipe()
 def dispatch(
     program: str,
@@ -170,31 +244,20 @@ def dispatch(
     arguments: Sequence[str] | None,
 ) -> None:
     """Parses the arguments and calls `run(command, options)`."""
-    parser = _Parser(prog=program, allow_abbrev=False)
-    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, options in commands.items():
-        about = options.__doc__
-        subparser = subparsers.add_parser(
-            name, help=about, description=about, argument_default=argparse.SUPPRESS, allow_abbrev=False
-        )
-        _add_flags(subparser, options)
     try:
-        flags = vars(parser.parse_args(arguments))
-        command, as_json, config = flags.pop("command"), flags.pop("json", False), flags.pop("config", None)
-        from_file = read_config(commands[command].find_config(config)) if config is not None else {}
-        settings = commands[command].read(from_file, flags)
+        command, settings, as_json = _parse(program, commands, arguments)
         with _all_output_on_stderr() if as_json else nullcontext():
             report = run(command, settings)
     except BrokenPipeError:
         raise
     except (UserError, pydantic.ValidationError, OSError) as error:
-        parser.exit(MISTAKE, f"{program}: error: {one_line(error)}\n")
+        _stop(MISTAKE, f"{program}: error: {one_line(error)}")
     except ModuleNotFoundError as error:
         if error.name not in EXPORT_EXTRA:
             raise
         advice = "install the export extra, with pip install '.[export]' in a checkout"
-        parser.exit(MISTAKE, f"{program}: error: this needs {error.name}: {advice}\n")
+        _stop(MISTAKE, f"{program}: error: this needs {error.name}: {advice}")
     except KeyboardInterrupt:
-        parser.exit(INTERRUPTED, f"{program}: interrupted\n")
+        _stop(INTERRUPTED, f"{program}: interrupted")
     if as_json:
         print(json.dumps(report))

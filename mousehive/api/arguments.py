@@ -1,0 +1,82 @@
+"""Reads a function's arguments as a command reads its config and flags, with the same checks."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import pydantic
+
+from mousehive.options.game import GAME_FLAGS
+from mousehive_core.commands import Options
+from mousehive_core.config import read_config
+from mousehive_core.errors import UserError, one_line
+from policy_jax import Game, devices
+
+Config: TypeAlias = str | Path | Mapping[str, Any] | None
+"""A shipped config's name, a YAML file, or the keys themselves."""
+
+T = TypeVar("T", bound=Options)
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    """Gives a caller the one line that a command would print, in place of a validator's report."""
+    try:
+        yield
+    except pydantic.ValidationError as error:
+        raise UserError(one_line(error)) from None
+
+
+def _config_keys(kind: type[Options], config: Config) -> dict[str, Any]:
+    if config is None or isinstance(config, Mapping):
+        return dict(config or {})
+    if not isinstance(config, str | Path):
+        raise UserError(f"a config is a name, a path or a dict, not a {type(config).__name__}")
+    try:
+        return read_config(kind.find_config(config) if isinstance(config, str) else config)
+    except OSError as error:
+        raise UserError(f"cannot read the config {one_line(error)}") from error
+
+
+def _as_flags(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"model": {"type": "mlp"}}` becomes `{"model.type": "mlp"}`."""
+    flags = {}
+    for key, value in changes.items():
+        if isinstance(value, Mapping) and value:
+            flags |= _as_flags(value, f"{prefix}{key}.")
+        else:
+            flags[prefix + key] = Path(value) if isinstance(value, os.PathLike) else value
+    return flags
+
+
+def read_options(kind: type[T], config: Config, changes: dict[str, Any], replaces_model: bool = False) -> T:
+    """`changes` win over the config, as flags do. With `replaces_model`, the caller has a network of their own."""
+    devices.use_all_cores()
+    keys, flags = _config_keys(kind, config), _as_flags(changes)
+    if replaces_model:
+        keys.pop("model", None)
+        for name in flags:
+            if name.partition(".")[0] == "model":
+                raise UserError(f"{name} has no effect beside network, which takes the model's place")
+    with user_errors():
+        options = kind.read(keys, flags)
+    if getattr(options, "cluster", None):
+        raise UserError("cluster is for the commands: in Python, call policy_jax.hosts.join first")
+    return options
+
+
+def take_game(kind: type[Options], config: Config, changes: dict[str, Any]) -> tuple[Game | None, Config]:
+    """Takes a game object out of `changes`. It replaces all that the config says of the game and its rules."""
+    if isinstance(changes.get("game"), str | None):
+        return None, config
+    if changes.get("rules"):
+        raise UserError("rules has no effect beside a game that is already made: give its name, or change its rules")
+    keys = {key: value for key, value in _config_keys(kind, config).items() if key not in GAME_FLAGS}
+    return changes.pop("game"), keys
+
+
+def given(**arguments: Any) -> dict[str, Any]:
+    """The arguments that are not None, so that the others are left to the config."""
+    return {name: value for name, value in arguments.items() if value is not None}

@@ -1,0 +1,73 @@
+"""What `mousehive.train` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mousehive_core.errors import UserError
+from policy_jax import Game, Policy
+from policy_jax.evaluation.statistics import Interval, student_interval
+from policy_jax.nn.model import Model
+
+COUNTERS = "stage", "step", "samples", "seconds"  # the entries of a history's row that are no measurements
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A finished training run.
+
+    Attributes:
+        policy: the trained network, ready for `rollout` and `compare`.
+        history: a row for each evaluation: the `COUNTERS`, the losses and, if it played games, `win_rate` and
+            `mean_score`.
+        model: the network and its weights.
+        out: the folder that it is saved in, if any.
+    """
+
+    policy: Policy = field(repr=False)
+    history: list[dict[str, Any]] = field(repr=False)
+    model: Model = field(repr=False)
+    game: Game
+    seed: int
+    out: Path | None
+
+
+@dataclass(frozen=True, eq=False)
+class Runs(Sequence[Run]):
+    """A run for each seed, in order. The statistics are over runs, at the last evaluation of each."""
+
+    runs: tuple[Run, ...]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.runs[index]
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    @property
+    def metrics(self) -> list[str]:
+        return [name for name in self.runs[0].history[-1] if name not in COUNTERS]
+
+    def values(self, metric: str = "win_rate") -> np.ndarray:
+        if metric not in self.metrics:
+            raise UserError(f"these runs did not measure '{metric}': choose from {', '.join(self.metrics)}")
+        return np.array([run.history[-1][metric] for run in self.runs])
+
+    def mean(self, metric: str = "win_rate") -> float:
+        return float(self.values(metric).mean())
+
+    def interval(self, metric: str = "win_rate") -> Interval | None:
+        """Student's 95% interval for the mean. A single run has none."""
+        values = self.values(metric)
+        return student_interval(values) if len(values) > 1 else None
+
+    def summary(self) -> dict[str, Any]:
+        """The seeds, and each metric's mean and interval, as `win_rate` and `win_rate_interval`."""
+        summary: dict[str, Any] = {"seeds": [run.seed for run in self.runs]}
+        for metric in self.metrics:
+            summary[metric] = self.mean(metric)
+            summary[f"{metric}_interval"] = self.interval(metric)
+        return summary

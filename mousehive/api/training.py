@@ -1,0 +1,184 @@
+"""`mousehive.train`."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, overload
+
+import flax.linen as nn
+from pydantic import TypeAdapter
+
+from mousehive.api.arguments import Config, given, read_options, take_game, user_errors
+from mousehive.api.callbacks import SILENT, Callbacks
+from mousehive.api.folders import Layout, claimed
+from mousehive.api.runs import Run, Runs
+from mousehive.loading import sources
+from mousehive.loading.models import starting_point
+from mousehive.loading.names import check_same_start
+from mousehive.loading.policies import game_from, load_policy
+from mousehive.options import TrainOptions
+from mousehive_core.errors import UserError
+from mousehive_core.files import parse_json, reporting_damage, write_json
+from policy_jax import Game, Policy, devices, hosts
+from policy_jax.data.datasets import MANIFEST, Dataset
+from policy_jax.data.recording import generate
+from policy_jax.game import check_made_for
+from policy_jax.nn.checkpoints import RUN_FOLDER, read_info, saved_steps
+from policy_jax.nn.model import Model
+from policy_jax.training.trainer import Trainer
+
+SETTINGS_FILE = "settings.json"
+LAYOUT = Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations=("data", "tensorboard", "learning_curve.png"))
+
+
+@overload
+def train(
+    config: Config = None,
+    *,
+    network: nn.Module | None = None,
+    seed: int | None = None,
+    seeds: None = None,
+    out: str | Path | None = None,
+    callbacks: Callbacks = SILENT,
+    **changes: Any,
+) -> Run: ...
+@overload
+def train(
+    config: Config = None,
+    *,
+    network: nn.Module | None = None,
+    seed: None = None,
+    seeds: Iterable[int],
+    out: str | Path | None = None,
+    callbacks: Callbacks = SILENT,
+    **changes: Any,
+) -> Runs: ...
+def train(
+    config: Config = None,
+    *,
+    network: nn.Module | None = None,
+    seed: int | None = None,
+    seeds: Iterable[int] | None = None,
+    out: str | Path | None = None,
+    callbacks: Callbacks = SILENT,
+    **changes: Any,
+) -> Run | Runs:
+    """Trains a network by imitation, by PPO, or by one and then the other.
+
+    Args:
+        config: a shipped config's name, a YAML file, or a dict.
+        network: any Flax module of `(observations, tokens) -> (logits, values)`. It replaces the config's `model`.
+        seeds: in place of `seed`, trains a network for each of these together.
+        out: a folder to save in. If it holds an earlier run, that goes on, unless `resume=False`.
+        changes: any of the command's settings, which win over the config's: `reinforcement={"steps": 50}`.
+            `game` may be a game object, and `data` a result of `generate_data`.
+    """
+    changes |= given(seed=seed, seeds=seeds, out=out)
+    game, config = take_game(TrainOptions, config, changes)
+    options = read_options(TrainOptions, config, changes, replaces_model=network is not None)
+    if options.watch:
+        raise UserError("watch is for the train command: in Python, call mousehive.api.watching.watch")
+    if network is not None and options.remat:
+        raise UserError("remat has no effect on your own network: wrap its blocks in flax.linen.remat")
+    if options.out and "resume" not in options.model_fields_set:
+        options = options.model_copy(update={"resume": True})
+    with user_errors():
+        return run_training(options, callbacks, game, network)
+
+
+def run_training(
+    options: TrainOptions, callbacks: Callbacks, game: Game | None = None, network: nn.Module | None = None
+) -> Run | Runs:
+    """`train`, once its settings are read."""
+    game, model = _starting_point(options, game, network)
+    with _prepared(options, game, callbacks) as data:
+        with callbacks.progress_bar("Preparing", None, 0) as advance:
+            trainer = Trainer(game, model, options, options.out, options.seed, data, advance)
+        _save_settings(options)  # a resumed run's may have changed, and have now been accepted
+        callbacks.on_message(f"Training {model.weight_count:,} weights on {devices.describe(trainer.mesh)}")
+        with callbacks.progress_bar("Training", trainer.ends[-1], trainer.position.step) as advance:
+            try:
+                model = trainer.run(advance, callbacks.on_evaluation)
+            except KeyboardInterrupt:
+                if options.out:
+                    step = trainer.position.step
+                    callbacks.on_message(f"Saved step {step}. Add --resume to the same command to go on.")
+                raise
+    return Run(model.policy(game), trainer.position.history, model, game, options.seed, options.out)
+
+
+def _starting_point(options: TrainOptions, game: Game | None, network: nn.Module | None) -> tuple[Game, Model]:
+    data = options.supervised and options.supervised.data
+    implied = game or (sources.game_of(data) if data else None)
+    found, model = starting_point(options, options.start, options.model, implied)
+    if game is None or options.start is None:
+        return found, model
+    game = game_from(options, game)  # the caller's may have another opponent than the saved model's
+    check_made_for(model.spec.game, game, options.start)
+    return game, model
+
+
+@contextmanager
+def _prepared(options: TrainOptions, game: Game, callbacks: Callbacks) -> Iterator[Dataset | Policy | None]:
+    """Holds the run's folder, if it has one, and yields what the supervised stage imitates."""
+    with ExitStack() as held:
+        with hosts.first_host_first():
+            if options.out and hosts.is_first():
+                held.enter_context(claimed(options.out, LAYOUT, options.resume))
+                if (options.out / SETTINGS_FILE).exists():
+                    _check_earlier_run(options, options.out)
+                else:
+                    _save_settings(options)
+            data = _open_data(options, game, callbacks, held)
+        yield data
+
+
+def _open_data(options: TrainOptions, game: Game, callbacks: Callbacks, held: ExitStack) -> Dataset | Policy | None:
+    settings = options.supervised
+    if settings is None:
+        return None
+    if settings.data:
+        # A battle log or a .pt file is first turned into a dataset, which needs somewhere to lie.
+        folder = options.out or Path(held.enter_context(TemporaryDirectory()))
+        dataset = sources.open_data(settings.data, game, folder / "data")
+        callbacks.on_message(
+            f"{dataset.total('samples'):,} samples; {dataset.total('rewritten'):,} were rewritten to fit the decoder, "
+            f"and {dataset.total('skipped'):,} left out"
+        )
+        return dataset
+
+    teacher = load_policy(str(settings.teacher), game, **given(weights=settings.teacher_weights))
+    if not (options.out and _began_with_a_dataset(options.out)):
+        return teacher
+    with callbacks.progress_bar("The teacher plays", settings.games, 0) as advance:
+        folder = options.out / "data"
+        return generate(
+            game, teacher, folder, settings.games, options.seed, settings.top_k, settings.winning_only, advance
+        )
+
+
+def _began_with_a_dataset(run: Path) -> bool:
+    """Release 0.1 wrote its teacher's games to files, and its runs must go on with the same batches."""
+    saved = saved_steps(run)
+    if saved:
+        return bool(read_info(saved[-1]).get("run", {}).get("dataset"))
+    return (run / "data" / MANIFEST).exists()
+
+
+def _save_settings(options: TrainOptions) -> None:
+    if options.out and hosts.is_first():
+        settings = options.model_dump(mode="json", exclude_unset=True, exclude={"out", "resume", "cluster"})
+        write_json(options.out / SETTINGS_FILE, settings, overwrite=True)
+
+
+def _check_earlier_run(options: TrainOptions, folder: Path) -> None:
+    """Its checkpoints know all its settings but `start`."""
+    path = folder / SETTINGS_FILE
+    stored = parse_json(path)
+    with reporting_damage(path, "a training run's settings"):
+        if not (stored.get("supervised") or stored.get("reinforcement")):
+            raise ValueError("it has no stage")
+        start = TypeAdapter(str | None).validate_python(stored.get("start"))
+    if saved_steps(folder):
+        check_same_start(start, options.start, folder)

@@ -1,0 +1,103 @@
+"""The flags of `evolve`."""
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from mousehive.options.cluster import Cluster, unused_cluster_flags
+from mousehive.options.game import GAME_FLAGS, GameOptions, other_games_flags
+from mousehive.options.model import WIDTH_ALIAS, check_model_used, unused_model_flags
+from mousehive.options.values import Precision, Ranges
+from mousehive_core.commands import Aliases, Headings, refuse_unused
+from mousehive_core.config import LocalPath
+from mousehive_core.model_spec import ModelConfig
+from policy_jax.evolution.settings import EvolutionSettings
+
+# Each target's game and algorithm, for the help, which cannot import the targets without JAX.
+TARGET_DEFAULTS = {
+    "swarm": ("hive", "ga"),
+    "hero": ("hive", "ga"),
+    "planner": ("mouse", "cma-es"),
+    "blind-planner": ("mouse", "cma-es"),
+    "network": ("mouse", "openai-es"),
+}
+
+
+def unused_search_keys(algorithm: str, target: str) -> list[str]:
+    unused = []
+    if algorithm != "ga":
+        unused += ["elites", "tournament", "mutation_rate", "mutation_sd"]
+    if algorithm != "openai-es":
+        unused.append("learning_rate")
+    if algorithm in ("ga", "random") and target != "network":
+        unused.append("sigma")  # these draw weights evenly within their bounds
+    return unused
+
+
+class EvolveOptions(GameOptions, EvolutionSettings):
+    """Evolve weights, and compare them with the defaults on held-out games."""
+
+    aliases: ClassVar[Aliases] = (*GameOptions.aliases, WIDTH_ALIAS)
+    headings: ClassVar[Headings] = {
+        "the search": (*EvolutionSettings.model_fields, "games", "bounds"),
+        "the game": (*GAME_FLAGS, "depth"),
+        "the network": ("start", "model.*", "precision"),
+        "several hosts": ("cluster.*",),
+    }
+    more_help = "Add --target, --algorithm or --game to see their flags."
+
+    target: Literal["swarm", "hero", "planner", "blind-planner", "network"] = "swarm"
+    """What evolves. Targets other than the swarm have search defaults of their own: see docs/evolution.md."""
+    games: int = Field(default=32, ge=1, le=65_536)
+    """Games for each individual in each generation."""
+    bounds: Ranges | None = None
+    """A low,high pair for each weight, such as 0.1,5 0.1,3 0.1,5."""
+    depth: int | None = None
+    """Plies that the hero searches. [3]"""
+    start: str | None = None
+    """network: a checkpoint or shipped name to improve. [new weights]"""
+    model: ModelConfig = ModelConfig()
+    held_out: int = Field(default=8192, ge=2, le=65_536)
+    """Games for the final comparison."""
+    landscape: int | None = Field(default=None, ge=2, le=100)
+    """swarm: also sweep this many values of each weight, and draw landscape.png."""
+    out: LocalPath | None = None
+    """The folder for results. [a new one under runs/]"""
+    resume: bool = False
+    """Go on from the checkpoint in --out."""
+    precision: Precision = "float32"
+    """network: of its matrix products in the search. The held-out games are always in float32."""
+    cluster: Cluster | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_target(self) -> Self:
+        if self.landscape and self.target != "swarm":
+            raise ValueError("a landscape is drawn only for the swarm's three weights")
+        if self.target == "network" and (self.bounds or self.depth is not None):
+            raise ValueError("a network has no bounds and no search depth")
+        if self.start is not None and self.target != "network":
+            raise ValueError("--start is for --target network")
+        if self.resume and not self.out:
+            raise ValueError("--resume needs the run's folder as --out")
+        return self
+
+    def check_used(self, given: set[str], flags: set[str]) -> None:
+        if self.target != "network":
+            refuse_unused(given, ["model.*", "precision"], "without --target network")
+        if self.model.dropout and not self.start:
+            refuse_unused(given, ["model.dropout"], "in evolution")
+        check_model_used(self.model, given, flags)
+
+    @classmethod
+    def unused_flags(cls, given: dict[str, Any]) -> list[str]:
+        target = given.get("target", "swarm")
+        game, algorithm = TARGET_DEFAULTS.get(target, TARGET_DEFAULTS["network"])
+        unused = other_games_flags(given.get("game", game)) + unused_cluster_flags(given)
+        unused += unused_search_keys(given.get("algorithm", algorithm), target)
+        if target == "network":
+            unused += ["bounds", "depth", "model.dropout", *unused_model_flags(given)]
+        else:
+            unused += ["game", "start", "model.*", "precision"]
+        if target != "swarm":
+            unused.append("landscape")
+        return unused

@@ -1,0 +1,100 @@
+"""The flags that choose a game, its rules and a player."""
+
+from typing import Any, ClassVar, Self
+
+from pydantic import model_validator
+
+from mousehive.options.cluster import unused_cluster_flags
+from mousehive.options.values import Name, Numbers, Places, Precision
+from mousehive_core.commands import Aliases, Headings, Options
+from mousehive_core.config import LocalPath
+
+# Help must not wait for JAX, so it cannot ask the games themselves which flags they take.
+OWN_FLAGS = {
+    "mouse": ("rules", "maze", "lives", "max_steps", "max_runs"),
+    "hive": ("rules", "map", "hp", "ammo", "range", "damage", "monsters", "swarm_weights", "swarm", "depth"),
+    "battle": ("opponent_skill", "difficulty"),
+}
+PLAYER_FLAGS = "policy", "depth", "temperature", "top_k", "difficulty", "precision"
+
+
+def other_games_flags(game: str) -> list[str]:
+    every = set().union(*OWN_FLAGS.values())
+    return sorted(every.difference(OWN_FLAGS.get(game, ())))
+
+
+class GameOptions(Options):
+    """Every field but `game`, `rules` and `swarm` changes the rule of the same name."""
+
+    aliases: ClassVar[Aliases] = (("swarm", "swarm_weights"),)
+    more_help = "Add --game to see that game's flags."
+
+    game: Name | None = None
+    """mouse (the default), hive or battle."""
+    rules: Name | None = None
+    """Mouse: standard (the default) or original. Hive: random (the default) or fixed, for its maps."""
+    maze: LocalPath | None = None
+    """Mouse: a maze file."""
+    lives: int | None = None
+    """Mouse: lives at the start."""
+    max_steps: int | None = None
+    """Mouse: the step limit."""
+    max_runs: int | None = None
+    """Mouse: the run limit."""
+    map: LocalPath | None = None
+    """Hive: a map file."""
+    hp: int | None = None
+    """Hive: the hero's HP."""
+    ammo: int | None = None
+    """Hive: the hero's ammo."""
+    range: int | None = None
+    """Hive: how far the hero can fire."""
+    damage: int | None = None
+    """Hive: what a monster's strike costs."""
+    monsters: Places | None = None
+    """Hive: 1 to 6 starting places, such as 5,5 6,6 7,2."""
+    swarm_weights: Numbers | None = None
+    """Hive: pursuit, separation and aggression."""
+    opponent_skill: float | None = None
+    """Battle: how often the opponent plays the tactician's move, from 0 to 1."""
+    swarm: LocalPath | None = None
+    """Hive: take the swarm's weights from a result of evolve."""
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_map(self) -> Self:
+        if self.map and self.rules == "random":
+            raise ValueError("--rules random draws a map for each game, so it takes no --map")
+        return self
+
+    @classmethod
+    def unused_flags(cls, given: dict[str, Any]) -> list[str]:
+        return other_games_flags(given.get("game", "hive" if "swarm" in given else "mouse"))
+
+
+GAME_FLAGS = tuple(name for name in GameOptions.model_fields if name != "seed")
+
+
+class PolicySettings(GameOptions):
+    """The settings that `load_policy` passes on."""
+
+    headings: ClassVar[Headings] = {"the game": GAME_FLAGS, "the player": PLAYER_FLAGS, "several hosts": ("cluster.*",)}
+
+    depth: int | None = None
+    """minimax: plies to search, 1 to 5. [3]"""
+    temperature: float | None = None
+    """A network's sampling temperature; 0 is greedy. [0.3]"""
+    top_k: int | None = None
+    """A network samples among this many of its likeliest tokens; 0 for all. [10]"""
+    difficulty: float | None = None
+    """Battle: play the network as the service does at this level, from 0.2 to 0.95."""
+    precision: Precision | None = None
+    """Of a network's matrix products; bfloat16 is faster on an accelerator, and rougher. [float32]"""
+
+    @classmethod
+    def unused_flags(cls, given: dict[str, Any]) -> list[str]:
+        return super().unused_flags(given) + unused_cluster_flags(given)
+
+
+class PlayerOptions(PolicySettings):
+    policy: str | None = None
+    """A built-in name, a saved file or folder, or module:function. [planner; minimax for the hive]"""

@@ -1,0 +1,60 @@
+"""Types of values, each of which is read alike from a flag, a config and Python."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from mousehive_core.config import LOWER_CASE
+
+MAX_SEEDS = 1024
+
+
+def _numbers(value: Any) -> list[str]:
+    """`5,5 6,6`, `(5, 5), (6, 6)` and nested lists all give the same flat list."""
+    return re.findall(r"[^\s,;:()\[\]']+", str(value))
+
+
+def _pairs(value: Any) -> list[tuple[str, str]]:
+    numbers = _numbers(value)
+    if len(numbers) % 2:
+        raise ValueError("numbers must come in pairs, such as 5,5 6,6")
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+def _seeds(value: Any) -> list[Any]:
+    """`0 1 2`, `0-2` and `range(3)` all give the same list."""
+    if isinstance(value, str):
+        value = [value]
+    if not isinstance(value, Iterable):
+        raise ValueError("give the seeds themselves, such as range(8), and not their number")
+    seeds: list[Any] = []
+    words = list(islice(value, MAX_SEEDS + 1))
+    for word in words:
+        span = re.fullmatch(r"(\d+)-(\d+)", str(word))
+        if span:
+            seeds += range(int(span[1]), int(span[2]) + 1)[: MAX_SEEDS + 1]
+        elif len(words) == 1 and isinstance(word, str):
+            raise ValueError("give the seeds themselves, such as 0 1 2 or 0-7, and not their number")
+        else:
+            seeds.append(word)
+    return seeds
+
+
+def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
+    if not 1 <= len(seeds) <= MAX_SEEDS:
+        raise ValueError(f"give 1 to {MAX_SEEDS:,} seeds")
+    if len(set(seeds)) < len(seeds):
+        raise ValueError("a seed is given twice")
+    return seeds
+
+
+Name = Annotated[str, LOWER_CASE]
+Precision = Annotated[Literal["float32", "bfloat16"], LOWER_CASE]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
+Places = Annotated[tuple[tuple[int, int], ...], BeforeValidator(_pairs)]
+Ranges = Annotated[tuple[tuple[float, float], ...], BeforeValidator(_pairs)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Seeds = Annotated[tuple[Seed, ...], BeforeValidator(_seeds), AfterValidator(_distinct)]
