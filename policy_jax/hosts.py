@@ -55,6 +55,18 @@ def first_host_first() -> Iterator[None]:
         any_host(is_through)
 
 
+def from_first(tree: PyTree) -> PyTree:
+    """The first host's copy of some NumPy arrays, whose shapes every host knows."""
+
+    def broadcast(leaf: np.ndarray) -> np.ndarray:
+        data = np.frombuffer(leaf.tobytes(), np.uint8)  # as bytes, since JAX would round a float64
+        if len(data):
+            data = np.asarray(multihost_utils.broadcast_one_to_all(data), np.uint8)
+        return data.view(leaf.dtype).reshape(leaf.shape)
+
+    return tree if jax.process_count() == 1 else jax.tree.map(broadcast, tree)
+
+
 def put(tree: PyTree, shardings: PyTree) -> PyTree:
     """Places data that every host has a copy of. Each device gets its own part alone."""
 

@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 
 from mousehive.api.arguments import Config, given, read_options, take_game, user_errors
 from mousehive.api.callbacks import SILENT, Callbacks
-from mousehive.api.folders import Layout, claimed
 from mousehive.api.runs import Run, Runs
 from mousehive.loading import sources
 from mousehive.loading.models import starting_point
@@ -26,6 +25,7 @@ from policy_jax.data.recording import generate
 from policy_jax.game import check_made_for
 from policy_jax.nn.checkpoints import RUN_FOLDER, read_info, saved_steps
 from policy_jax.nn.model import Model
+from policy_jax.resuming import Layout, claimed
 from policy_jax.training.trainer import Trainer
 
 SETTINGS_FILE = "settings.json"

@@ -16,7 +16,6 @@ from pydantic import BaseModel, Field, NonNegativeInt
 from battle_jax.samples import samples_from_log
 from mousehive.api import conversion
 from mousehive.api.callbacks import SILENT, Callbacks
-from mousehive.api.folders import Layout, claimed
 from mousehive.loading.models import game_of, open_model
 from mousehive.loading.names import BUILT_IN, check_same_start
 from mousehive.loading.policies import game_from
@@ -33,6 +32,7 @@ from policy_jax.data.recording import generate
 from policy_jax.game import check_made_for
 from policy_jax.nn.checkpoints import load_model, save_model
 from policy_jax.nn.model import Model, new_model
+from policy_jax.resuming import Layout, claimed
 from policy_jax.training.trainer import Trainer
 
 FORMAT_VERSION = 1

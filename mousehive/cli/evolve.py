@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from mousehive.api.folders import Layout, claimed
 from mousehive.loading.policies import game_from
 from mousehive.loading.saved_weights import RESULT_FILE, save_result
 from mousehive.options import EvolveOptions
@@ -23,11 +22,11 @@ from mousehive_core.errors import UserError
 from policy_jax import EvolutionSettings, Game, Purpose, evolve, hosts, rollout
 from policy_jax.evaluation.results import mean_interval
 from policy_jax.evolution import plots
-from policy_jax.evolution.checkpoints import lock_name
-from policy_jax.evolution.engine import Evolved, from_first
+from policy_jax.evolution.engine import Evolved
 from policy_jax.evolution.fitness import GameFitness, NetworkFitness
 from policy_jax.game import describe_game
 from policy_jax.randomness import root_key
+from policy_jax.resuming import Layout, claimed, lock_name
 
 CHECKPOINT_FILE = "checkpoint.npz"
 LAYOUT = Layout(CHECKPOINT_FILE, progress=CHECKPOINT_FILE, preparations=(lock_name(CHECKPOINT_FILE),))
@@ -203,7 +202,7 @@ def _check_search_used(options: EvolveOptions, given: Collection[str]) -> None:
 def _new_folder(target: str) -> Path:
     # The random part keeps apart runs that start in one second, on any host.
     name = f"{target}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
-    return Path("runs", str(from_first(np.array(name))))
+    return Path("runs", str(hosts.from_first(np.array(name))))
 
 
 def run(options: EvolveOptions) -> dict[str, Any]:

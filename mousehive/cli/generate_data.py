@@ -3,12 +3,12 @@
 import time
 from typing import Any
 
-from mousehive.api.folders import Layout, claimed
 from mousehive.cli.terminal import progress_bar
 from mousehive.loading.policies import game_and_policy
 from mousehive.options import GenerateDataOptions
 from policy_jax.data.datasets import MANIFEST
 from policy_jax.data.recording import generate
+from policy_jax.resuming import Layout, claimed
 
 LAYOUT = Layout(MANIFEST, progress="shard-*")
 

@@ -60,10 +60,10 @@ def as_dataset(folder: Path, game: Game, source: dict[str, Any], shards: Iterabl
     pairs = pairwise(chain(shards, [None]))
     if (first := next(pairs, None)) is None:  # reading comes first, so that bad data leaves no folder
         raise UserError("the training data has no rows")
-    dataset = Dataset.begin(folder, describe_game(game), source)
-    for shard, following in islice(chain([first], pairs), len(dataset.shards), None):
-        assert shard is not None
-        dataset.append(shard[0], following is None, **shard[1])
+    with Dataset.writing(folder, describe_game(game), source) as dataset:
+        for shard, following in islice(chain([first], pairs), len(dataset.shards), None):
+            assert shard is not None
+            dataset.append(shard[0], following is None, **shard[1])
     return dataset
 
 

@@ -74,8 +74,3 @@ def differences(old: Any, new: Any, name: str = "", ignore: tuple[str, ...] = ()
         ]
     old, new = json.dumps(old), json.dumps(new)
     return [] if old == new else [f"{name} is {old:.40}, not {new:.40}" if old[:40] != new[:40] else f"{name} differs"]
-
-
-def check_unchanged(stored: dict[str, Any], wanted: dict[str, Any], path: str | Path) -> None:
-    if changes := differences(stored, wanted):
-        raise UserError(f"cannot resume {path} with other settings: there, {'; '.join(changes[:3])}")

@@ -1,5 +1,7 @@
 """Datasets on disk: a manifest, and compressed shards that each hold the turns of consecutive games."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -9,9 +11,9 @@ import zstandard
 from jaxtyping import Float, Int
 from pydantic import BaseModel, NonNegativeInt
 
-from mousehive_core.config import check_unchanged
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic, local_path, read_json, reporting_damage, write_json
+from policy_jax.resuming import check_same_work, held
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"
@@ -67,22 +69,18 @@ class Dataset:
         return cls(folder, manifest)
 
     @classmethod
-    def begin(cls, folder: str | Path, game: dict[str, Any], source: dict[str, Any]) -> Self:
-        """A new dataset, or the one in `folder` if it has the same game and source."""
+    @contextmanager
+    def writing(cls, folder: str | Path, game: dict[str, Any], source: dict[str, Any]) -> Iterator[Self]:
+        """Holds a new dataset, or the one in `folder` if it has the same game and source."""
         folder = local_path(folder)
-        if not (folder / MANIFEST).exists():
-            manifest = {
-                "format_version": FORMAT_VERSION,
-                "game": game,
-                "source": source,
-                "shards": [],
-                "complete": False,
-            }
-            write_json(folder / MANIFEST, manifest)
-        dataset = cls.open(folder)
-        stored = {"policy_settings": source.get("policy_settings")} | dataset.manifest["source"]  # 0.1 stored none
-        check_unchanged({"game": dataset.manifest["game"], **stored}, {"game": game, **source}, folder)
-        return dataset
+        with held(folder):
+            if not (folder / MANIFEST).exists():
+                empty = _Manifest(game=game, source=source, shards=[], complete=False)
+                write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION} | dict(empty))
+            dataset = cls.open(folder)
+            stored = {"game": dataset.manifest["game"], **dataset.manifest["source"]}
+            check_same_work(folder, stored, {"game": game, **source}, may_be_absent=["policy_settings"])
+            yield dataset
 
     @property
     def shards(self) -> list[dict[str, int]]:

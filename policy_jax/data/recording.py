@@ -120,15 +120,16 @@ def generate(
     """Writes the dataset, or finishes one that was cut short. Actions that a decoder cannot emit are left out."""
     games_per_shard = min(games, max(1, TURNS_PER_SHARD // (game.max_turns * top_k)))
     recorder = make_recorder(game, policy, top_k, devices.local_mesh(at_most=games), games_per_shard)
-    dataset = Dataset.begin(folder, describe_game(game), describe_source(policy, games, seed, top_k, winning_only))
+    source = describe_source(policy, games, seed, top_k, winning_only)
 
-    first = dataset.total("games")
-    for outcomes, (states, actions) in recorder.run(policy.params, root_key(seed, Purpose.DATA), games, first):
-        samples, places, skipped = samples_of(game, outcomes, actions, first, winning_only)
-        samples = samples._replace(observations=_observations(game, take(states, places), len(samples.game)))
-        played = len(outcomes.won)
-        first += played
-        dataset.append(samples, first == games, games=played, wins=int(outcomes.won.sum()), skipped=skipped)
-        if progress:
-            progress(played)
+    with Dataset.writing(folder, describe_game(game), source) as dataset:
+        first = dataset.total("games")
+        for outcomes, (states, actions) in recorder.run(policy.params, root_key(seed, Purpose.DATA), games, first):
+            samples, places, skipped = samples_of(game, outcomes, actions, first, winning_only)
+            samples = samples._replace(observations=_observations(game, take(states, places), len(samples.game)))
+            played = len(outcomes.won)
+            first += played
+            dataset.append(samples, first == games, games=played, wins=int(outcomes.won.sum()), skipped=skipped)
+            if progress:
+                progress(played)
     return dataset

@@ -1,7 +1,6 @@
 """The file from which a search resumes."""
 
 import json
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,23 +8,15 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from mousehive_core.config import check_unchanged
 from mousehive_core.errors import UserError
-from mousehive_core.files import atomic, check_format, locked, reporting_damage
+from mousehive_core.files import atomic, check_format, reporting_damage
 from policy_jax.evolution.algorithms import Stop
 from policy_jax.evolution.search import SearchState
+from policy_jax.resuming import check_same_work
 
 History: TypeAlias = Float[np.ndarray, "generations 2"]
 FORMAT_VERSION = 1
 WHAT = "an evolution checkpoint"
-
-
-def lock_name(name: str) -> str:
-    return f".{name}.lock"
-
-
-def lock(path: Path) -> AbstractContextManager[None]:
-    return locked(path, path.with_name(lock_name(path.name)))
 
 
 def is_finite(state: SearchState) -> bool:
@@ -58,10 +49,11 @@ def load(path: Path, run: dict[str, Any], first: SearchState) -> tuple[SearchSta
     header, arrays = _read(path)
     check_format(header, FORMAT_VERSION, path)
     with reporting_damage(path, WHAT):
-        # Release 0.1 stored no precision, no stop and no count of flat generations.
-        stored = {key: run[key] for key in run.keys() & {"precision"}} | header["run"]
-        stop, flat_generations = Stop[header.get("stop", "NONE")], np.int32(header.get("flat_generations", 0))
-    check_unchanged(stored, run, path)
+        stored = {**header["run"]}
+        # Release 0.1 stored no stop, no count of flat generations and no precision.
+        stop = Stop[header.get("stop", "NONE")]
+        flat_generations = np.int32(header.get("flat_generations", 0))
+    check_same_work(path, stored, run, may_be_absent=["precision"])
 
     wanted, structure = jax.tree.flatten((first.algorithm, first.best))
     with reporting_damage(path, WHAT):

@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Float, PyTree
 
@@ -22,6 +21,7 @@ from policy_jax.evolution.algorithms import Stop
 from policy_jax.evolution.checkpoints import History
 from policy_jax.evolution.search import Fitness, Search, SearchState
 from policy_jax.evolution.settings import EvolutionSettings
+from policy_jax.resuming import held
 
 CHECKPOINT_SECONDS = 2
 STOP_REASONS = {
@@ -51,18 +51,6 @@ class Evolved:
     compile_seconds: float
     converged: bool = False
     stopped: str | None = None
-
-
-def from_first(tree: PyTree) -> PyTree:
-    """The first host's copy of some NumPy arrays, whose shapes every host knows."""
-
-    def broadcast(leaf: np.ndarray) -> np.ndarray:
-        data = np.frombuffer(leaf.tobytes(), np.uint8)  # as bytes, since JAX would round a float64
-        if len(data):
-            data = np.asarray(multihost_utils.broadcast_one_to_all(data), np.uint8)
-        return data.view(leaf.dtype).reshape(leaf.shape)
-
-    return tree if jax.process_count() == 1 else jax.tree.map(broadcast, tree)
 
 
 def _summarise(scores: Float[np.ndarray, "generations population"], maximise: bool) -> Iterator[tuple[float, float]]:
@@ -110,15 +98,15 @@ def evolve(
     run = settings.model_dump(exclude={"generations"}) | (identity or {})
     run |= {"seed": seed, "maximise": maximise, "start and bounds": zlib.crc32(np.stack(state.space).tobytes())}
 
-    with ExitStack() as held:
+    with ExitStack() as locks:
         with hosts.first_host_first():
             path = local_path(checkpoint) if checkpoint and hosts.is_first() else None
             if path:
-                held.enter_context(checkpoints.lock(path))
+                locks.enter_context(held(path, is_file=True))
                 if path.exists():
                     state, history = _resume(path, run, state, settings.generations)
-        state = from_first(state)
-        rows = list(from_first(np.resize(history, (state.generation, 2))))
+        state = hosts.from_first(state)
+        rows = list(hosts.from_first(np.resize(history, (state.generation, 2))))
         stop, state = Stop(int(state.stop)), hosts.put(state, jax.NamedSharding(mesh, P()))
         is_over = stop != Stop.NONE or len(rows) == settings.generations
         if not is_over:

@@ -19,7 +19,6 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PyTree
 from pydantic import BaseModel
 
-from mousehive_core.config import check_unchanged
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path, read_json, reporting_damage, write_json
 from policy_jax import devices, hosts
@@ -32,6 +31,7 @@ from policy_jax.nn import checkpoints
 from policy_jax.nn.model import Model
 from policy_jax.policy import Policy
 from policy_jax.randomness import Purpose
+from policy_jax.resuming import check_same_work
 from policy_jax.training.imitation import Imitation, Source
 from policy_jax.training.learner import Learner, TrainState, largest_divisor
 from policy_jax.training.ppo import PPO
@@ -156,7 +156,7 @@ class Trainer:
             with reporting_damage(path, "the record of a failed run"):
                 if stage := self.identity[failure["stage"]]:
                     stored[failure["stage"]]["learning_rate"] = stage["learning_rate"]
-        check_unchanged(stored, self.identity, self.folder)
+        check_same_work(self.folder, stored, self.identity)
         self.model = checkpoints.load_model(checkpoint)
 
     def _source(

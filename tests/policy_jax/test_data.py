@@ -58,9 +58,11 @@ def test_an_interrupted_dataset_resumes_to_the_same_rows(tmp_path, monkeypatch):
 
 
 def test_a_stream_visits_each_row_once_an_epoch_splits_by_game_and_seeks(tmp_path):
-    dataset = Dataset.begin(tmp_path, {}, {})
-    for rows in np.arange(1100).reshape(11, 100):
-        dataset.append(Samples(rows[:, None], rows[:, None], rows // 10, np.ones(100), np.ones(100)), rows[-1] == 1099)
+    with Dataset.writing(tmp_path, {}, {}) as dataset:
+        for rows in np.arange(1100).reshape(11, 100):
+            dataset.append(
+                Samples(rows[:, None], rows[:, None], rows // 10, np.ones(100), np.ones(100)), rows[-1] == 1099
+            )
     stream = loader(dataset, validation=0.2, batch=37)
     batches = [batch.actions[:, 0] for batch in islice(stream.batches(0), 60)]
     epoch, held_out = np.concatenate(batches)[: stream.rows], stream.held_out().actions[:, 0]
@@ -71,8 +73,9 @@ def test_a_stream_visits_each_row_once_an_epoch_splits_by_game_and_seeks(tmp_pat
 
 
 def test_a_cut_or_altered_shard_is_named(tmp_path):
-    dataset, rows = Dataset.begin(tmp_path, {}, {}), np.random.default_rng(0).random((500, 9))
-    dataset.append(Samples(rows, rows, *np.ones((3, 500))), True)
+    rows = np.random.default_rng(0).random((500, 9))
+    with Dataset.writing(tmp_path, {}, {}) as dataset:
+        dataset.append(Samples(rows, rows, *np.ones((3, 500))), True)
     (path,) = tmp_path.glob("shard*")
     whole = path.read_bytes()
     for damaged in whole[:-99], whole[:-900] + bytes([whole[-900] ^ 1]) + whole[-899:]:

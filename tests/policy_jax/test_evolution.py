@@ -13,12 +13,14 @@ import mousehive
 from mousehive.loading.models import open_model
 from mousehive.targets import TARGETS
 from mousehive_core.errors import UserError
+from mousehive_core.files import locked
 from mousehive_core.model_spec import ModelConfig
 from policy_jax import EvolutionSettings, Purpose, devices, evolve, rollout
-from policy_jax.evolution import algorithms, checkpoints, fitness
+from policy_jax.evolution import algorithms, fitness
 from policy_jax.evolution.algorithms import GeneticAlgorithm, Space
 from policy_jax.nn.model import Model, new_model
 from policy_jax.randomness import root_key
+from policy_jax.resuming import lock_name
 from tests.conftest import ROOT, finish, process, script
 from tests.reference import genetic
 
@@ -117,7 +119,7 @@ def test_a_checkpoint_is_refused_if_in_use_further_on_or_damaged(tmp_path):
 
     search()
     assert len(search(precision="float32").history) == 3  # older checkpoints name none
-    with checkpoints.lock(path), pytest.raises(UserError, match="in use"):
+    with locked(path, path.with_name(lock_name(path.name))), pytest.raises(UserError, match="in use"):
         search()
     with pytest.raises(UserError, match="already run 3 generations"):
         search(2)

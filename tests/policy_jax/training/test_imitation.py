@@ -77,8 +77,8 @@ def test_many_steps_a_call_give_the_weights_of_one_a_call_on_either_path_and_wri
 def test_rows_count_whatever_their_games_are_numbered(tmp_path):
     samples, weights = generate(GAME, TACTICIAN, tmp_path / "data", 8).read(0), []
     for offset in 0, 2**31:  # logs and the original generator's files number games by a CRC-32
-        dataset = Dataset.begin(tmp_path / f"data-{offset}", {}, {})
-        dataset.append(samples._replace(game=samples.game + offset), is_last=True)
+        with Dataset.writing(tmp_path / f"data-{offset}", {}, {}) as dataset:
+            dataset.append(samples._replace(game=samples.game + offset), is_last=True)
         weights.append(trained(tmp_path / f"run-{offset}", dataset, validation=0)[0])
     chex.assert_trees_all_equal(*weights)
 

@@ -1,13 +1,55 @@
-"""Claims the folder of a long job, so that it has one writer, and gives it back if the job never starts."""
+"""How long work keeps its place on disk: datasets, training runs, searches and `--watch` alike.
+
+Work is `held` while it is written, so that it has one writer. It stores its identity, which is all that decides
+its result, and goes on only if `check_same_work` accepts that. A command first has its folder `claimed`.
+"""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from mousehive_core.config import differences
 from mousehive_core.errors import UserError
 from mousehive_core.files import LOCK_FILE, locked
+from policy_jax import devices, hosts
+
+_held_locks: ContextVar[frozenset[Path]] = ContextVar("held_locks", default=frozenset())
+
+
+def check_same_work(
+    place: Path, stored: dict[str, Any], wanted: dict[str, Any], may_be_absent: Collection[str] = ()
+) -> None:
+    """Refuses to go on with other work than `place` holds. Earlier releases did not store the keys `may_be_absent`."""
+    assumed = {key: wanted[key] for key in may_be_absent if key in wanted}
+    if changes := differences(assumed | stored, wanted):
+        raise UserError(f"cannot resume {place} with other settings: there, {'; '.join(changes[:3])}")
+
+
+def lock_name(file_name: str) -> str:
+    """A folder's lock lies inside it, and a file's beside it."""
+    return f".{file_name}.lock"
+
+
+@contextmanager
+def held(place: Path, is_file: bool = False) -> Iterator[None]:
+    """Keeps other processes and threads from a folder or a file. Only the first host of a job takes the lock.
+
+    Calls may nest: a command holds its folder, and so does the function that it calls.
+    """
+    devices.use_all_cores()  # asking which host this is starts JAX
+    lock_file = place.with_name(lock_name(place.name)) if is_file else place / LOCK_FILE
+    if lock_file.resolve() in _held_locks.get() or not hosts.is_first():
+        yield
+        return
+    with locked(place, lock_file):
+        before = _held_locks.set(_held_locks.get() | {lock_file.resolve()})
+        try:
+            yield
+        finally:
+            _held_locks.reset(before)
 
 
 class Layout(NamedTuple):
@@ -54,7 +96,7 @@ def claimed(folder: Path, layout: Layout, resume: bool) -> Iterator[None]:
     if not (folder / LOCK_FILE).exists():
         _check_free(folder, layout, resume)  # so that a folder that is not ours gets no lock file
     new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
-    with locked(folder):
+    with held(folder):
         _check_free(folder, layout, resume)
         was_empty = _is_empty(folder)
         try:
