@@ -107,14 +107,15 @@ def _run_of(config: str, **changes: Any) -> tuple[TrainOptions, Game, Model]:
 
 def _one_call(stage: PPO | Imitation, model: Model, inputs: Any = None) -> Lowered:
     learner, params = stage.learner, model.variables["params"]
-    state = jax.eval_shape(stage.begin, shapes_on(params, learner.shardings(params)))
+    state = jax.eval_shape(stage.begin, shapes_on(params, learner.shardings(params)), np.uint32(0))
     state = shapes_on(state, TrainState(*learner.shardings(state[:2]), learner.split))
-    return stage.call.lower(state, *shapes_on((np.int32(0), np.int32(1)), learner.mesh), inputs, None)
+    first, count, seed = shapes_on((np.int32(0), np.int32(1), np.uint32(0)), learner.mesh)
+    return stage.call.lower([state], first, count, [inputs], [seed if isinstance(stage, PPO) else (seed, None)])
 
 
 def ppo_update(config: str) -> Lowered:
     options, game, model = _run_of(config, reinforcement={"evaluate_every": 1})
-    return _one_call(PPO(game, model, options.reinforcement, options, h100_mesh(), seed=0), model)
+    return _one_call(PPO(game, model, options.reinforcement, options, h100_mesh(), seeds=[0]), model)
 
 
 class _PlainObservations:
@@ -128,7 +129,7 @@ class _PlainObservations:
 
 def card_step(devices: int, **supervised: int) -> Lowered:
     options, game, model = _run_of("card", supervised=supervised | {"evaluate_every": 1})
-    stage = Imitation(_PlainObservations(), model, options.supervised, options, h100_mesh(devices), seed=0)
+    stage = Imitation([_PlainObservations()], model, options.supervised, options, h100_mesh(devices), seeds=[0])
 
     def rows(dtype: type, *shape: int) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((1, options.supervised.batch, *shape), dtype)

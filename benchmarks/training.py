@@ -30,7 +30,7 @@ def step_seconds(
 
     call = learner.many_steps(lambda state, _, __, batch: learner.step(loss, state, batch, key, None), length=1)
     first = jax.jit(learner.begin)(model.variables["params"])
-    return seconds(threaded(lambda state: call(state, np.int32(0), np.int32(1), None, batch)[0], first), budget)
+    return seconds(threaded(lambda state: call(state, np.int32(0), np.int32(1), [None], [batch])[0], [first]), budget)
 
 
 def step_flops(model: Model, rows: int) -> int:

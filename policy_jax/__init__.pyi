@@ -8,5 +8,7 @@ from .game import Game as Game
 from .game import Outcome as Outcome
 from .policy import Policy as Policy
 from .randomness import Purpose as Purpose
+from .training.seeds import train_seeds as train_seeds
+from .training.trainer import Trainer as Trainer
 from .wrappers import AutoReset as AutoReset
 from .wrappers import TimeLimit as TimeLimit

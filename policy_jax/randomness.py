@@ -3,6 +3,7 @@
 from enum import IntEnum
 from functools import reduce
 from itertools import accumulate
+from numbers import Integral
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +24,17 @@ class Purpose(IntEnum):
     OPTIMISER = 5
 
 
-def root_key(seed: int, purpose: Purpose) -> Key[Array, ""]:
+def check_seed(seed: int) -> None:
+    if not isinstance(seed, Integral):
+        raise UserError(f"seed must be a whole number, not {seed!r}")
     if not 0 <= seed < 2**32:
         raise UserError(f"seed must be between 0 and {2**32 - 1}, not {seed}")
+
+
+def root_key(seed: int | UInt32[Array, ""], purpose: Purpose) -> Key[Array, ""]:
+    """The seed may be traced, so that one program serves them all."""
+    if not isinstance(seed, jax.Array):
+        check_seed(seed)
     return jax.random.fold_in(jax.random.key(seed, impl=THREEFRY), int(purpose))
 
 

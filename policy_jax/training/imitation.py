@@ -16,7 +16,7 @@ from policy_jax.devices import AXIS
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model
 from policy_jax.randomness import Purpose, root_key
-from policy_jax.training.learner import Learner, Sums, TrainState
+from policy_jax.training.learner import Learner, Metrics, Seed, Sums, TrainState
 from policy_jax.training.settings import SupervisedSettings, TrainingSettings
 
 VALIDATION_BATCH = 256
@@ -74,49 +74,71 @@ def _means(sums: Sums) -> dict[str, Array]:
 
 
 class Imitation:
+    """`sources` has one for each of `seeds`. They are of one kind, and have equally many steps."""
+
     name = "supervised"
 
     def __init__(
-        self, source: Source, model: Model, settings: SupervisedSettings, run: TrainingSettings, mesh: Mesh, seed: int
+        self,
+        sources: list[Source],
+        model: Model,
+        settings: SupervisedSettings,
+        run: TrainingSettings,
+        mesh: Mesh,
+        seeds: list[int],
     ) -> None:
-        self.source, self.settings, self.seed = source, settings, seed
-        self.steps, self.samples_per_step = source.steps, settings.batch
+        self.sources, self.settings, self.seeds = sources, settings, seeds
+        self.steps = sources[0].steps
+        self.samples_per_step = settings.batch
         self.reward = {"won": 1.0, "discount": 1.0}
         self.learner = Learner(model, settings, run, self.steps, mesh)
         self.decoder = model.decoder(self.learner.precision, remat=run.remat, training=True)
-        self.steps_per_call = self.learner.steps_per_call(self.steps, settings.batch)
+        self.steps_per_call = self.learner.steps_per_call(self.steps, settings.batch * len(seeds))
         self.call = self.learner.many_steps(self._one_step, self.steps_per_call)
         self.batch_sharding = NamedSharding(mesh, P(None, AXIS))
         self._test = jax.jit(partial(imitation_loss, model.decoder(), settings.value_weight))
 
-    def begin(self, params: PyTree) -> TrainState:
+    def begin(self, params: PyTree, seed: Seed) -> TrainState:
         return self.learner.begin(params)
 
-    def _one_step(
-        self, state: TrainState, step: Int[Array, ""], batch: Batch, shared: PyTree
-    ) -> tuple[TrainState, dict[str, Array]]:
-        def loss(variables: PyTree, part: Batch, key: Key[Array, ""], shared: PyTree) -> Sums:
-            part = part._replace(observations=self.source.observe(part.observations, shared))
-            return imitation_loss(self.decoder, self.settings.value_weight, variables, part, key)
+    def _loss(self, variables: PyTree, part: Batch, key: Key[Array, ""], loaded: PyTree) -> Sums:
+        part = part._replace(observations=self.sources[0].observe(part.observations, loaded))
+        return imitation_loss(self.decoder, self.settings.value_weight, variables, part, key)
 
-        key = jax.random.fold_in(root_key(self.seed, Purpose.OPTIMISER), step)
-        state, sums = self.learner.step(loss, state, batch, key, shared)
+    def _one_step(
+        self, state: TrainState, step: Int[Array, ""], batch: Batch, shared: tuple[Seed, PyTree]
+    ) -> tuple[TrainState, Sums]:
+        seed, loaded = shared
+        key = jax.random.fold_in(root_key(seed, Purpose.OPTIMISER), step)
+        state, sums = self.learner.step(self._loss, state, batch, key, loaded)
         return state, _means(sums)
 
-    def update(self, state: TrainState, first: int, count: int) -> tuple[TrainState, dict[str, Array], int]:
-        """The last call is still running while this one's batches are loaded and sent to the devices."""
-        samples, shared = self.source.load(first, count)
+    def _on_devices(self, samples: Samples) -> Batch:
+        """A batch for each step of a whole call, with steps as the first axis."""
         length, size = self.steps_per_call, self.settings.batch
-        rows, count = Batch.of(samples, length * size), len(samples.game) // size
-        batches = hosts.put(jax.tree.map(lambda x: x.reshape(length, size, *x.shape[1:]), rows), self.batch_sharding)
-        state, metrics = self.call(state, np.int32(first), np.int32(count), batches, shared)
-        return state, metrics, count
+        rows = Batch.of(samples, length * size)
+        batches = jax.tree.map(lambda column: column.reshape(length, size, *column.shape[1:]), rows)
+        return hosts.put(batches, self.batch_sharding)
 
-    def validate(self, params: PyTree) -> dict[str, float]:
-        held_out = self.source.held_out()
-        rows, size = len(held_out.game), min(len(held_out.game), VALIDATION_BATCH)
+    def update(self, states: list[TrainState], first: int, count: int) -> tuple[list[TrainState], list[Metrics], int]:
+        """The last call is still running while this one's batches are loaded and sent to the devices."""
+        batches, shared = [], []
+        for source, seed in zip(self.sources, self.seeds, strict=True):
+            samples, loaded = source.load(first, count)
+            count = len(samples.game) // self.settings.batch  # fewer where a teacher's round ends
+            batches.append(self._on_devices(samples))
+            shared.append((np.uint32(seed), loaded))
+        states, metrics = self.call(states, np.int32(first), np.int32(count), batches, shared)
+        return states, metrics, count
+
+    def validate(self, params: list[PyTree]) -> list[dict[str, float]]:
+        return [self._validate(own, source.held_out()) for own, source in zip(params, self.sources, strict=True)]
+
+    def _validate(self, params: PyTree, held_out: Samples) -> dict[str, float]:
+        rows = len(held_out.game)
         if not rows:
             return {}
+        size = min(1 << (rows - 1).bit_length(), VALIDATION_BATCH)  # few sizes, so that seeds share a program
         variables = jax.device_put({"params": params, "tables": self.learner.tables})
         batches = (Batch.of(held_out.rows(slice(first, first + size)), size) for first in range(0, rows, size))
         sums = [self._test(variables, batch, None) for batch in batches]

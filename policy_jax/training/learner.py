@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Float, Int, Key, PyTree
+from jaxtyping import Array, Float, Int, Key, PyTree, UInt32
 
 from mousehive_core.errors import UserError
 from policy_jax import devices
+from policy_jax.batching import take
 from policy_jax.devices import AXIS
 from policy_jax.loops import scan_first
 from policy_jax.nn.model import Model
@@ -20,6 +21,8 @@ from policy_jax.nn.shards import Shard, is_shard
 from policy_jax.training.optimisers import make_optimiser
 from policy_jax.training.settings import StageSettings, TrainingSettings
 
+Seed: TypeAlias = UInt32[Array, ""]
+Metrics: TypeAlias = dict[str, Float[Array, " steps"]]
 Sums: TypeAlias = dict[str, Float[Array, ""]]
 Loss: TypeAlias = Callable[[PyTree, PyTree, Key[Array, ""], PyTree], Sums]
 """`(variables, batch, key, shared) -> sums`: totals over the batch's tokens, among them `loss` and `tokens`."""
@@ -37,6 +40,15 @@ class TrainState(NamedTuple):
 
 def largest_divisor(number: int, at_most: int) -> int:
     return max(count for count in range(1, at_most + 1) if number % count == 0)
+
+
+def side_by_side(work: Callable[..., PyTree], arguments: list[tuple]) -> list[PyTree]:
+    """Inside `jit`: `[work(*each) for each in arguments]`, under one `vmap` if there are several."""
+    if len(arguments) == 1:
+        return [work(*arguments[0])]
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *arguments)
+    results = jax.vmap(work)(*stacked)
+    return [take(results, index) for index in range(len(arguments))]
 
 
 class Learner:
@@ -59,7 +71,10 @@ class Learner:
         self.parts = settings.accumulate * largest_divisor(rows, -(-tokens // self.tuning.tokens_at_once))
 
     def steps_per_call(self, steps: int, samples_per_step: int) -> int:
-        """As many as take under a second, and about evenly fill the time between evaluations or checkpoints."""
+        """As many as take under a second, and about evenly fill the time between evaluations or checkpoints.
+
+        `samples_per_step` counts those of every seed.
+        """
         work = self.weight_count * samples_per_step // self.mesh.size
         most = min(max(self.tuning.work_per_call // work, 1), MOST_STEPS_PER_CALL)
         interval = min(steps, self.settings.evaluate_every, self.settings.checkpoint_every)
@@ -144,16 +159,22 @@ class Learner:
         return self.placed(TrainState(params, optimiser, state.games)), sums
 
     def many_steps(self, one_step: Callable[..., tuple[TrainState, Sums]], length: int) -> jax.stages.Wrapped:
-        """Compiles up to `length` steps as one call, `(state, first, count, inputs, shared) -> (state, metrics)`.
+        """Compiles up to `length` steps of every seed as one call, `(states, first, count, inputs, shared)`.
 
-        `one_step` takes the state, the step's number, its row of `inputs`, and `shared`. The state is donated.
+        It returns the states and the metrics. All but `first` and `count` are lists with an item for each seed, and
+        the states are donated. `one_step` takes one state, the step's number, its row of `inputs`, and `shared`.
         """
 
         def steps(
-            state: TrainState, first: Int[Array, ""], count: Int[Array, ""], inputs: PyTree, shared: PyTree
-        ) -> tuple[TrainState, dict[str, Float[Array, " length"]]]:
-            numbered = first + jnp.arange(length, dtype=jnp.int32), inputs
-            state, metrics = scan_first(count, lambda state, row: one_step(state, *row, shared), state, numbered)
-            return self.placed(state), jax.lax.with_sharding_constraint(metrics, self.copied)
+            states: list[TrainState], first: Int[Array, ""], count: Int[Array, ""], inputs: list, shared: list
+        ) -> tuple[list[TrainState], list[Metrics]]:
+            numbers = first + jnp.arange(length, dtype=jnp.int32)
+
+            def of_one_seed(state: TrainState, inputs: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
+                return scan_first(count, lambda state, row: one_step(state, *row, shared), state, (numbers, inputs))
+
+            results = side_by_side(of_one_seed, list(zip(states, inputs, shared, strict=True)))
+            states = [self.placed(state) for state, _ in results]
+            return states, [jax.lax.with_sharding_constraint(metrics, self.copied) for _, metrics in results]
 
         return jax.jit(steps, donate_argnums=0, compiler_options=self.tuning.compiler_options)

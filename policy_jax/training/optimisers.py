@@ -20,10 +20,20 @@ def _schedule(settings: StageSettings, updates: int) -> optax.Schedule:
     return optax.join_schedules([optax.linear_schedule(peak / 10, peak, max(warm_up, 1)), falling], [warm_up])
 
 
+def _names(path: tuple) -> list[str]:
+    """Of the modules that hold a weight, outermost first, and then of the weight."""
+    return [str(entry.key) for entry in path if isinstance(entry, jax.tree_util.DictKey)]
+
+
 def _hidden_matrices(params: PyTree) -> PyTree:
+    """For Muon: every Flax kernel outside the heads. A convolution's is a matrix from a patch to its features."""
+
     def choose(path: tuple, leaf: Array) -> optax.contrib.MuonDimensionNumbers | None:
-        is_hidden = path[-1].key == "kernel" and "head" not in path[0].key
-        return optax.contrib.MuonDimensionNumbers() if is_hidden else None
+        names = _names(path)
+        if names[-1] != "kernel" or leaf.ndim < 2 or "head" in names[0]:
+            return None
+        last = leaf.ndim - 1
+        return optax.contrib.MuonDimensionNumbers(reduction_axis=tuple(range(last)), output_axis=last)
 
     return jax.tree.map_with_path(choose, params)
 

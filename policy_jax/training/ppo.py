@@ -17,12 +17,13 @@ from policy_jax.devices import AXIS
 from policy_jax.evaluation.episodes import EpisodeState, Turn, new_episodes, play_turns
 from policy_jax.game import Game, State
 from policy_jax.loops import short_scan
-from policy_jax.nn.decoding import Decoded
+from policy_jax.nn.decoding import Decoded, Scored
 from policy_jax.nn.model import Model
 from policy_jax.randomness import Purpose, root_key
 from policy_jax.rewards import imagined_reward, shaped_reward
-from policy_jax.training.learner import Learner, Sums, TrainState
+from policy_jax.training.learner import Learner, Metrics, Seed, Sums, TrainState
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
+from policy_jax.wrappers import TimeLimit
 
 EXPLORING = Sampling(temperature=1, top_k=0)
 
@@ -33,6 +34,16 @@ class _Games(NamedTuple):
     number: Int[Array, " lanes"]
     state: State
     turn: Int[Array, " lanes"]
+
+
+class _Played(NamedTuple):
+    """What happened in each turn. `state` is the one before it."""
+
+    state: State
+    decoded: Decoded
+    rewards: Float[Array, "turns envs"]
+    ended: Bool[Array, "turns envs"]
+    won: Bool[Array, "turns envs"]
 
 
 class _Experience(NamedTuple):
@@ -68,105 +79,148 @@ def estimate_advantages(
     )[1]
 
 
+def ppo_loss(
+    settings: ReinforcementSettings,
+    exploration: Float[ArrayLike, ""],
+    old: Decoded,
+    new: Scored,
+    advantages: Float[Array, "batch length"],
+    targets: Float[Array, "batch length"],
+    is_live: Bool[Array, "batch length"],
+) -> Sums:
+    """Totals over the live tokens. `old` is from the network that played, and `new` from the one that learns."""
+    log_ratio = jnp.where(is_live, new.log_probabilities - old.log_probabilities, 0)
+    ratio = jnp.exp(log_ratio)
+    clipped_ratio = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
+    gain = jnp.minimum(ratio * advantages, clipped_ratio * advantages)
+    value_error = (new.values - targets) ** 2
+    per_token: dict[str, ArrayLike] = {
+        "loss": settings.value_weight * value_error - gain - exploration * new.entropies,
+        "value_error": value_error,
+        "entropy": new.entropies,
+        "divergence": ratio - 1 - log_ratio,
+        "tokens": is_live,
+    }
+    return {name: jnp.where(is_live, values, 0).sum(dtype=jnp.float32) for name, values in per_token.items()}
+
+
+def can_truncate(game: Game) -> bool:
+    """Only an outside cut-off truncates, so a game that stands on the base class, and is not wrapped, never does."""
+    return isinstance(game, TimeLimit) or Game not in type(game).__mro__
+
+
 class PPO:
     name = "reinforcement"
 
     def __init__(
-        self, game: Game, model: Model, settings: ReinforcementSettings, run: TrainingSettings, mesh: Mesh, seed: int
+        self,
+        game: Game,
+        model: Model,
+        settings: ReinforcementSettings,
+        run: TrainingSettings,
+        mesh: Mesh,
+        seeds: list[int],
     ) -> None:
         if settings.lanes % mesh.size:
             raise UserError(f"{settings.lanes} lanes do not split over {mesh.size} devices")
-        self.game, self.settings, self.seed, self.steps = game, settings, seed, settings.steps
+        self.game, self.settings, self.seeds = game, settings, seeds
+        self.steps = settings.steps
         self.samples_per_step = settings.lanes * settings.turns
         self.batches = self.samples_per_step // settings.batch
         self.learner = Learner(model, settings, run, self.steps * settings.epochs * self.batches, mesh)
         self.decoder = model.decoder(self.learner.precision, remat=run.remat)
         self.reward = settings.reward | {"discount": settings.discount}
-        self.steps_per_call = self.learner.steps_per_call(self.steps, self.samples_per_step * settings.epochs)
+        self.steps_per_call = self.learner.steps_per_call(
+            self.steps, self.samples_per_step * settings.epochs * len(seeds)
+        )
         self.call = self.learner.many_steps(self._one_step, self.steps_per_call)
         opening = jax.eval_shape(lambda: game.init(jax.random.key(0)))
         jax.eval_shape(partial(shaped_reward, game, settings.reward), opening, opening)  # refuses unknown rewards
 
-    def _new_episodes(self, number: Int[Array, " lanes"]) -> EpisodeState:
-        return new_episodes(self.game, root_key(self.seed, Purpose.TRAINING), number)
-
-    def _new_games(self, number: Int[Array, " lanes"]) -> _Games:
-        return _Games(number, self._new_episodes(number).state, jnp.zeros_like(number))
-
-    def begin(self, params: PyTree) -> TrainState:
+    def begin(self, params: PyTree, seed: Seed) -> TrainState:
         numbers = jnp.arange(self.settings.lanes, dtype=jnp.int32)
-        return self.learner.begin(params, self.learner.on_each_device(self._new_games, numbers))
+        episodes = new_episodes(self.game, root_key(seed, Purpose.TRAINING), numbers)
+        return self.learner.begin(params, _Games(numbers, episodes.state, episodes.turn))
 
-    def update(self, state: TrainState, first: int, count: int) -> tuple[TrainState, dict[str, Array], int]:
-        state, metrics = self.call(state, np.int32(first), np.int32(count), None, None)
-        return state, metrics, count
+    def update(self, states: list[TrainState], first: int, count: int) -> tuple[list[TrainState], list[Metrics], int]:
+        seeds = [np.uint32(seed) for seed in self.seeds]
+        states, metrics = self.call(states, np.int32(first), np.int32(count), [None] * len(seeds), seeds)
+        return states, metrics, count
 
-    def validate(self, params: PyTree) -> dict[str, float]:
-        return {}
+    def validate(self, params: list[PyTree]) -> list[dict[str, float]]:
+        return [{} for _ in params]
 
-    def _play(self, params: PyTree, games: _Games) -> tuple[_Games, _Experience, tuple[Array, Array]]:
-        """One device's lanes play their turns. Lanes are the first axis of every result."""
-        game, settings, variables = self.game, self.settings, {"params": params, "tables": self.learner.tables}
-        observe, first_numbers = jax.vmap(game.observe), games.number
+    def _value(self, variables: PyTree, states: State) -> Float[Array, " envs"]:
+        return self.decoder.first(variables, jax.vmap(self.game.observe)(states)).values[:, 0]
+
+    def _rewards(self, variables: PyTree, turn: Turn, future_keys: Key[Array, " envs"]) -> Float[Array, " envs"]:
+        game, settings = self.game, self.settings
+        before, after = turn.before.state, turn.after.state
+        if settings.futures:
+            imagined = partial(imagined_reward, game, settings.reward, settings.futures)
+            rewards = jax.vmap(imagined)(before, turn.actions, future_keys)
+        else:
+            rewards = jax.vmap(partial(shaped_reward, game, settings.reward))(before, after)
+        if can_truncate(game):
+            # An episode that is cut off would have gone on, so its last state's value stands for the rest of it.
+            is_cut_off = after.truncated & ~after.terminated
+            rewards += jnp.where(is_cut_off, settings.discount * self._value(variables, after), 0)
+        return rewards
+
+    def _play(self, variables: PyTree, games: _Games, seed: Seed) -> tuple[_Games, _Played]:
+        """One device's envs play their turns."""
+        game, settings = self.game, self.settings
+        root = root_key(seed, Purpose.TRAINING)
         # Every episode that an env could begin in these turns, made in one batch and not once a turn.
         later = settings.lanes * jnp.arange(1, settings.turns + 1, dtype=jnp.int32)
-        waiting = self._new_episodes((first_numbers[:, None] + later[None]).ravel())
+        waiting = new_episodes(game, root, (games.number[:, None] + later[None]).ravel())
 
         def decide(_: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, tuple]:
             action_keys, future_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-            decoded = self.decoder.sample(variables, observe(episodes.state), action_keys, EXPLORING)
+            decoded = self.decoder.sample(variables, jax.vmap(game.observe)(episodes.state), action_keys, EXPLORING)
             return decoded.tokens, (decoded, future_keys)
 
-        def after_turn(resets: Int[Array, " envs"], turn: Turn) -> tuple[Array, EpisodeState, tuple]:
+        def after_turn(resets: Int[Array, " envs"], turn: Turn) -> tuple[Array, EpisodeState, _Played]:
             decoded, future_keys = turn.extras
-            before, after, ended = turn.before.state, turn.after.state, turn.after.ended
-            if settings.futures:
-                imagined = partial(imagined_reward, game, settings.reward, settings.futures)
-                rewards = jax.vmap(imagined)(before, decoded.tokens, future_keys)
-            else:
-                rewards = jax.vmap(partial(shaped_reward, game, settings.reward))(before, after)
-            record = before, decoded, rewards, ended, jax.vmap(game.outcome)(after).won
+            ended = turn.after.ended
+            rewards = self._rewards(variables, turn, future_keys)
+            won = jax.vmap(game.outcome)(turn.after.state).won
+            played = _Played(turn.before.state, decoded, rewards, ended, won)
             fresh = take(waiting, jnp.arange(len(resets)) * settings.turns + resets)
-            return resets + ended, select(ended, fresh, turn.after), record
+            return resets + ended, select(ended, fresh, turn.after), played
 
-        episodes = self._new_episodes(first_numbers)._replace(state=games.state, turn=games.turn)
-        no_resets = jnp.zeros_like(first_numbers)
-        resets, episodes, records = play_turns(game, decide, after_turn, episodes, settings.turns, no_resets)
-        games = _Games(first_numbers + settings.lanes * resets, episodes.state, episodes.turn)
-        states, decoded, rewards, ended, won = records
-        last_value = self.decoder.first(variables, observe(games.state)).values[:, 0]
-        is_live = self.decoder.is_live(decoded.tokens)
-        discounts = jnp.where(ended, 0, jnp.float32(settings.discount))
-        advantages = estimate_advantages(decoded.values, is_live, rewards, discounts, last_value, settings.trace)
+        episodes = new_episodes(game, root, games.number)
+        episodes = episodes._replace(state=games.state, turn=games.turn)
+        no_resets = jnp.zeros_like(games.number)
+        resets, episodes, played = play_turns(game, decide, after_turn, episodes, settings.turns, no_resets)
+        return _Games(games.number + settings.lanes * resets, episodes.state, episodes.turn), played
+
+    def _collect(self, params: PyTree, games: _Games, seed: Seed) -> tuple[_Games, _Experience, tuple[Array, Array]]:
+        """One device's experience, and which of its turns ended and won an episode. Envs are the first axis."""
+        settings, variables = self.settings, {"params": params, "tables": self.learner.tables}
+        games, played = self._play(variables, games, seed)
+        values, is_live = played.decoded.values, self.decoder.is_live(played.decoded.tokens)
+        discounts = jnp.where(played.ended, 0, jnp.float32(settings.discount))
+        last_value = self._value(variables, games.state)
+        advantages = estimate_advantages(values, is_live, played.rewards, discounts, last_value, settings.trace)
+
         squares, tokens = jax.lax.psum(((advantages**2).sum(), is_live.sum(dtype=jnp.float32)), AXIS)
         scaled = advantages / (jnp.sqrt(squares / tokens) + 1e-8)
-        experience = _Experience(states, decoded, scaled, advantages + decoded.values)
-        experience, results = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (experience, (ended, won)))
+        experience = _Experience(played.state, played.decoded, scaled, advantages + values)
+        experience, results = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (experience, (played.ended, played.won)))
         return games, experience, results
 
     def _loss(self, variables: PyTree, batch: _Experience, _: Key[Array, ""], exploration: Float[Array, ""]) -> Sums:
-        settings, old = self.settings, batch.decoded
+        old = batch.decoded
         new = self.decoder.score(variables, jax.vmap(self.game.observe)(batch.state), old.tokens)
         is_live = self.decoder.is_live(old.tokens)
-        log_ratio = jnp.where(is_live, new.log_probabilities - old.log_probabilities, 0)
-        ratio = jnp.exp(log_ratio)
-        gain = jnp.minimum(
-            ratio * batch.advantages, jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip) * batch.advantages
-        )
-        value_error = (new.values - batch.targets) ** 2
-        per_token: dict[str, ArrayLike] = {
-            "loss": settings.value_weight * value_error - gain - exploration * new.entropies,
-            "value_error": value_error,
-            "entropy": new.entropies,
-            "divergence": ratio - 1 - log_ratio,
-            "tokens": is_live,
-        }
-        return {name: jnp.where(is_live, values, 0).sum(dtype=jnp.float32) for name, values in per_token.items()}
+        return ppo_loss(self.settings, exploration, old, new, batch.advantages, batch.targets, is_live)
 
-    def _one_step(self, state: TrainState, step: Int[Array, ""], *_: None) -> tuple[TrainState, dict[str, Array]]:
+    def _one_step(self, state: TrainState, step: Int[Array, ""], _: None, seed: Seed) -> tuple[TrainState, Sums]:
         settings, learner = self.settings, self.learner
-        games, experience, (ended, won) = learner.with_weights(self._play, state.params, state.games, out_specs=P(AXIS))
-        key = jax.random.fold_in(root_key(self.seed, Purpose.OPTIMISER), step)
+        collected = learner.with_weights(self._collect, state.params, state.games, seed, out_specs=P(AXIS))
+        games, experience, (ended, won) = collected
+        key = jax.random.fold_in(root_key(seed, Purpose.OPTIMISER), step)
         exploration = settings.entropy * (1 - step / self.steps)
 
         # Each batch takes the same number of turns from every lane, so no data crosses between devices.

@@ -1,8 +1,9 @@
 """A teacher that plays on the devices while its student learns. Its states never leave them."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -52,21 +53,30 @@ class Teacher:
         rows: int | None = None,
         progress: Callable[[int], object] = lambda _: None,
     ) -> None:
-        self.game, self.policy, self.settings, self.seed, self.progress = game, policy, settings, seed, progress
+        self.game, self.policy, self.settings = game, policy, settings
+        self.progress = progress
         self.rounds = -(-settings.games // max(1, TURNS_PER_ROUND // game.max_turns))
         self.games_per_round = -(-settings.games // self.rounds)
         self.recorder = make_recorder(game, policy, settings.top_k, mesh, self.games_per_round)
         self._gather = jax.jit(_one_row_a_turn, out_shardings=NamedSharding(mesh, P()))
         self._observe = jax.jit(self.observe)
-        self._round, self._order = lru_cache(1)(self._play), lru_cache(2)(self._shuffled)
-        self._newest = 0
+        self._start(seed)
 
         self.rows = rows or len(self._round(0).training.game)
-        if not self.rows:
-            cause = ": it won no game" if settings.winning_only else ""
-            raise UserError(f"the teacher '{policy.name}' gives nothing to train on{cause}")
         self.steps_per_round = -(-settings.epochs * self.rows // settings.batch)
         self.steps = self.rounds * self.steps_per_round
+
+    def _start(self, seed: int) -> None:
+        self.seed = seed
+        self._round = lru_cache(1)(self._play)
+        self._order = lru_cache(2)(self._shuffled)
+        self._newest = 0
+
+    def with_seed(self, seed: int) -> Self:
+        """A teacher that plays other games, with the same compiled programs and the same number of steps."""
+        other = copy(self)
+        other._start(seed)
+        return other
 
     def _play(self, number: int) -> _Round:
         first, root = number * self.games_per_round, root_key(self.seed, Purpose.DATA)
@@ -84,8 +94,11 @@ class Teacher:
         samples = Samples.join(parts)
         samples = samples.rows(samples.game < self.settings.games)
         held_out = is_held_out(samples.game, self.settings.validation)
-        if number and held_out.all():  # no game was won, so the round before is used again
-            return self._play(number - 1)
+        if held_out.all():
+            if number:  # no game was won, so the round before is used again
+                return self._play(number - 1)
+            cause = ": it won no game" if self.settings.winning_only else ""
+            raise UserError(f"the teacher '{self.policy.name}' gives nothing to train on{cause}")
         return _Round(self._gather(states), samples.rows(~held_out), samples.rows(held_out))
 
     def _shuffled(self, number: int, epoch: int) -> np.ndarray:

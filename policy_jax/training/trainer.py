@@ -1,54 +1,44 @@
-"""Runs training stages, with evaluation, checkpoints and resuming."""
+"""The training loop. It takes one seed or several through the stages, with evaluations and checkpoints."""
 
 import math
-import shutil
-import signal
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
-from threading import current_thread, main_thread
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, PyTree
-from pydantic import BaseModel
+from jaxtyping import PyTree
 
 from mousehive_core.errors import UserError
-from mousehive_core.files import local_path, read_json, reporting_damage, write_json
+from mousehive_core.files import local_path
 from policy_jax import devices, hosts
 from policy_jax.data.datasets import Dataset
 from policy_jax.data.loader import DataLoader
-from policy_jax.data.recording import describe_source
 from policy_jax.evaluation.rollouts import rollout
 from policy_jax.game import Game
-from policy_jax.nn import checkpoints
 from policy_jax.nn.model import Model
 from policy_jax.policy import Policy
-from policy_jax.randomness import Purpose
-from policy_jax.resuming import check_same_work
+from policy_jax.randomness import Purpose, check_seed
 from policy_jax.training.imitation import Imitation, Source
-from policy_jax.training.learner import Learner, TrainState, largest_divisor
+from policy_jax.training.learner import Learner, Metrics, Seed, TrainState, largest_divisor
 from policy_jax.training.ppo import PPO
+from policy_jax.training.runs import Run, RunState, resume_together
 from policy_jax.training.settings import StageSettings, SupervisedSettings, TrainingSettings
+from policy_jax.training.stopping import stop_requests
 from policy_jax.training.teaching import Teacher
 
-CHECKPOINTS_KEPT = 2
-FAILURE_FILE, FAILURE_VERSION = "not-finite.json", 1
-# These change how a run is computed or reported, but not what it computes.
-MAY_CHANGE = {"evaluate_every", "checkpoint_every", "accumulate", "data"}
-MAY_CHANGE_IN_RUN = {"supervised": MAY_CHANGE, "reinforcement": MAY_CHANGE} | dict.fromkeys(
-    ("remat", "shard_weights", "evaluation_games"), True
-)
+OnCount: TypeAlias = Callable[[int], object]
+OnEvaluation: TypeAlias = Callable[[dict[str, Any]], object]
 
 
 class Stage(Protocol):
-    """One way of learning. `reward` says what it teaches the value head to predict."""
+    """One way of learning. Its lists have an item for each seed. `reward` is what its value head learns to predict."""
 
     name: str
     steps: int
@@ -60,153 +50,108 @@ class Stage(Protocol):
     @property
     def settings(self) -> StageSettings: ...
 
-    def begin(self, params: PyTree) -> TrainState: ...
+    def begin(self, params: PyTree, seed: Seed) -> TrainState: ...
 
-    def update(self, state: TrainState, first: int, count: int) -> tuple[TrainState, dict[str, Array], int]:
-        """Starts up to `count` steps. Returns the state to come, each step's metrics, and how many steps."""
+    def update(self, states: list[TrainState], first: int, count: int) -> tuple[list[TrainState], list[Metrics], int]:
+        """Starts up to `count` steps. Returns the states to come, each step's metrics, and how many steps."""
 
-    def validate(self, params: PyTree) -> dict[str, float]: ...
-
-
-class RunState(BaseModel):
-    """How far a run has come. Every key and every batch follows from the seed and `step`."""
-
-    step: int = 0
-    samples: int = 0
-    seconds: float = 0.0
-    history: list[dict[str, Any]] = []
-    teacher_rows: int | None = None
+    def validate(self, params: list[PyTree]) -> list[dict[str, float]]: ...
 
 
-@contextmanager
-def _stop_requests() -> Iterator[Callable[[], bool]]:
-    """Holds back Ctrl-C and SIGTERM, and yields a test of whether any host has had one."""
-    received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ()
-    previous = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
-    try:
-        yield lambda: hosts.any_host(bool(received))
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+def ignore(_: object) -> None:
+    """The callback that does nothing."""
 
 
-def _mesh(settings: TrainingSettings) -> Mesh:
+def training_mesh(settings: TrainingSettings) -> Mesh:
     """As many devices as the batches split over evenly: 8 of 10 cores, say."""
     sizes = [stage.batch // stage.accumulate for stage in (settings.supervised, settings.reinforcement) if stage]
-    common = math.gcd(*sizes, settings.reinforcement.lanes if settings.reinforcement else 0)
-    return devices.job_mesh(at_most=largest_divisor(common, devices.job_mesh().size))
+    if settings.reinforcement:
+        sizes.append(settings.reinforcement.lanes)
+    return devices.job_mesh(at_most=largest_divisor(math.gcd(*sizes), devices.job_mesh().size))
 
 
-class Trainer:
-    """Trains `model` in `folder`, going on from the newest checkpoint there if it has one.
+class TrainingLoop:
+    """Takes runs of one network and one config through the same steps. `Trainer` describes the arguments.
 
-    Args:
-        data: what the supervised stage imitates: a dataset, or a teacher that plays as the stage goes.
-        on_games: called with a number of games whenever the teacher has played them.
+    Attributes:
+        ends: the step at which each stage ends.
     """
 
     def __init__(
         self,
         game: Game,
-        model: Model,
+        models: list[Model],
         settings: TrainingSettings,
-        folder: Path | None = None,
-        seed: int = 0,
+        folders: list[Path | None],
+        seeds: list[int],
         data: Dataset | Policy | None = None,
-        on_games: Callable[[int], object] = lambda _: None,
+        on_games: OnCount = ignore,
     ) -> None:
-        self.game, self.model, self.settings, self.seed = game, model, settings, seed
-        self.folder, self.mesh = local_path(folder) if folder else None, _mesh(settings)
-        self.identity = self._identity(data)
-        self.position = RunState()
-        self.checkpoint = next(reversed(checkpoints.saved_steps(self.folder)), None) if self.folder else None
-        if self.checkpoint:
-            self._resume(self.checkpoint)
+        for seed in seeds:
+            check_seed(seed)
+        self.game, self.settings, self.mesh = game, settings, training_mesh(settings)
+        self.runs = [
+            Run(model, settings, seed, data, folder) for model, seed, folder in zip(models, seeds, folders, strict=True)
+        ]
+        resume_together(self.runs)
 
         self.stages: list[Stage] = []
         if settings.supervised and data:
-            source = self._source(settings.supervised, data, on_games)
-            self.stages.append(Imitation(source, model, settings.supervised, settings, self.mesh, seed))
+            sources = self._sources(settings.supervised, data, on_games)
+            self.stages.append(Imitation(sources, models[0], settings.supervised, settings, self.mesh, seeds))
         if settings.reinforcement:
-            self.stages.append(PPO(game, model, settings.reinforcement, settings, self.mesh, seed))
+            self.stages.append(PPO(game, models[0], settings.reinforcement, settings, self.mesh, seeds))
         if not self.stages:
             raise UserError("there is nothing to do: give `supervised` or `reinforcement` settings")
         self.ends = list(accumulate(stage.steps for stage in self.stages))
 
-    def _identity(self, data: Dataset | Policy | None) -> dict[str, Any]:
-        """All that must be the same for a run to resume."""
-        keys, supervised = set(TrainingSettings.model_fields), self.settings.supervised
-        identity = self.settings.model_dump(mode="json", include=keys, exclude=MAY_CHANGE_IN_RUN)
-        identity |= {"seed": self.seed, "game": self.model.spec.game}
+    @property
+    def step(self) -> int:
+        """How many steps are done, over all stages."""
+        return self.runs[0].position.step
+
+    def _sources(self, settings: SupervisedSettings, data: Dataset | Policy, on_games: OnCount) -> list[Source]:
         if isinstance(data, Dataset):
-            identity["dataset"] = data.manifest["source"]
-        elif data and supervised:
-            top_k, winning_only = supervised.top_k, supervised.winning_only
-            identity["teacher"] = describe_source(data, supervised.games, self.seed, top_k, winning_only)
-        return identity
+            return [DataLoader(data, settings, run.seed) for run in self.runs]
+        # Seeds must take the same steps, so the first seed's games decide how many a round gets.
+        first, *others = self.runs
+        teacher = Teacher(self.game, data, settings, self.mesh, first.seed, first.position.teacher_rows, on_games)
+        for run in self.runs:
+            run.position.teacher_rows = teacher.rows
+        return [teacher, *(teacher.with_seed(run.seed) for run in others)]
 
-    def _resume(self, checkpoint: Path) -> None:
-        assert self.folder
-        info = checkpoints.read_info(checkpoint)
-        with reporting_damage(checkpoint, "a checkpoint of a training run"):
-            stored, self.position = dict(info["run"]), RunState.model_validate(info["position"])
-        if (path := self.folder / FAILURE_FILE).exists():
-            failure = read_json(path, FAILURE_VERSION)
-            with reporting_damage(path, "the record of a failed run"):
-                if stage := self.identity[failure["stage"]]:
-                    stored[failure["stage"]]["learning_rate"] = stage["learning_rate"]
-        check_same_work(self.folder, stored, self.identity)
-        self.model = checkpoints.load_model(checkpoint)
+    def train(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> None:
+        """With folders, Ctrl-C or SIGTERM saves and then raises KeyboardInterrupt.
 
-    def _source(
-        self, settings: SupervisedSettings, data: Dataset | Policy, on_games: Callable[[int], object]
-    ) -> Source:
-        if isinstance(data, Dataset):
-            return DataLoader(data, settings, self.seed)
-        teacher = Teacher(self.game, data, settings, self.mesh, self.seed, self.position.teacher_rows, on_games)
-        self.position.teacher_rows = teacher.rows
-        return teacher
-
-    def run(
-        self,
-        on_steps: Callable[[int], object] = lambda _: None,
-        on_evaluation: Callable[[dict], object] = lambda _: None,
-    ) -> Model:
-        """Returns the trained model. After Ctrl-C or SIGTERM it saves, and raises KeyboardInterrupt."""
-        self.logs = None
-        if self.folder and hosts.is_first():
-            from policy_jax.training.logs import Logs
-
-            self.logs = Logs(self.folder, self.position.step)
-        stop_requests = _stop_requests() if self.folder else nullcontext(lambda: False)
-        with stop_requests as should_stop, closing(self.logs.writer) if self.logs else nullcontext():
+        Args:
+            on_steps: called with a number of steps, as they end.
+            on_evaluation: called with each new row of a history and, if there are several runs, its `seed`.
+        """
+        with ExitStack() as stack:
+            with hosts.first_host_first():
+                for run in self.runs:
+                    stack.enter_context(run.writing())
+            should_stop = stack.enter_context(stop_requests()) if self.runs[0].folder else lambda: False
             for stage, end in zip(self.stages, self.ends, strict=True):
-                if self.position.step < end:
-                    self._run_stage(stage, end - stage.steps, should_stop, on_steps, on_evaluation)
-        return self.model
+                if self.step < end:
+                    self._run_stage(stage, self.step - (end - stage.steps), should_stop, on_steps, on_evaluation)
 
-    def _open(self, stage: Stage, first: int) -> TrainState:
-        params = self.model.variables["params"]
-        state = jax.jit(stage.begin)(hosts.put(params, stage.learner.shardings(params)))
-        if self.checkpoint and self.position.step > first:
-            leaves, structure = jax.tree.flatten(state[1:])
-            restored = checkpoints.restore(self.checkpoint, "training", leaves)
-            state = TrainState(state.params, *jax.tree.unflatten(structure, restored))
-        return state
+    def _begin(self, stage: Stage, is_resuming: bool) -> list[TrainState]:
+        begin, states = jax.jit(stage.begin), []
+        for run in self.runs:
+            params = run.model.variables["params"]
+            state = begin(hosts.put(params, stage.learner.shardings(params)), np.uint32(run.seed))
+            states.append(run.restored(state) if is_resuming else state)
+            run.model = replace(run.model, spec=replace(run.model.spec, reward=stage.reward))
+        return states
 
     def _run_stage(
-        self,
-        stage: Stage,
-        first: int,
-        should_stop: Callable[[], bool],
-        on_steps: Callable[[int], object],
-        on_evaluation: Callable[[dict], object],
+        self, stage: Stage, step: int, should_stop: Callable[[], bool], on_steps: OnCount, on_evaluation: OnEvaluation
     ) -> None:
-        state, step = self._open(stage, first), self.position.step - first
-        self.model = replace(self.model, spec=replace(self.model.spec, reward=stage.reward))
-        running: deque[tuple[dict[str, Array], int]] = deque()
-        recent: list[dict[str, float]] = []
+        """`step` counts from the start of the stage."""
+        states = self._begin(stage, is_resuming=step > 0)
+        running: deque[tuple[list[Metrics], int]] = deque()
+        since_evaluation: list[list[dict[str, float]]] = []
 
         def next_multiple(interval: int) -> int:
             return min(step - step % interval + interval, stage.steps)
@@ -216,7 +161,7 @@ class Trainer:
             evaluates_at = next_multiple(stage.settings.evaluate_every)
             saves_at = next_multiple(stage.settings.checkpoint_every)
             count = min(stage.steps_per_call, evaluates_at - step, saves_at - step)
-            state, metrics, count = stage.update(state, step, count)
+            states, metrics, count = stage.update(states, step, count)
             running.append((metrics, count))
             step += count
 
@@ -224,63 +169,106 @@ class Trainer:
             is_stopping = should_stop()
             must_wait = is_stopping or step in (evaluates_at, saves_at)
             while len(running) > (0 if must_wait else 1):
-                logged = self._log(stage, *running.popleft())
-                recent += logged
-                on_steps(len(logged))
+                metrics, count = running.popleft()
+                since_evaluation += self._log(stage, hosts.fetch(metrics), count)
+                on_steps(count)
             if step == evaluates_at:
-                on_evaluation(self._evaluate(stage, state, recent))
-                recent = []
-            self.position.seconds += time.perf_counter() - began
+                self._evaluate(stage, states, since_evaluation, on_evaluation)
+                since_evaluation = []
+            seconds = time.perf_counter() - began
+            for run in self.runs:
+                run.position.seconds += seconds
             if step == saves_at or is_stopping:
-                self._save(state)
+                self._save(states)
             if is_stopping:
                 raise KeyboardInterrupt
 
-    def _log(self, stage: Stage, metrics: dict[str, Array], count: int) -> list[dict[str, float]]:
-        columns = hosts.fetch(metrics)
-        rows = [{name: float(column[step]) for name, column in columns.items()} for step in range(count)]
-        for row in rows:
-            self.position.step += 1
-            self.position.samples += stage.samples_per_step
-            if not math.isfinite(row["loss"]):
-                raise self._failure(stage)
-            if self.logs:
-                self.logs.scalars(stage.name, self.position.step, row)
-        return rows
+    def _log(self, stage: Stage, metrics: list[Metrics], count: int) -> list[list[dict[str, float]]]:
+        """Returns the metrics by step, and then by run."""
+        steps = []
+        for step in range(count):
+            rows = []
+            for run, columns in zip(self.runs, metrics, strict=True):
+                row = {name: float(column[step]) for name, column in columns.items()}
+                run.position.step += 1
+                run.position.samples += stage.samples_per_step
+                if not math.isfinite(row["loss"]):
+                    raise self._failure(stage, run)
+                run.log(stage.name, row)
+                rows.append(row)
+            steps.append(rows)
+        return steps
 
-    def _failure(self, stage: Stage) -> UserError:
-        problem = f"the loss is not finite at step {self.position.step}"
+    def _failure(self, stage: Stage, failed: Run) -> UserError:
+        loss = "the loss" if len(self.runs) == 1 else f"the loss of seed {failed.seed}"
+        problem = f"{loss} is not finite at step {failed.position.step}"
         lower = f"a lower --{stage.name}.learning-rate"
-        if not (self.folder and self.checkpoint):
+        if not failed.folder:
+            return UserError(f"{problem}: try a lower {stage.name}.learning_rate")
+        if not failed.checkpoint:
             return UserError(f"{problem}, and nothing was saved yet: try {lower}")
-        if hosts.is_first():
-            failure = {"format_version": FAILURE_VERSION, "stage": stage.name}
-            write_json(self.folder / FAILURE_FILE, failure, overwrite=True)
-        return UserError(f"{problem}; the last good checkpoint is {self.checkpoint}: go on with --resume and {lower}")
+        for run in self.runs:
+            run.allow_new_learning_rate(stage.name)
+        return UserError(f"{problem}; the last good checkpoint is {failed.checkpoint}: go on with --resume and {lower}")
 
-    def _evaluate(self, stage: Stage, state: TrainState, recent: list[dict[str, float]]) -> dict[str, Any]:
-        params = jax.tree.map(lambda leaf: np.array(hosts.fetch(leaf)), state.params)
-        self.model = replace(self.model, variables=self.model.variables | {"params": params})
-        figures = stage.validate(params)
-        if games := self.settings.evaluation_games:
-            results = rollout(self.game, self.model.policy(self.game), games, self.seed, purpose=Purpose.VALIDATION)
-            figures |= {"win_rate": results.win_rate, "mean_score": results.mean_score}
-        position = self.position
-        row = {"stage": stage.name, "step": position.step, "samples": position.samples, "seconds": position.seconds}
-        position.history.append(row | {name: float(np.mean([m[name] for m in recent])) for name in recent[0]} | figures)
-        if self.logs:
-            self.logs.scalars(stage.name, position.step, figures)
-            self.logs.draw(position.history)
-        return position.history[-1]
+    def _evaluate(
+        self, stage: Stage, states: list[TrainState], steps: list[list[dict[str, float]]], on_evaluation: OnEvaluation
+    ) -> None:
+        # A copy, since the next call overwrites the states.
+        params = jax.tree.map(np.array, hosts.fetch([state.params for state in states]))
+        validation = stage.validate(params)
+        for index, run in enumerate(self.runs):
+            run.model = run.with_params(params[index])
+            rows = [step[index] for step in steps]
+            means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+            evaluation = run.add_evaluation(stage.name, means, validation[index] | self._play(run))
+            on_evaluation(evaluation if len(self.runs) == 1 else {"seed": run.seed} | evaluation)
 
-    def _save(self, state: TrainState) -> None:
-        if not self.folder:
-            return
-        self.checkpoint = self.folder / checkpoints.RUN_FOLDER / str(self.position.step)
-        model = replace(self.model, variables=self.model.variables | {"params": state.params})
-        info = {"run": self.identity, "position": self.position.model_dump()}
-        checkpoints.write(self.checkpoint, model, info, jax.tree.leaves(state[1:]))
-        if hosts.is_first():
-            (self.folder / FAILURE_FILE).unlink(missing_ok=True)
-            for old in checkpoints.saved_steps(self.folder)[:-CHECKPOINTS_KEPT]:
-                shutil.rmtree(old)
+    def _play(self, run: Run) -> dict[str, float]:
+        games = self.settings.evaluation_games
+        if not games:
+            return {}
+        results = rollout(self.game, run.model.policy(self.game), games, run.seed, purpose=Purpose.VALIDATION)
+        return {"win_rate": results.win_rate, "mean_score": results.mean_score}
+
+    def _save(self, states: list[TrainState]) -> None:
+        for run, state in zip(self.runs, states, strict=True):
+            run.save(state)
+        # Only now, so that a kill at any moment leaves a step that every run has.
+        for run in self.runs:
+            run.remove_outdated()
+
+
+class Trainer(TrainingLoop):
+    """Trains one model.
+
+    Args:
+        folder: where the run is saved. It goes on from the newest checkpoint there. With none, nothing is written.
+        data: what the supervised stage imitates: a dataset, or a teacher that plays as the stage goes.
+        on_games: called with a number of games whenever the teacher has played them.
+    """
+
+    def __init__(
+        self,
+        game: Game,
+        model: Model,
+        settings: TrainingSettings,
+        folder: str | Path | None = None,
+        seed: int = 0,
+        data: Dataset | Policy | None = None,
+        on_games: OnCount = ignore,
+    ) -> None:
+        super().__init__(game, [model], settings, [local_path(folder) if folder else None], [seed], data, on_games)
+
+    @property
+    def model(self) -> Model:
+        return self.runs[0].model
+
+    @property
+    def position(self) -> RunState:
+        return self.runs[0].position
+
+    def run(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> Model:
+        """As `train`, and returns the trained model."""
+        self.train(on_steps, on_evaluation)
+        return self.model

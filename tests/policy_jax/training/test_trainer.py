@@ -90,7 +90,7 @@ def test_an_awkward_number_of_cores_still_trains():
     code = """
 from policy_jax.training import trainer
 from policy_jax.training import settings
-print(trainer._mesh(settings.TrainingSettings(reinforcement={"lanes": 16, "batch": 32})).size)
+print(trainer.training_mesh(settings.TrainingSettings(reinforcement={"lanes": 16, "batch": 32})).size)
 """
     assert finish(process("-c", code, devices=6)) == "4\n"
 

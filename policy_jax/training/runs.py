@@ -1,0 +1,184 @@
+"""One seed's run: its model, how far it has come, and what its folder holds."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+from jaxtyping import PyTree
+from pydantic import BaseModel
+
+from mousehive_core.errors import UserError
+from mousehive_core.files import read_json, reporting_damage, write_json
+from policy_jax import hosts
+from policy_jax.data.datasets import Dataset
+from policy_jax.data.recording import describe_source
+from policy_jax.nn import checkpoints
+from policy_jax.nn.model import Model
+from policy_jax.policy import Policy
+from policy_jax.resuming import check_same_work, held
+from policy_jax.training.learner import TrainState
+from policy_jax.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from policy_jax.training.logs import Logs
+
+CHECKPOINTS_KEPT = 2
+FAILURE_FILE, FAILURE_VERSION = "not-finite.json", 1
+# These change how a run is computed or reported, but not what it computes.
+MAY_CHANGE_IN_STAGE = {"evaluate_every", "checkpoint_every", "accumulate", "data"}
+MAY_CHANGE: dict[str, Any] = {
+    "supervised": MAY_CHANGE_IN_STAGE,
+    "reinforcement": MAY_CHANGE_IN_STAGE,
+    "remat": True,
+    "shard_weights": True,
+    "evaluation_games": True,
+}
+
+
+class RunState(BaseModel):
+    """How far a run has come. Every key and every batch follows from the seed and `step`."""
+
+    step: int = 0
+    samples: int = 0
+    seconds: float = 0.0
+    history: list[dict[str, Any]] = []
+    teacher_rows: int | None = None
+
+
+def _identity(model: Model, settings: TrainingSettings, seed: int, data: Dataset | Policy | None) -> dict[str, Any]:
+    """All that must be the same for a run to resume."""
+    identity = settings.model_dump(mode="json", include=set(TrainingSettings.model_fields), exclude=MAY_CHANGE)
+    identity |= {"seed": seed, "game": model.spec.game}
+    supervised = settings.supervised
+    if isinstance(data, Dataset):
+        identity["dataset"] = data.manifest["source"]
+    elif data and supervised:
+        identity["teacher"] = describe_source(data, supervised.games, seed, supervised.top_k, supervised.winning_only)
+    return identity
+
+
+class Run:
+    """With no folder, it reads and writes nothing.
+
+    Attributes:
+        saved: the checkpoints in its folder, oldest first.
+        checkpoint: the one that it last loaded or wrote.
+    """
+
+    def __init__(
+        self, model: Model, settings: TrainingSettings, seed: int, data: Dataset | Policy | None, folder: Path | None
+    ) -> None:
+        self.model, self.seed, self.folder = model, seed, folder
+        self.identity = _identity(model, settings, seed, data)
+        self.position = RunState()
+        self.saved: list[Path] = []
+        self.checkpoint: Path | None = None
+        self.logs: Logs | None = None
+        if folder and folder.exists():
+            with held(folder):
+                self.saved = checkpoints.saved_steps(folder)
+                if self.saved:
+                    self._check_identity(folder)
+
+    def _check_identity(self, folder: Path) -> None:
+        stored, _ = _read_progress(self.saved[-1])
+        failure_file = folder / FAILURE_FILE
+        if failure_file.exists():  # the stage whose loss was not finite may have a new learning rate
+            failure = read_json(failure_file, FAILURE_VERSION)
+            with reporting_damage(failure_file, "the record of a failed run"):
+                stage = failure["stage"]
+                if self.identity[stage]:
+                    stored[stage]["learning_rate"] = self.identity[stage]["learning_rate"]
+        check_same_work(folder, stored, self.identity)
+
+    def resume(self, checkpoint: Path) -> None:
+        _, self.position = _read_progress(checkpoint)
+        self.model = checkpoints.load_model(checkpoint)
+        self.checkpoint = checkpoint
+
+    def restored(self, fresh: TrainState) -> TrainState:
+        """The checkpoint's optimiser and games in play, on the devices where `fresh` has its own."""
+        assert self.checkpoint
+        leaves, structure = jax.tree.flatten((fresh.optimiser, fresh.games))
+        optimiser, games = jax.tree.unflatten(structure, checkpoints.restore(self.checkpoint, "training", leaves))
+        return TrainState(fresh.params, optimiser, games)
+
+    def with_params(self, params: PyTree) -> Model:
+        return replace(self.model, variables=self.model.variables | {"params": params})
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Holds the folder, and opens its logs."""
+        if not (self.folder and hosts.is_first()):
+            yield
+            return
+        from policy_jax.training.logs import Logs  # matplotlib and TensorBoard are slow to import
+
+        with held(self.folder):
+            if checkpoints.saved_steps(self.folder) != self.saved:
+                raise UserError(f"another process has trained in {self.folder} since this run read it: start again")
+            # A kill can leave one seed a checkpoint ahead of the others. It takes those steps again.
+            while self.saved and self.saved[-1] != self.checkpoint:
+                shutil.rmtree(self.saved.pop())
+            self.logs = Logs(self.folder, self.position.step)
+            with closing(self.logs.writer):
+                yield
+
+    def log(self, stage: str, values: dict[str, float]) -> None:
+        if self.logs:
+            self.logs.scalars(stage, self.position.step, values)
+
+    def add_evaluation(self, stage: str, training: dict[str, float], figures: dict[str, float]) -> dict[str, Any]:
+        """Returns the history's new row. `training` holds the means of the steps since the last one."""
+        position = self.position
+        row = {"stage": stage, "step": position.step, "samples": position.samples, "seconds": position.seconds}
+        position.history.append(row | training | figures)
+        self.log(stage, figures)
+        if self.logs:
+            self.logs.draw(position.history)
+        return position.history[-1]
+
+    def save(self, state: TrainState) -> None:
+        """Every host calls this."""
+        if self.folder:
+            self.checkpoint = self.folder / checkpoints.RUN_FOLDER / str(self.position.step)
+            info = {"run": self.identity, "position": self.position.model_dump()}
+            training = jax.tree.leaves((state.optimiser, state.games))
+            checkpoints.write(self.checkpoint, self.with_params(state.params), info, training)
+            self.saved.append(self.checkpoint)
+
+    def remove_outdated(self) -> None:
+        if self.folder and hosts.is_first():
+            (self.folder / FAILURE_FILE).unlink(missing_ok=True)
+            while len(self.saved) > CHECKPOINTS_KEPT:
+                shutil.rmtree(self.saved.pop(0))
+
+    def allow_new_learning_rate(self, stage: str) -> None:
+        if self.folder and hosts.is_first():
+            failure = {"format_version": FAILURE_VERSION, "stage": stage}
+            write_json(self.folder / FAILURE_FILE, failure, overwrite=True)
+
+
+def _read_progress(checkpoint: Path) -> tuple[dict[str, Any], RunState]:
+    """A checkpoint's identity and position."""
+    info = checkpoints.read_info(checkpoint)
+    with reporting_damage(checkpoint, "a checkpoint of a training run"):
+        return dict(info["run"]), RunState.model_validate(info["position"])
+
+
+def resume_together(runs: list[Run]) -> None:
+    """Loads the newest step that every run has saved. A kill can fall between one seed's checkpoint and the next's."""
+    steps_of_each = [{int(checkpoint.name) for checkpoint in run.saved} for run in runs]
+    common = set.intersection(*steps_of_each)
+    if common:
+        for run in runs:
+            run.resume(run.saved[-1].with_name(str(max(common))))
+    elif all(steps_of_each) or any(len(steps) > 1 for steps in steps_of_each):
+        places = ", ".join(
+            f"{run.folder} at step {max(steps, default=0)}" for run, steps in zip(runs, steps_of_each, strict=True)
+        )
+        raise UserError(f"cannot resume these seeds together, since they share no checkpoint: {places}")
