@@ -1,7 +1,8 @@
 """The small duel that the battle AI trains on."""
 
-from battle_jax.game import BattleGame, BattleState
+from battle_jax.game import BattleGame
 from battle_jax.policies.baselines import random_player, tactician
 from battle_jax.rules import Rules
+from battle_jax.state import BattleState
 
 __all__ = ["BattleGame", "BattleState", "Rules", "random_player", "tactician"]

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Array, Int, Key
 
-from battle_jax.game import BattleGame, BattleState
+from battle_jax.game import BattleGame
 from battle_jax.rules import FULL, ROUNDS, Fighter
+from battle_jax.state import BattleState
 from mousehive_core.battle import ACTIONS
 from policy_jax.render.viewing import INK, choice_text, ending_text
 

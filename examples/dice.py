@@ -1,7 +1,11 @@
-"""A whole new game: throw a die as often as you dare, and stop on a total of 18 to 21. See docs/new-game.md."""
+"""A whole new game: throw a die as often as you dare, and stop on a total of 18 to 21. See docs/new-game.md.
 
+With no arguments, it checks the game and its policy. With any, it is the `mousehive` command with this game added.
+"""
+
+import sys
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +13,10 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from mousehive.table import GAMES, Entry
 from mousehive_core.grammar import Grammar
-from policy_jax import Outcome, Policy
-from policy_jax.batching import select
-from policy_jax.game import Features
+from policy_jax import Game, Outcome, Policy, check_game, rollout
 
 STOP, THROW = range(2)
+WON, LOST = range(2)
 
 
 @dataclass(frozen=True)
@@ -33,45 +36,41 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DiceGame:
+class DiceGame(Game):
     rules: Rules = field(default_factory=Rules)
 
-    name: ClassVar[str] = "dice"
-    endings: ClassVar[tuple[str, ...]] = ("won", "lost")
-    grammar: ClassVar[Grammar] = Grammar.single_choice(2)
-    opponent_rules: ClassVar[tuple[str, ...]] = ()
-    check_action = staticmethod(grammar.check_choice)
+    name = "dice"
+    endings = ("won", "lost")
+    grammar = Grammar.single_choice(2)
 
     @property
     def max_turns(self) -> int:
         return self.rules.highest + 1
 
     def init(self, key: Key[Array, ""]) -> State:
-        false = jnp.bool(False)
-        return State(jnp.int32(0), jnp.int32(0), false, false, jnp.float32(0), false, false)
+        zero, false = jnp.int32(0), jnp.bool(False)
+        return State(zero, zero, won=false, invalid=false, reward=jnp.float32(0), terminated=false, truncated=false)
 
     def step(self, state: State, action: Int[Array, "1"], key: Key[Array, ""]) -> State:
         throws = action[0] == THROW
-        total = state.total + throws * jax.random.randint(key, (), 1, 7, jnp.int32)
+        die = jax.random.randint(key, (), 1, 7, jnp.int32)
+        total = jnp.where(throws, state.total + die, state.total)
         won = ~throws & (total >= self.rules.lowest)
-        is_over, invalid = ~throws | (total > self.rules.highest), ~throws & (action[0] != STOP)
-        after = State(total, state.turns + 1, won, invalid, won.astype(jnp.float32), is_over, state.truncated)
-        return select(state.terminated, state._replace(reward=jnp.float32(0)), after)
+        return state._replace(
+            total=total,
+            turns=state.turns + 1,
+            won=won,
+            invalid=~throws & (action[0] != STOP),
+            reward=won.astype(jnp.float32),
+            terminated=~throws | (total > self.rules.highest),
+        )
 
     def observe(self, state: State) -> Float[Array, " totals"]:
         return jax.nn.one_hot(state.total, self.rules.highest + 1, dtype=jnp.float32)
 
     def outcome(self, state: State) -> Outcome:
-        return Outcome(state.won, state.won.astype(jnp.int32), state.turns, jnp.int32(1) - state.won)
-
-    def features(self) -> Features:
-        return Features({})
-
-    def progress(self, state: State) -> dict[str, Array]:
-        return {"total": state.total}
-
-    def imagine(self, state: State, key: Key[Array, ""]) -> State:
-        return state
+        ending = jnp.where(state.won, WON, LOST)
+        return Outcome(won=state.won, score=state.won.astype(jnp.int32), turns=state.turns, ending=ending)
 
 
 def careful(game: DiceGame) -> Policy:
@@ -80,8 +79,21 @@ def careful(game: DiceGame) -> Policy:
 
 ENTRY = Entry(game=DiceGame, rule_sets={"standard": Rules()}, policies={"careful": careful})
 
-if __name__ == "__main__":
-    from mousehive.cli import main
 
-    GAMES["dice"] = ENTRY  # in the package itself, this is the new row of the table
-    main()
+def main() -> float:
+    game = DiceGame()
+    check_game(game)
+    win_rate = rollout(game, careful(game)).win_rate
+    print(f"The game keeps the contract, and careful play wins {win_rate:.1%}")
+    assert win_rate > 0.84, "the best play wins 86%"
+    return win_rate
+
+
+if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        main()
+    else:
+        from mousehive import cli
+
+        GAMES["dice"] = ENTRY  # in the package itself, this is a new row of the table
+        cli.main()

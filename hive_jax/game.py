@@ -13,15 +13,15 @@ from hive_jax.rules import RANDOM_MAPS, Rules
 from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_view
 from hive_jax.swarm import hundredths, perceive, swarm_acts
 from mousehive_core.grammar import Grammar
-from policy_jax.batching import select, unless_finished
+from policy_jax.batching import select
 from policy_jax.checks import check_one_game, check_shape, one_key, one_token
 from policy_jax.devices import fusion_barrier
-from policy_jax.game import Features, Outcome
+from policy_jax.game import Features, Game, Outcome
 from policy_jax.randomness import random_word
 
 
 @dataclass(frozen=True)
-class HiveGame:
+class HiveGame(Game, core="play"):
     rules: Rules = RANDOM_MAPS
 
     name: ClassVar[str] = "hive"
@@ -69,8 +69,6 @@ class HiveGame:
         """Plays one turn. An illegal action changes nothing, uses the turn and sets `invalid`."""
         return self.play(state, action, self.draw(key))
 
-    check_action = staticmethod(grammar.check_choice)
-
     def draw(self, key: Key[Array, ""]) -> Int[Array, " monsters"]:
         word = random_word(key).astype(jnp.int32)
         return (word >> 2 * jnp.arange(len(self.rules.layout.monsters), dtype=jnp.int32)) & 3
@@ -88,13 +86,12 @@ class HiveGame:
         hunted = hunted._replace(fight=swarm_acts(rules, hunted, draws))
         lost = ~won & (hunted.fight.hp <= 0)
 
-        after = select(won, acted, hunted)._replace(
+        return select(won, acted, hunted)._replace(
             won=won,
             invalid=~legal,
             reward=won.astype(jnp.float32) - lost,
             terminated=won | lost | (acted.turn >= rules.max_turns),
         )
-        return unless_finished(state, after)
 
     def legal_actions(self, state: HiveState) -> Bool[Array, "6"]:
         check_one_game(state)

@@ -1,10 +1,11 @@
 """The mouse game: its state, and what one program does to it."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt8
 
 from mouse_jax import features, observation
@@ -15,9 +16,9 @@ from mouse_jax.state import MouseState
 from mouse_jax.wanderers import Route, Wanderer, draw_route, move_cats, neighbour, wander, with_unknown_heading
 from mousehive_core.card import DECODER_GRAMMAR, MAX_TOKENS
 from mousehive_core.grammar import Grammar
-from policy_jax.batching import select, unless_finished
+from policy_jax.batching import select
 from policy_jax.checks import check_one_game, check_shape, int32_tokens
-from policy_jax.game import Features, Outcome
+from policy_jax.game import Features, Game, Outcome
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
 from policy_jax.loops import repeat
@@ -54,14 +55,12 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MouseGame:
+class MouseGame(Game, core="play"):
     rules: Rules = STANDARD
 
     name: ClassVar[str] = "mouse"
     endings: ClassVar[tuple[str, ...]] = ("won", "caught", "out of steps", "out of runs")
     grammar: ClassVar[Grammar] = DECODER_GRAMMAR
-    opponent_rules: ClassVar[tuple[str, ...]] = ()
-    check_action = staticmethod(check_program)
 
     @property
     def max_turns(self) -> int:
@@ -117,8 +116,10 @@ class MouseGame:
         check_shape(program, (MAX_TOKENS,), f"a program is {MAX_TOKENS} tokens, padded with END")
         plan = expand(program, self.rules)
         run = self.make_moves(state, plan, draws)
-        after = self._settle(state, run, plan, draws)
-        return unless_finished(state, after)
+        return self._settle(state, run, plan, draws)
+
+    def check_action(self, action: Any) -> Int[np.ndarray, "12"]:
+        return check_program(action)
 
     def make_moves(self, state: MouseState, plan: Plan, draws: Draws) -> Run:
         zero = jnp.uint8(0)

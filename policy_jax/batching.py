@@ -6,9 +6,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from policy_jax.devices import by_platform
-from policy_jax.game import State
-
 T = TypeVar("T")
 
 
@@ -35,17 +32,3 @@ def with_rank(tree: T, rank: int) -> T:
         return leaf.reshape((1,) * (rank - leaf.ndim) + leaf.shape) if 0 < jnp.ndim(leaf) < rank else leaf
 
     return jax.tree.map(expand, tree)
-
-
-def unless_finished(before: State, after: State) -> State:
-    """The end of every `step`: a finished game stays as it is, with reward 0."""
-    before = before._replace(reward=jnp.zeros_like(before.reward))
-
-    def in_one_kernel() -> State:
-        # An accelerator launches a copy for each leaf that a step only hands on. A barrier hides that it does.
-        def hidden(old: Array, new: Array) -> Array:
-            return jax.lax.optimization_barrier(new) if new is old and jnp.ndim(new) == 0 else new
-
-        return select(before.terminated, before, jax.tree.map(hidden, before, after))
-
-    return by_platform(cpu=lambda: select(before.terminated, before, after), accelerator=in_one_kernel)

@@ -1,19 +1,24 @@
 """The contract between a game and everything that plays, trains on or evolves it."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import lru_cache
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+from functools import lru_cache, wraps
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from mousehive_core.config import differences
 from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
 from mousehive_core.model_spec import Segment
+from policy_jax.batching import select
+from policy_jax.checks import check_one_game
+from policy_jax.devices import by_platform
 
 State: TypeAlias = Any
 """One game as a NamedTuple of arrays, with at least `reward`, `terminated`, `truncated` and `invalid`."""
@@ -78,8 +83,12 @@ class SearchConfig(NamedTuple):
     privileged_features: Callable[[Any], PrivilegedFeatures] | None = None
 
 
-class Game(Protocol):
-    """Pure functions over one game; callers `jit` and `vmap` them. Games are hashable.
+class Game(ABC):
+    """Pure functions over one game; callers `jit` and `vmap` them. A game is hashable, as a frozen dataclass is.
+
+    A subclass writes `init`, `step`, `observe` and `outcome`, and states its facts. Its `step` need not think of
+    finished games: this class keeps them as they are, with reward 0. Where `step` only draws its randomness and calls
+    a deterministic core, `class Mine(Game, core="play")` puts that rule on the core instead.
 
     Attributes:
         name: the game's name on the command line and in files.
@@ -93,39 +102,112 @@ class Game(Protocol):
     name: ClassVar[str]
     endings: ClassVar[tuple[str, ...]]
     grammar: ClassVar[Grammar]
-    opponent_rules: ClassVar[tuple[str, ...]]
+    opponent_rules: ClassVar[tuple[str, ...]] = ()
 
-    def __hash__(self) -> int: ...
+    if TYPE_CHECKING:  # a subclass may give each as a field, a constant or a property
 
-    @property
-    def rules(self) -> Any: ...
+        @property
+        def rules(self) -> Any: ...
 
-    @property
-    def max_turns(self) -> int: ...
+        @property
+        def max_turns(self) -> int: ...
 
+    def __init_subclass__(cls, core: str = "step", **options: Any) -> None:
+        super().__init_subclass__(**options)
+        owner = next((parent for parent in cls.__mro__ if core in vars(parent)), None)
+        if owner is None:
+            raise UserError(f"{cls.__name__} has no method '{core}' to be its core")
+        if owner is cls or not issubclass(owner, Game):  # what comes from another game has the rule already
+            setattr(cls, core, _keeping_finished_games(getattr(cls, core)))
+
+    @abstractmethod
     def init(self, key: Key[Array, ""]) -> State:
         """A new game."""
 
+    @abstractmethod
     def step(self, state: State, action: Int[Array, " tokens"], key: Key[Array, ""]) -> State:
-        """Plays one action. A finished game stays as it is, with reward 0."""
+        """Plays one action. An illegal one sets `invalid`."""
 
-    def check_action(self, action: Any) -> Int[np.ndarray, " tokens"]:
-        """On the host: the action as `step` takes it, or an error that names the token at fault."""
-
+    @abstractmethod
     def observe(self, state: State) -> Float[Array, "..."]:
         """What a learning player may see."""
 
+    @abstractmethod
     def outcome(self, state: State) -> Outcome:
         """How the game went, once it has terminated."""
 
+    def legal_actions(self, state: State) -> Bool[Array, "*tokens vocabulary"]:
+        """The actions that would not set `invalid`. For actions of several tokens, those that each position admits."""
+        check_one_game(state)
+        if self.grammar.length > 1:
+            return jnp.asarray(_tokens_by_position(self.grammar))
+        actions = jnp.arange(self.grammar.vocabulary, dtype=jnp.int32)[:, None]
+        # The compiler keeps only the part of the step that decides `invalid`.
+        invalid = jax.vmap(lambda action: self.step(state, action, jax.random.key(0)).invalid)(actions)
+        return ~invalid | state.terminated
+
+    def check_action(self, action: Any) -> Int[np.ndarray, " tokens"]:
+        """On the host: the action as `step` takes it, or an error that names the token at fault."""
+        grammar, tokens = self.grammar, np.asarray(action)
+        if grammar.length == 1:
+            return grammar.check_choice(action)
+        if tokens.shape != (grammar.length,) or tokens.dtype.kind not in "iu":
+            raise UserError(f"an action is {grammar.length} whole numbers, not {action}")
+        if (position := grammar.first_error(tokens.tolist())) is not None:
+            raise UserError(f"token {tokens[position]} cannot stand at position {position} of {tokens.tolist()}")
+        return grammar.padded(tokens)
+
+    def observation_bounds(self) -> tuple[Float[ArrayLike, "..."], Float[ArrayLike, "..."]]:
+        """The least and the most that an observation can be. Both broadcast to its shape."""
+        largest = np.finfo(np.float32).max  # Gymnasium's checker warns of infinite bounds
+        return -largest, largest
+
     def features(self) -> Features:
         """Tables for the network."""
+        return Features({})
 
     def progress(self, state: State) -> dict[str, Array]:
         """Named scalars whose changes a training config may reward, beside `won`, `score` and `turns`."""
+        return {}
 
     def imagine(self, state: State, key: Key[Array, ""]) -> State:
-        """The state with all that the observation hides guessed anew."""
+        """The state with all that the observation hides guessed anew. By default nothing is hidden."""
+        return state
+
+
+def _keeping_finished_games(step: Callable[..., State]) -> Callable[..., State]:
+    @wraps(step)
+    def with_rule(game: Game, state: State, *arguments: Any, **keywords: Any) -> State:
+        return _unless_finished(state, step(game, state, *arguments, **keywords))
+
+    return with_rule
+
+
+def _unless_finished(before: State, after: State) -> State:
+    before = before._replace(reward=jnp.zeros_like(before.reward))
+
+    def in_one_kernel() -> State:
+        # An accelerator launches a copy for each leaf that a step only hands on. A barrier hides that it does.
+        def hidden(old: Array, new: Array) -> Array:
+            return jax.lax.optimization_barrier(new) if new is old and jnp.ndim(new) == 0 else new
+
+        return select(before.terminated, before, jax.tree.map(hidden, before, after))
+
+    return by_platform(cpu=lambda: select(before.terminated, before, after), accelerator=in_one_kernel)
+
+
+def _tokens_by_position(grammar: Grammar) -> Bool[np.ndarray, "tokens vocabulary"]:
+    reachable = np.zeros(1, int)
+    rows = []
+    for masks in grammar.masks:
+        rows.append(masks[reachable].any(0))
+        reachable = np.unique(grammar.transitions[reachable][masks[reachable]])
+    return np.stack(rows)
+
+
+def method_of(game: Game, name: str) -> Callable[..., Any]:
+    """A game's method, or the default one for a game that follows the contract without subclassing `Game`."""
+    return getattr(game, name, None) or getattr(Game, name).__get__(game)
 
 
 @lru_cache(maxsize=32)

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Key
 
-from battle_jax.game import BattleGame, BattleState
+from battle_jax.game import BattleGame
+from battle_jax.state import BattleState
 from battle_jax.tactics import best_action
 from policy_jax.policy import Policy
 
@@ -17,7 +18,12 @@ def tactician(game: BattleGame) -> Policy:
 
 
 def random_player(game: BattleGame) -> Policy:
+    def choose(state: BattleState, key: Key[Array, ""]) -> Int[Array, "1"]:
+        legal = game.legal_actions(state)
+        rank = jax.random.randint(key, (1,), 0, legal.sum(dtype=jnp.int32), jnp.int32)
+        return (legal.cumsum(dtype=jnp.int32) <= rank).sum(keepdims=True, dtype=jnp.int32)
+
     def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
-        return jax.vmap(lambda key: jax.random.randint(key, (1,), 0, game.grammar.vocabulary, jnp.int32))(keys)
+        return jax.vmap(choose)(states, keys)
 
     return Policy(act, None, "random", "observation", cpu_lanes=1024, game=game)

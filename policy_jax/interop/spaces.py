@@ -3,7 +3,6 @@
 from copy import deepcopy
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
@@ -12,9 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
-from policy_jax.game import Game, State, observation_shape
-
-LARGEST = np.finfo(np.float32).max  # Gymnasium's checker warns of infinite bounds
+from policy_jax.game import Game, State, method_of, observation_shape
 
 
 class ProgramSpace(MultiDiscrete):
@@ -45,8 +42,7 @@ def action_space(game: Game) -> Discrete | ProgramSpace:
 
 
 def observation_space(game: Game) -> Box:
-    """Within the game's `observation_bounds()`, if it has that method."""
-    bounds = game.observation_bounds() if hasattr(game, "observation_bounds") else (-LARGEST, LARGEST)
+    bounds = method_of(game, "observation_bounds")()
     low, high = (np.full(observation_shape(game), bound, np.float32) for bound in bounds)
     return Box(low, high)
 
@@ -58,17 +54,7 @@ def observe(game: Game, state: State) -> Float[Array, "..."]:
 
 def action_mask(game: Game, state: State) -> Bool[Array, " mask"]:
     """The actions that would not set `invalid`. For programs, the tokens of each position, end to end."""
+    legal = method_of(game, "legal_actions")(state)
     if game.grammar.length > 1:
-        return jnp.asarray(_tokens_by_position(game.grammar).ravel())
-    actions = jnp.arange(game.grammar.vocabulary, dtype=jnp.int32)[:, None]
-    # The compiler keeps only the part of the step that decides `invalid`.
-    invalid = jax.vmap(lambda action: game.step(state, action, jax.random.key(0)).invalid)(actions)
-    return ~invalid | state.terminated | state.truncated
-
-
-def _tokens_by_position(grammar: Grammar) -> Bool[np.ndarray, "tokens vocabulary"]:
-    states, rows = np.zeros(1, int), []
-    for masks in grammar.masks:
-        rows.append(masks[states].any(0))
-        states = np.unique(grammar.transitions[states][masks[states]])
-    return np.stack(rows)
+        return legal.ravel()
+    return legal | state.terminated | state.truncated  # a masked sampler needs a choice, even when none counts
