@@ -49,7 +49,7 @@ def decoding() -> Figures:
     ours = seconds(partial(jax.jit(model.decoder().sample, static_argnums=3), *inputs, Sampling()))
 
     def compile() -> None:
-        twin.start, twin.resume = torch.compile(twin.start), torch.compile(twin.resume)
+        twin.prefill, twin.decode_step = torch.compile(twin.prefill), torch.compile(twin.decode_step)
 
     return _against_torch("programs", ours, partial(twin.generate, torch.from_numpy(observations)), compile)
 

@@ -1,3 +1,4 @@
+from . import nn as nn
 from .contract import check_game as check_game
 from .devices import use_all_cores as use_all_cores
 from .evaluation.results import Results as Results

@@ -1,6 +1,10 @@
-"""The PyTorch twin of the policy network, its files, and its TFLite export. It imports no JAX."""
+"""The PyTorch twins of the policy networks, their files, and their TFLite export. It imports no JAX."""
 
+from policy_torch.card import StructureAwareTransformer2B
+from policy_torch.convolution import ConvolutionalNetwork
 from policy_torch.files import load, save
-from policy_torch.network import StructureAwareTransformer2B
+from policy_torch.mlp import MLP
+from policy_torch.network import Twin
+from policy_torch.transformer import Transformer
 
-__all__ = ["StructureAwareTransformer2B", "load", "save"]
+__all__ = ["MLP", "ConvolutionalNetwork", "StructureAwareTransformer2B", "Transformer", "Twin", "load", "save"]

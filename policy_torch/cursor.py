@@ -72,34 +72,36 @@ class WalkTables(Tables):
         exposure = items.new_zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]))
         return CursorState(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
 
-    def follow(self, trail: CursorState, token: Int[Tensor, " batch"]) -> CursorState:
+    def follow(self, cursor: CursorState, token: Int[Tensor, " batch"]) -> CursorState:
         direction = self.token_direction[token]
-        moves = trail.repeats * (direction >= 0)
-        node = self.jump[trail.node, direction.clamp(min=0), moves]
-        detour = self.distances[trail.node] + self.distances[node] - self.distances[trail.node, node][:, None]
-        items = trail.items * (detour > 0)
-        trail = CursorState(node, trail.marks, trail.moves + moves, self.token_repeats[token], items, trail.exposure)
-        return trail._replace(exposure=trail.exposure + self._encounters(trail, node[:, None])[:, :, 0] / 4)
+        moves = cursor.repeats * (direction >= 0)
+        node = self.jump[cursor.node, direction.clamp(min=0), moves]
+        detour = self.distances[cursor.node] + self.distances[node] - self.distances[cursor.node, node][:, None]
+        items = cursor.items * (detour > 0)
+        cursor = cursor._replace(node=node, moves=cursor.moves + moves, repeats=self.token_repeats[token], items=items)
+        return cursor._replace(exposure=cursor.exposure + self._encounters(cursor, node[:, None])[:, :, 0] / 4)
 
-    def _encounters(self, trail: CursorState, nodes: Int[Tensor, "batch n"]) -> Float[Tensor, "batch marks n features"]:
-        moves = trail.moves.clamp(max=self.encounters.shape[1] - 1)
-        return self.encounters[trail.marks[:, :, None], moves[:, None, None], nodes[:, None]].float() / 255
+    def _encounters(
+        self, cursor: CursorState, nodes: Int[Tensor, "batch n"]
+    ) -> Float[Tensor, "batch marks n features"]:
+        moves = cursor.moves.clamp(max=self.encounters.shape[1] - 1)
+        return self.encounters[cursor.marks[:, :, None], moves[:, None, None], nodes[:, None]].float() / 255
 
-    def features(self, trail: CursorState) -> Float[Tensor, "batch features"]:
-        around = self.around[trail.node]
+    def features(self, cursor: CursorState) -> Float[Tensor, "batch features"]:
+        around = self.around[cursor.node]
         here, beside = around[:, :1], around[:, 1:]
-        scent = torch.log((self.kernels[around] * trail.items[:, None, None]).sum(-1) + FAINT)
+        scent = torch.log((self.kernels[around] * cursor.items[:, None, None]).sum(-1) + FAINT)
         parts = (
-            one_hot(trail.node, len(self.around)),
+            one_hot(cursor.node, len(self.around)),
             (beside != here).float(),
-            _per_row(trail.items, beside),
+            _per_row(cursor.items, beside),
             torch.tanh(scent[:, 1:] - scent[:, :1]).flatten(1),
             torch.tanh(scent[:, 0] / 16),
-            trail.moves[:, None].float() / 8,
-            trail.repeats[:, None].float() / 8,
-            trail.items.sum(1, keepdim=True) / 32,
-            self._encounters(trail, beside).flatten(1),
-            trail.exposure.flatten(1),
+            cursor.moves[:, None].float() / 8,
+            cursor.repeats[:, None].float() / 8,
+            cursor.items.sum(1, keepdim=True) / 32,
+            self._encounters(cursor, beside).flatten(1),
+            cursor.exposure.flatten(1),
         )
         return torch.cat(parts, 1)
 

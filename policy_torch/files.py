@@ -16,7 +16,8 @@ from mousehive_core.config import differences
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import atomic, local_path
 from mousehive_core.model_spec import ModelSpec
-from policy_torch.network import StructureAwareTransformer2B
+from policy_torch.card import StructureAwareTransformer2B
+from policy_torch.network import Twin
 
 UNPUBLISHED = (
     "looks like the model card's own checkpoint, whose architecture is unpublished: "
@@ -36,7 +37,7 @@ def _without_wrappers(state_dict: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def weights(model: nn.Module, spec: ModelSpec) -> dict[str, Tensor]:
     """The state dict of a twin, or of the twin in a wrapper, on the CPU."""
-    twins = [module for module in model.modules() if isinstance(module, StructureAwareTransformer2B)]
+    twins = [module for module in model.modules() if isinstance(module, Twin)]
     if len(twins) != 1:
         raise UserError(f"a model must hold one StructureAwareTransformer2B, not {len(twins)}")
     if changes := differences(twins[0].config.model_dump(), spec.config.model_dump(), ignore=("dropout",)):
@@ -44,7 +45,7 @@ def weights(model: nn.Module, spec: ModelSpec) -> dict[str, Tensor]:
     return {name: tensor.cpu().contiguous() for name, tensor in _without_wrappers(twins[0].state_dict()).items()}
 
 
-def build(spec: ModelSpec, state_dict: dict[str, Tensor]) -> StructureAwareTransformer2B:
+def build(spec: ModelSpec, state_dict: dict[str, Tensor]) -> Twin:
     """A float32 model in evaluation mode. It uses these very tensors, unless they need a cast."""
     with torch.device("meta"):
         model = StructureAwareTransformer2B(**_arguments(spec))
@@ -53,7 +54,7 @@ def build(spec: ModelSpec, state_dict: dict[str, Tensor]) -> StructureAwareTrans
     return model.eval()
 
 
-def _checked_build(spec: ModelSpec, state_dict: Any, problem: str) -> StructureAwareTransformer2B:
+def _checked_build(spec: ModelSpec, state_dict: Any, problem: str) -> Twin:
     try:
         model = build(spec, _without_wrappers(state_dict))
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -115,7 +116,7 @@ def _read_safetensors(path: Path) -> Any:
     return data
 
 
-def load(path: str | Path) -> tuple[StructureAwareTransformer2B, ModelSpec]:
+def load(path: str | Path) -> tuple[Twin, ModelSpec]:
     """A float32 twin on the CPU, in evaluation mode."""
     path = local_path(path)
     data = _read_safetensors(path) if path.suffix.lower() == ".safetensors" else read_data(path)

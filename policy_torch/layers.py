@@ -1,6 +1,6 @@
 """The twin of `policy_jax.nn.layers`."""
 
-from itertools import pairwise
+import math
 
 import torch
 from jaxtyping import Bool, Float
@@ -10,37 +10,27 @@ from torch.nn import functional
 from mousehive_core.model_spec import NORM_EPSILON, ModelConfig
 
 
-class Encoder(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
-        super().__init__()
-        self.config = config
-        if config.picture_shape:
-            rows, columns, channels = config.picture_shape
-            depths, shrink = (channels, *config.conv_channels), 2 ** len(config.conv_channels)
-            self.convolutions = nn.ModuleList(nn.Conv2d(a, b, 3, stride=2, padding=1) for a, b in pairwise(depths))
-            widths = [-(-rows // shrink) * -(-columns // shrink) * depths[-1]]
-        else:
-            widths = [(stop - start) * (levels or 1) for start, stop, _, levels in config.segments]
-        self.parts = nn.ModuleList(nn.Linear(width, config.hidden_dim) for width in widths)
+class Convolutions(nn.ModuleList):
+    """The config's padded 3x3 convolutions, each with a ReLU. The result is flattened channels last, as Flax's is."""
 
-    def forward(self, observations: Float[Tensor, "batch ..."]) -> Float[Tensor, "batch state_tokens hidden"]:
-        if self.config.picture_shape:
-            x = observations.permute(0, 3, 1, 2)
-            for convolution in self.convolutions:
-                x = functional.relu(convolution(x))
-            parts = [x.permute(0, 2, 3, 1)]  # Flax flattens with channels last
-        else:
-            device, dtype = observations.device, observations.dtype
-            parts = [
-                (observations[:, start:stop, None] == torch.arange(-1, levels - 1, device=device)).to(dtype)
-                if levels
-                else observations[:, start:stop] / scale
-                for start, stop, scale, levels in self.config.segments
-            ]
-        return torch.cat([layer(part.flatten(1))[:, None] for layer, part in zip(self.parts, parts, strict=True)], 1)
+    def __init__(self, config: ModelConfig, stride: int) -> None:
+        super().__init__()
+        rows, columns, channels = config.observation_shape
+        for outputs in config.conv_channels:
+            self.append(nn.Conv2d(channels, outputs, 3, stride=stride, padding=1))
+            rows, columns, channels = math.ceil(rows / stride), math.ceil(columns / stride), outputs
+        self.output_size = rows * columns * channels
+
+    def forward(self, pictures: Float[Tensor, "batch rows columns channels"]) -> Float[Tensor, "batch output_size"]:
+        x = pictures.permute(0, 3, 1, 2)
+        for convolution in self:
+            x = functional.relu(convolution(x))
+        return x.permute(0, 2, 3, 1).flatten(1)
 
 
 class Block(nn.Module):
+    """Attention, then a feed-forward. State dicts hold the layers of both directly under the block."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config, hidden = config, config.hidden_dim
@@ -60,6 +50,12 @@ class Block(nn.Module):
         slot: Bool[Tensor, "positions 1"] | None = None,
     ) -> tuple[Float[Tensor, "batch length hidden"], Float[Tensor, "batch 2*kv_heads positions head_dim"]]:
         """With a cache of keys and values, `x` is one token, which goes in at `slot`."""
+        attended, cache = self.attention(x, visible, cache, slot)
+        x = x + self.dropout(attended)
+        x = x + self.dropout(self.feed_forward(x))
+        return x, cache
+
+    def attention(self, x: Tensor, visible: Tensor, cache: Tensor | None, slot: Tensor | None) -> tuple[Tensor, Tensor]:
         heads, kv_heads = self.config.num_heads, self.config.num_kv_heads
         projected = self.qkv(self.attention_norm(x)).unflatten(-1, (-1, self.config.head_dim)).transpose(1, 2)
         queries, fresh = projected[:, :heads], projected[:, heads:]
@@ -67,6 +63,8 @@ class Block(nn.Module):
         attended = functional.scaled_dot_product_attention(
             queries, cache[:, :kv_heads], cache[:, kv_heads:], visible, enable_gqa=True
         )
-        x = x + self.dropout(self.attention_out(attended.transpose(1, 2).flatten(2)))
+        return self.attention_out(attended.transpose(1, 2).flatten(2)), cache
+
+    def feed_forward(self, x: Float[Tensor, "... hidden"]) -> Float[Tensor, "... hidden"]:
         widened = functional.gelu(self.widen(self.feed_forward_norm(x)), approximate="tanh")
-        return x + self.dropout(self.narrow(widened)), cache
+        return self.narrow(widened)

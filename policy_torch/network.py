@@ -1,8 +1,7 @@
-"""The twin of `policy_jax.nn.network`, under the model card's class name."""
+"""What the twins of all three networks share: the game's tables, and sampling."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +12,9 @@ from torch.nn import functional
 
 from mousehive_core import card
 from mousehive_core.grammar import Grammar
-from mousehive_core.model_spec import MLP_WIDTHS, NORM_EPSILON, START_TOKEN, ModelConfig, check_observations
+from mousehive_core.model_spec import START_TOKEN, ModelConfig, check_observations
 from mousehive_core.sampling import Sampling, decode
 from policy_torch.cursor import CursorState, WalkTables, WindowTables
-from policy_torch.layers import Block, Encoder
 
 
 class Prediction(NamedTuple):
@@ -25,10 +23,20 @@ class Prediction(NamedTuple):
     legal: Bool[Tensor, "batch vocabulary"]
 
 
-class Memory(NamedTuple):
-    caches: list[Tensor]
+class DecodeCache(NamedTuple):
+    """What decoding carries from one token to the next: each block's keys and values, and the state tokens' mean."""
+
+    blocks: list[Tensor]
     summary: Float[Tensor, "batch 1 hidden"]
-    trail: CursorState | None
+    cursor_state: CursorState | None
+
+
+class TableOutputs(NamedTuple):
+    """What the game's tables make of an observation and the tokens so far."""
+
+    features: Float[Tensor, "batch positions features"] | None
+    cursor_state: CursorState | None
+    legal: Bool[Tensor, "batch vocabulary"]
 
 
 @contextmanager
@@ -43,117 +51,84 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
             module.training = True
 
 
-class StructureAwareTransformer2B(nn.Module):
-    """Built from a checkpoint's `model_config`, or from the card's bare one, which gives a model with no cursor."""
+class Twin(nn.Module):
+    """The base class. A subclass makes its layers in `build_layers`, and has `prefill`."""
+
+    policy_head: nn.Module
+    value_head: nn.Module
 
     def __init__(self, grammar: dict[str, Any] | None = None, constants: Any = ([], []), **settings: Any) -> None:
         super().__init__()
-        self.config = config = ModelConfig(**settings)
-        self.grammar, self.constants = Grammar.from_dict(grammar) if grammar else card.DECODER_GRAMMAR, constants
-        shapes, hidden = config.table_shapes, config.hidden_dim
-        self.tables = (WindowTables if "window" in shapes else WalkTables)(shapes) if shapes else None
-        features = self.tables.feature_count if self.tables and config.cursor else 0
-        if config.type == "mlp":
-            self.hidden = nn.ModuleList(
-                nn.Linear(a, b) for a, b in pairwise((features or config.state_dim, *MLP_WIDTHS))
-            )
-            self.dropout, hidden = nn.Dropout(config.dropout), MLP_WIDTHS[-1]
-        else:
-            self.encoder = Encoder(config)
-            self.tokens = nn.Parameter(0.1 * torch.randn(config.vocab_size, hidden))
-            self.positions = nn.Parameter(0.1 * torch.randn(config.state_tokens + config.max_program_length, hidden))
-            if features:
-                self.cursor = nn.Linear(features, hidden)
-            self.blocks = nn.ModuleList(Block(config) for _ in range(config.num_layers))
-            self.norm = nn.RMSNorm(hidden, NORM_EPSILON)
-        self.policy_head = nn.Linear(hidden, config.vocab_size)
-        self.value_head = nn.Linear(hidden, 1)
+        self.config = ModelConfig.from_stored(settings)
+        self.grammar = Grammar.from_dict(grammar) if grammar else card.DECODER_GRAMMAR
+        self.constants = constants
+        shapes = self.config.table_shapes
+        kind = WindowTables if "window" in shapes else WalkTables
+        self.tables = kind(shapes) if shapes else None
+        feature_count = self.tables.feature_count if self.tables and self.config.reads_cursor else 0
+        width = self.build_layers(feature_count)
+        self.policy_head = nn.Linear(width, self.config.vocab_size)
+        self.value_head = nn.Linear(width, 1)
+
+    def build_layers(self, feature_count: int) -> int:
+        """Makes all layers but the heads, given how many cursor features there are. Returns the heads' input width."""
+        raise NotImplementedError
+
+    def prefill(self, observations: Float[Tensor, "batch ..."]) -> tuple[Prediction, DecodeCache | None]:
+        """The first token's prediction and, if actions have more, a cache with room for them."""
+        raise NotImplementedError
+
+    def decode_step(
+        self, cache: DecodeCache, token: Int[Tensor, " batch"], position: Int[Tensor, "1"]
+    ) -> tuple[Tensor, Tensor, DecodeCache]:
+        """The logits and value at `position`, given the token before it. Only longer actions need it."""
+        raise NotImplementedError
 
     def forward(self, observations: Float[Tensor, "batch ..."], actions: Int[Tensor, "batch length"]) -> Prediction:
-        """Predicts each of the actions' tokens from those before it. Actions have no start token."""
-        return self._read(observations, actions[:, :-1])[0]
+        """Predicts each of the actions' tokens from those before it. A one-token network has no use for them."""
+        return self.prefill(observations)[0]
 
-    def _read(
-        self, observations: Tensor, prefix: Int[Tensor, "batch tokens"] | None
-    ) -> tuple[Prediction, Memory | None]:
-        config, batch = self.config, observations.shape[0]
-        dtype = next(self.parameters(), observations).dtype  # DataParallel's replicas list no parameters
-        flat, features, trail = observations.flatten(1).float(), None, None  # the tables work in float32
-        tokens = flat.new_full((batch, 1), START_TOKEN, dtype=torch.int32)
-        tokens = tokens if prefix is None else torch.cat([tokens, prefix], 1)
-        legal = flat.new_ones((batch, config.vocab_size), dtype=torch.bool)
+    def _look_up(self, observations: Tensor, tokens: Int[Tensor, "batch positions"] | None = None) -> TableOutputs:
+        """`tokens` begin with the start token."""
+        flat = observations.flatten(1).float()  # the tables work in float32
+        legal = flat.new_ones((flat.shape[0], self.config.vocab_size), dtype=torch.bool)
         if isinstance(self.tables, WindowTables):
-            seen, legal = self.tables.look(flat)
-            features = seen[:, None] if config.cursor else None
-        elif self.tables:
-            trail = self.tables.begin(flat)
-            along = [self.tables.features(trail)[:, None]]
+            features, legal = self.tables.look(flat)
+            return TableOutputs(features[:, None] if self.config.reads_cursor else None, None, legal)
+        if self.tables is None or not self.config.reads_cursor:
+            return TableOutputs(None, None, legal)
+        cursor = self.tables.begin(flat)
+        along = [self.tables.features(cursor)[:, None]]
+        if tokens is not None:
             for position in range(1, tokens.shape[1]):
-                trail = self.tables.follow(trail, tokens[:, position])
-                along.append(self.tables.features(trail)[:, None])
-            features = torch.cat(along, 1)
+                cursor = self.tables.follow(cursor, tokens[:, position])
+                along.append(self.tables.features(cursor)[:, None])
+        return TableOutputs(torch.cat(along, 1), cursor, legal)
 
-        if config.type == "mlp":
-            x = (observations.flatten(1)[:, None] if features is None else features).to(dtype)
-            for layer in self.hidden:
-                x = self.dropout(functional.relu(layer(x)))
-            return Prediction(self.policy_head(x), self.value_head(x)[..., 0], legal), None
+    def _cast(self, x: Tensor) -> Tensor:
+        """To the weights' type."""
+        return x.to(next(self.parameters(), x).dtype)  # DataParallel's replicas list no parameters
 
-        state = self.encoder(observations.to(dtype))
-        summary = state.mean(1, keepdim=True)
-        x = torch.cat([state, self._embed(tokens, features, summary)], 1)
-        x, caches = x + self.positions[: x.shape[1]], []
-        visible = flat.new_ones((x.shape[1], x.shape[1]), dtype=torch.bool).tril()
-        for block in self.blocks:
-            x, cache = block(x, visible)
-            caches.append(cache)
-        x = self.norm(x[:, config.state_tokens :])
-        return Prediction(self.policy_head(x), self.value_head(x)[..., 0], legal), Memory(caches, summary, trail)
-
-    def _embed(self, tokens: Int[Tensor, "batch length"], features: Tensor | None, summary: Tensor) -> Tensor:
-        x = self.tokens[tokens] + summary
-        return x if features is None else x + self.cursor(features.to(x.dtype))
-
-    def start(self, observations: Float[Tensor, "batch ..."]) -> tuple[Prediction, Memory | None]:
-        """The first token's prediction, and a memory with room for the rest of the action."""
-        prediction, memory = self._read(observations, None)
-        if memory is None or self.config.max_program_length == 1:
-            return prediction, None
-        room = 0, 0, 0, self.config.max_program_length - 1
-        return prediction, memory._replace(caches=[functional.pad(cache, room) for cache in memory.caches])
-
-    def resume(
-        self, memory: Memory, token: Int[Tensor, " batch"], position: Int[Tensor, "1"]
-    ) -> tuple[Tensor, Tensor, Memory]:
-        """The logits and value at `position`, given the token before it."""
-        trail, features = memory.trail, None
-        if trail and isinstance(self.tables, WalkTables):
-            trail = self.tables.follow(trail, token)
-            features = self.tables.features(trail)[:, None]
-        here, places = position + self.config.state_tokens, torch.arange(len(self.positions), device=token.device)
-        visible, slot = (places <= here)[None], (places == here)[:, None]
-        x, caches = self._embed(token[:, None], features, memory.summary) + self.positions[here], []
-        for block, cache in zip(self.blocks, memory.caches, strict=True):
-            x, cache = block(x, visible, cache, slot)
-            caches.append(cache)
-        x = self.norm(x[:, 0])
-        return self.policy_head(x), self.value_head(x), Memory(caches, memory.summary, trail)
+    def _predict(self, x: Float[Tensor, "batch positions hidden"], legal: Tensor) -> Prediction:
+        return Prediction(self.policy_head(x), self.value_head(x)[..., 0], legal)
 
     @torch.inference_mode()
     def sample(self, observations: Tensor, grammar: Grammar, sampling: Sampling, noise: np.ndarray) -> np.ndarray:
         """int32[batch, length], from Gumbel noise of shape [length, batch, used tokens]. Dropout is off."""
-        memory: Memory | None
+        cache: DecodeCache | None
 
-        def resume(tokens: np.ndarray, position: int) -> np.ndarray:
-            nonlocal memory
-            assert memory is not None
+        def next_logits(tokens: np.ndarray, position: int) -> np.ndarray:
+            nonlocal cache
+            assert cache is not None
             inputs = (torch.as_tensor(values, device=observations.device) for values in (tokens, [position]))
-            logits, _, memory = self.resume(memory, *inputs)
+            logits, _, cache = self.decode_step(cache, *inputs)
             return logits.float().cpu().numpy()
 
         with _evaluating(self):
-            (logits, _, legal), memory = self.start(observations)
-            return decode(grammar, sampling, noise, logits[:, 0].float().cpu().numpy(), legal.cpu().numpy(), resume)
+            (logits, _, legal), cache = self.prefill(observations)
+            return decode(
+                grammar, sampling, noise, logits[:, 0].float().cpu().numpy(), legal.cpu().numpy(), next_logits
+            )
 
     def generate(
         self,

@@ -70,7 +70,7 @@ def outputs(
     """The logits and the value at each position of each action, in float32."""
     if isinstance(model, Model):
         _move_to_device(model.variables["params"])
-        logits, values, _ = jax.jit(model.decoder("float32").network.apply)(model.variables, *probe)
+        logits, values = jax.jit(model.decoder("float32").network.apply)(model.variables, *probe)
     elif isinstance(model, runtime.Model):
         steps = []
         for observation, action in zip(*probe, strict=True):

@@ -39,7 +39,8 @@ class ExternalModel(NamedTuple):
         inputs = jax.jit(lambda states, keys: (jax.vmap(game.observe)(states), gumbel_noise(game.grammar, keys)))
 
         def act(_: None, states: State, keys: Key[Array, " games"]) -> Any:
-            (observations, noise), is_live = jax.device_get(inputs(states, keys)), ~np.asarray(states.terminated)
+            observations, noise = jax.device_get(inputs(states, keys))
+            is_live = ~np.asarray(states.terminated)
             actions = np.zeros((len(keys), game.grammar.length), np.int32)
             actions[is_live] = self.sample(observations[is_live], sampling, noise[:, is_live])
             return actions
@@ -56,7 +57,7 @@ def open_torch(path: Path) -> ExternalModel:
     return ExternalModel(
         spec,
         lambda observations, *how: model.sample(torch.from_numpy(observations), spec.grammar, *how),
-        lambda observations: model.start(torch.from_numpy(observations))[0].logits[:, 0].detach().numpy(),
+        lambda observations: model.prefill(torch.from_numpy(observations))[0].logits[:, 0].detach().numpy(),
     )
 
 

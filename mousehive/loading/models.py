@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Key, PyTree
@@ -30,8 +31,8 @@ from policy_jax.search.lookahead import with_lookahead
 TORCH_SUFFIXES = (".pt", ".pth", ".safetensors")
 
 
-def open_model(name_or_path: str | Path) -> Model:
-    return load_model(locate(name_or_path))
+def open_model(name_or_path: str | Path, network: nn.Module | None = None) -> Model:
+    return load_model(locate(name_or_path), network)
 
 
 def game_of(spec: ModelSpec) -> Game:
@@ -47,15 +48,24 @@ def game_of(spec: ModelSpec) -> Game:
 
 
 def starting_point(
-    options: GameOptions, start: str | None, config: ModelConfig, game: Game | None = None
+    options: GameOptions,
+    start: str | None,
+    config: ModelConfig,
+    game: Game | None = None,
+    network: nn.Module | None = None,
 ) -> tuple[Game, Model]:
-    """The model named `start` with its game, or else new weights for the game that the flags or `game` give."""
+    """The model named `start` with its game, or else new weights for the game that the flags or `game` give.
+
+    A user's `network` replaces `config`.
+    """
+    if network is not None:
+        config = ModelConfig()
     if start is None:
         game = game_from(options, game)
         if config.cursor and "cursor" in config.model_fields_set and not game.features().tables:
             raise UserError(f"model.cursor has no effect in the {game.name} game, which has no cursor features")
-        return game, new_model(game, config, options.seed)
-    model = open_model(start)
+        return game, new_model(game, config, options.seed, network)
+    model = open_model(start, network)
     game = game_from(options, game_of(model.spec))
     check_made_for(model.spec.game, game, start)
     if changes := model.spec.config.unlike(config):
@@ -63,13 +73,14 @@ def starting_point(
     return game, model
 
 
-def open_player(name_or_path: str | Path) -> Model | external.ExternalModel:
+def open_player(name_or_path: str | Path, network: nn.Module | None = None) -> Model | external.ExternalModel:
     path = locate(name_or_path)
-    if path.is_dir():
-        return load_model(path)
-    if path.suffix.lower() in TORCH_SUFFIXES:
-        return external.open_torch(path)
-    return external.open_tflite(path) if path.suffix.lower() == ".tflite" else load_model(path)
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix not in (*TORCH_SUFFIXES, ".tflite"):
+        return load_model(path, network)
+    if network is not None:
+        raise UserError(f"network has no effect on {path}, which holds a built-in network")
+    return external.open_tflite(path) if suffix == ".tflite" else external.open_torch(path)
 
 
 def shipped_for(game: Game) -> Model:

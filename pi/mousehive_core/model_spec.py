@@ -20,6 +20,11 @@ NORM_EPSILON = 1e-6
 FAINT = 1e-30  # keeps the cursor's log finite once no item is left
 MLP_WIDTHS = (64, 32)
 TRANSFORMER_KEYS = "hidden_size", "hidden_dim", "num_layers", "num_heads", "num_kv_heads", "ff_dim", "conv_channels"
+UNUSED_KEYS = {
+    "transformer": (),
+    "mlp": TRANSFORMER_KEYS,
+    "convolution": ("num_layers", "num_heads", "num_kv_heads", "ff_dim", "cursor"),
+}
 
 
 class Segment(NamedTuple):
@@ -44,10 +49,10 @@ CARD_SEGMENTS = (
 class ModelConfig(Settings):
     """The model card's `model_config` keys, and a few of our own."""
 
-    type: Annotated[Literal["transformer", "mlp"], LOWER_CASE] = "transformer"
-    """`mlp` is the 64-32 network, for actions of one token."""
+    type: Annotated[Literal["transformer", "mlp", "convolution"], LOWER_CASE] = "transformer"
+    """For actions of one token, `mlp` is the 64-32 network, and `convolution` one for grids."""
     hidden_dim: int = Field(default=64, ge=1, le=16_384)
-    """The transformer's width."""
+    """The width of the transformer, or of the convolutional network's dense layer."""
     num_layers: int = Field(default=2, ge=1, le=128)
     """Transformer blocks."""
     num_heads: int = Field(default=4, ge=1)
@@ -61,7 +66,7 @@ class ModelConfig(Settings):
     cursor: bool = True
     """Show each position the game's designed look-up features."""
     conv_channels: tuple[int, ...] = (16, 32)
-    """For a picture: one 3x3 convolution of stride 2 for each."""
+    """For a picture: one 3x3 convolution for each, of stride 2 in the transformer."""
     state_dim: int = Field(default=card.STATE_DIM, ge=1)
     """Set by the game."""
     picture_shape: tuple[int, int, int] | None = None
@@ -73,6 +78,15 @@ class ModelConfig(Settings):
     end_token: int | None = card.END
     """Set by the game."""
     table_shapes: dict[str, tuple[int, ...]] = Field(default={})
+    segments: tuple[Segment, ...] | None = Field(default=None, repr=False)  # set by the game, so it has no flag
+
+    @classmethod
+    def from_stored(cls, keys: dict[str, Any]) -> Self:
+        """From a file's `model_config`. The card's and release 0.1's have no segments, which followed from the size."""
+        config = cls(**keys)
+        if "segments" in keys or config.picture_shape or config.state_dim != card.STATE_DIM:
+            return config
+        return config.model_copy(update={"segments": CARD_SEGMENTS})
 
     @model_validator(mode="before")
     @classmethod
@@ -88,10 +102,16 @@ class ModelConfig(Settings):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.hidden_dim % self.num_heads or self.num_heads % self.num_kv_heads:
+        heads_fit = self.hidden_dim % self.num_heads == 0 and self.num_heads % self.num_kv_heads == 0
+        if self.type != "convolution" and not heads_fit:
             raise ValueError("num_heads must divide hidden_dim, and num_kv_heads must divide num_heads")
-        if self.type == "mlp" and self.max_program_length > 1 and "max_program_length" in self.model_fields_set:
-            raise ValueError("an mlp chooses a single token, so this game needs the transformer")
+        has_long_actions = self.max_program_length > 1 and "max_program_length" in self.model_fields_set
+        if self.type != "transformer" and has_long_actions:
+            network = "an mlp" if self.type == "mlp" else "a convolutional network"
+            raise ValueError(f"{network} chooses a single token, so this game needs the transformer")
+        for segment in self.segments or ():
+            if not 0 <= segment.start < segment.stop <= self.state_dim:
+                raise ValueError(f"{segment} does not lie within an observation of {self.state_dim} numbers")
         return self
 
     def __hash__(self) -> int:
@@ -106,19 +126,29 @@ class ModelConfig(Settings):
         return self.picture_shape or (self.state_dim,)
 
     @property
-    def segments(self) -> tuple[Segment, ...]:
-        return CARD_SEGMENTS if self.state_dim == card.STATE_DIM else (Segment(0, self.state_dim),)
+    def reads_cursor(self) -> bool:
+        return self.cursor and "cursor" not in UNUSED_KEYS[self.type]
+
+    @property
+    def state_segments(self) -> tuple[Segment, ...]:
+        return self.segments or (Segment(0, self.state_dim),)
 
     @property
     def state_tokens(self) -> int:
-        return 1 if self.picture_shape else len(self.segments)
+        return 1 if self.picture_shape else len(self.state_segments)
 
     def unlike(self, wanted: "ModelConfig") -> list[str]:
         """How this config differs from the keys that were given for another."""
         given = wanted.model_dump(exclude_unset=True)
         return differences(self.model_dump(include=set(given)), given)
 
-    def for_game(self, shape: tuple[int, ...], grammar: Grammar, tables: dict[str, np.ndarray]) -> "ModelConfig":
+    def for_game(
+        self,
+        shape: tuple[int, ...],
+        grammar: Grammar,
+        tables: dict[str, np.ndarray],
+        segments: tuple[Segment, ...] | None = None,
+    ) -> "ModelConfig":
         """Fills in the keys that the game decides, and refuses any that were given otherwise."""
         decided = {
             "state_dim": math.prod(shape),
@@ -127,10 +157,15 @@ class ModelConfig(Settings):
             "max_program_length": grammar.length,
             "end_token": grammar.end_token,
             "table_shapes": {name: table.shape for name, table in tables.items()},
+            "segments": segments,
         }
         for name in self.model_fields_set & decided.keys():
             if getattr(self, name) != decided[name]:
                 raise UserError(f"model.{name} is {getattr(self, name)}, but this game needs {decided[name]}")
+        if len(shape) != 3 and self.type == "convolution":
+            raise UserError(f"a convolutional network reads a picture, but this game shows shape {list(shape)}")
+        if len(shape) == 3 and segments:
+            raise UserError("a game's segments divide a flat observation, but this game's is a picture")
         if len(shape) != 3 and self.conv_channels != ModelConfig().conv_channels:
             raise UserError("model.conv_channels has no effect in a game whose observation is not a picture")
         return ModelConfig.model_validate(self.model_dump() | decided)
@@ -143,6 +178,7 @@ class ModelSpec:
     constants: observation indices, and the values that they must hold because the tables depend on them.
     reward: what the value head predicts: weights on the game's progress measures, and a `discount`.
     source: the file that this was read from, for errors to name.
+    network: the class and fields of a user's own module, as text. Only the game's keys of `config` then apply.
     """
 
     config: ModelConfig
@@ -151,9 +187,10 @@ class ModelSpec:
     constants: tuple[list[int], list[float]] = ([], [])
     reward: dict[str, float] = field(default_factory=dict)
     source: str = "the model"
+    network: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return {
+        data = {
             "format_version": FORMAT_VERSION,
             "model_config": self.config.model_dump(mode="json"),
             "grammar": self.grammar.to_dict(),
@@ -162,20 +199,21 @@ class ModelSpec:
             "constants": list(self.constants),
             "reward": self.reward,
         }
+        return data if self.network is None else data | {"network": self.network}
 
     @classmethod
     def from_dict(cls, data: Any, path: str | Path) -> Self:
         check_format(data, FORMAT_VERSION, path)
         try:
             # A default would stand in for a lost key unnoticed: the same weights fit several numbers of heads.
-            if missing := ModelConfig.model_fields.keys() - data["model_config"]:
+            if missing := ModelConfig.model_fields.keys() - {"segments"} - set(data["model_config"]):
                 raise ValueError(f"its model_config has no {min(missing)}")
             game = {"name": data["game"], "rules": data["rules"]}
             if not isinstance(game["name"], str) or not isinstance(game["rules"], dict):
                 raise ValueError("its game must be a name, and its rules a mapping")
             indices, values = data["constants"]
-            config, grammar = ModelConfig(**data["model_config"]), Grammar.from_dict(data["grammar"])
-            return cls(config, grammar, game, (indices, values), data["reward"], str(path))
+            config, grammar = ModelConfig.from_stored(data["model_config"]), Grammar.from_dict(data["grammar"])
+            return cls(config, grammar, game, (indices, values), data["reward"], str(path), data.get("network"))
         except (KeyError, TypeError, ValueError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else one_line(error)
             raise UserError(f"{path} is damaged, or does not describe a mousehive model: {cause}") from error

@@ -14,7 +14,7 @@ from policy_jax.nn.precision import precision_of
 FEW_KEYS, HIDDEN = 4, -1e30
 
 
-class Cache(NamedTuple):
+class KeyValues(NamedTuple):
     keys: Float[Array, "b h k d"]
     values: Float[Array, "b h k d"]
 
@@ -23,14 +23,14 @@ def _weights(scores: Float[Array, "b h g q k"], visible: Bool[Array, "q k"], dep
     return jax.nn.softmax(jnp.where(visible[None, None, None], scores.astype(jnp.float32) * depth**-0.5, HIDDEN))
 
 
-def _by_matrix_products(queries: Float[Array, "b h g q d"], cache: Cache, visible: Bool[Array, "q k"]) -> Array:
+def _by_matrix_products(queries: Float[Array, "b h g q d"], cache: KeyValues, visible: Bool[Array, "q k"]) -> Array:
     precision = precision_of(queries.dtype)
     scores = jnp.einsum("bhgqd,bhkd->bhgqk", queries, cache.keys, precision=precision)
     weights = _weights(scores, visible, queries.shape[-1]).astype(queries.dtype)
     return jnp.einsum("bhgqk,bhkd->bhgqd", weights, cache.values, precision=precision)
 
 
-def _by_sums(queries: Float[Array, "b h g q d"], cache: Cache, visible: Bool[Array, "q k"]) -> Array:
+def _by_sums(queries: Float[Array, "b h g q d"], cache: KeyValues, visible: Bool[Array, "q k"]) -> Array:
     """For a few keys, where an accelerator would pad and copy the matrices to fit its tiles."""
     keys, values = (leaf[:, :, None, None].astype(jnp.float32) for leaf in cache)
     weights = _weights((queries[..., None, :].astype(jnp.float32) * keys).sum(-1), visible, queries.shape[-1])
@@ -38,7 +38,7 @@ def _by_sums(queries: Float[Array, "b h g q d"], cache: Cache, visible: Bool[Arr
 
 
 def attend(
-    queries: Float[Array, "b h g q d"], cache: Cache, first: int, dtype: Any = jnp.float32
+    queries: Float[Array, "b h g q d"], cache: KeyValues, first: int, dtype: Any = jnp.float32
 ) -> Float[Array, "b h g q d"]:
     """Query 0 stands at position `first`."""
     queries, cache = jax.tree.map(lambda leaf: leaf.astype(dtype), (queries, cache))
@@ -50,7 +50,7 @@ def attend(
     )
 
 
-class DecodeCache(NamedTuple):
+class KeyValueCache(NamedTuple):
     """The keys and values so far, in two layouts. A device keeps up only its own, and the other is compiled away.
 
     Attributes:
@@ -58,22 +58,22 @@ class DecodeCache(NamedTuple):
         apart: for an accelerator, the newest position last. Once decoding is unrolled, nothing is ever copied.
     """
 
-    packed: Cache
-    apart: tuple[Cache, ...]
+    packed: KeyValues
+    apart: tuple[KeyValues, ...]
 
 
-def with_room(cache: Cache, room: int) -> DecodeCache:
+def with_room(cache: KeyValues, room: int) -> KeyValueCache:
     packed = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (0, 0), (0, room), (0, 0))), cache)
-    filled = [Cache(*(leaf[:, :, at, None] for leaf in cache)) for at in range(cache.keys.shape[2])]
+    filled = [KeyValues(*(leaf[:, :, at, None] for leaf in cache)) for at in range(cache.keys.shape[2])]
     blank = jax.tree.map(jnp.zeros_like, filled[0])
-    return DecodeCache(packed, (blank,) * (room - 1) + tuple(filled))
+    return KeyValueCache(packed, (blank,) * (room - 1) + tuple(filled))
 
 
-def _attend_apart(query: Float[Array, "b h g 1 d"], entries: tuple[Cache, ...], position: Int[Array, ""]) -> Array:
+def _attend_apart(query: Float[Array, "b h g 1 d"], entries: tuple[KeyValues, ...], position: Int[Array, ""]) -> Array:
     """Attention over one array for each position, of which the last stands at `position`."""
     depth = query.shape[-1]
 
-    def partial_sums(entry: Cache) -> Float[Array, "b h g 1 2"]:
+    def partial_sums(entry: KeyValues) -> Float[Array, "b h g 1 2"]:
         # Whole sums would get kernels of their own, eight to a launch. Strided ones all share one.
         products = query * entry.keys[:, :, None]
         return products.reshape(*query.shape[:-1], -1, math.gcd(depth, 2)).sum(-2)
@@ -90,18 +90,18 @@ def _attend_apart(query: Float[Array, "b h g 1 d"], entries: tuple[Cache, ...], 
 
 @jax.jit
 def attend_to_cache(
-    query: Float[Array, "b h g 1 d"], new: Cache, cache: DecodeCache, position: Int[Array, ""]
-) -> tuple[Float[Array, "b h g 1 d"], DecodeCache]:
+    query: Float[Array, "b h g 1 d"], new: KeyValues, cache: KeyValueCache, position: Int[Array, ""]
+) -> tuple[Float[Array, "b h g 1 d"], KeyValueCache]:
     """Adds the key and value of one position to the cache, and attends from there, in float32."""
 
-    def on_cpu() -> tuple[Array, DecodeCache]:
+    def on_cpu() -> tuple[Array, KeyValueCache]:
         packed = jax.tree.map(
             partial(jax.lax.dynamic_update_slice_in_dim, start_index=position, axis=2), cache.packed, new
         )
         visible = jnp.arange(packed.keys.shape[2])[None] <= position
         return _by_matrix_products(query, packed, visible), cache._replace(packed=packed)
 
-    def on_accelerator() -> tuple[Array, DecodeCache]:
+    def on_accelerator() -> tuple[Array, KeyValueCache]:
         entries = *cache.apart, new
         return _attend_apart(query, entries, position), cache._replace(apart=entries[1:])
 

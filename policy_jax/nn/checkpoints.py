@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
@@ -17,7 +18,8 @@ from jaxtyping import Array, PyTree
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import atomic, local_path, read_json, write_json
 from mousehive_core.model_spec import FORMAT_VERSION, ModelSpec
-from policy_jax.nn.model import Model, initial_params
+from policy_jax.nn.model import Model, check_same_network, initial_params
+from policy_jax.nn.protocol import hashable
 
 RUN_FOLDER, INFO_FILE, CHECKSUM_FILE = "checkpoints", Path("info", "metadata"), "checksums.json"
 COMMIT_MARKER = "commit_success.txt"
@@ -156,21 +158,38 @@ def restore(checkpoint: Path, item: str, like: PyTree) -> PyTree:
     return jax.tree.map(place, stored, like)
 
 
-def load_model(path: str | Path) -> Model:
-    """A checkpoint's model, with its weights on the host."""
+def _checkpoint_at(path: str | Path) -> Path:
     checkpoint = find_checkpoint(local_path(path))
     if checkpoint is None:
         raise UserError(f"{path} is not a mousehive checkpoint, or a run that has one")
-    spec = ModelSpec.from_dict(read_json(checkpoint / INFO_FILE, FORMAT_VERSION), checkpoint)
+    return checkpoint
+
+
+def read_spec(path: str | Path) -> ModelSpec:
+    """What a checkpoint's model is, without its weights or its module."""
+    checkpoint = _checkpoint_at(path)
+    return ModelSpec.from_dict(read_json(checkpoint / INFO_FILE, FORMAT_VERSION), checkpoint)
+
+
+def load_model(path: str | Path, network: nn.Module | None = None) -> Model:
+    """A checkpoint's model, with its weights on the host. One of a user's own module needs that as `network`."""
+    checkpoint = _checkpoint_at(path)
+    spec = read_spec(checkpoint)
+    network = None if network is None else hashable(network)
+    check_same_network(spec, network)
+
+    def shapes_for(tables: PyTree) -> PyTree:
+        params = jax.eval_shape(lambda tables: initial_params(spec.config, tables, jax.random.key(0), network), tables)
+        return {"params": jax.tree.map(np.shape, params), "tables": spec.config.table_shapes}
+
     with _reading(checkpoint):
         variables = {"tables": {}} | _read_arrays(checkpoint, "weights")
-        params = jax.eval_shape(
-            lambda tables: initial_params(spec.config, tables, jax.random.key(0)), variables["tables"]
-        )
-        expected = {"params": jax.tree.map(np.shape, params), "tables": spec.config.table_shapes}
-        if jax.tree.map(np.shape, variables) != expected:
+        shapes = jax.tree.map(np.shape, variables)
+        if network is None and shapes != shapes_for(variables["tables"]):
             raise ValueError("its weights do not fit its config")
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(variables)):
             raise ValueError("its weights are not finite")
         _verify(checkpoint, "info")
-    return Model(spec, variables)
+    if network is not None and shapes != shapes_for(variables["tables"]):
+        raise UserError(f"the weights in {checkpoint} do not fit {spec.network}: its layers have changed since")
+    return Model(spec, variables, network)

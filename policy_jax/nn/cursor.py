@@ -3,13 +3,15 @@
 They depend on the observation and the tokens alone, so an exported model needs no game code.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from mousehive_core.model_spec import FAINT
+from policy_jax.loops import short_scan
 
 
 class CursorState(NamedTuple):
@@ -64,38 +66,54 @@ class WalkTables(NamedTuple):
         exposure = jnp.zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]), jnp.float32)
         return CursorState(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
 
-    def follow(self, trail: CursorState, token: Int[Array, " batch"]) -> CursorState:
+    def follow(self, cursor: CursorState, token: Int[Array, " batch"]) -> CursorState:
         direction = self.token_direction[token]
-        moves = jnp.where(direction >= 0, trail.repeats, 0)
-        node = self.jump[trail.node, jnp.maximum(direction, 0), moves]
+        moves = jnp.where(direction >= 0, cursor.repeats, 0)
+        node = self.jump[cursor.node, jnp.maximum(direction, 0), moves]
         # A straight line is the only shortest path between its ends.
-        detour = self.distances[trail.node] + self.distances[node] - self.distances[trail.node, node][:, None]
-        items = trail.items & (detour > 0)
-        trail = CursorState(node, trail.marks, trail.moves + moves, self.token_repeats[token], items, trail.exposure)
-        return trail._replace(exposure=trail.exposure + self._encounters(trail, node[:, None])[:, :, 0] / 4)
+        detour = self.distances[cursor.node] + self.distances[node] - self.distances[cursor.node, node][:, None]
+        items = cursor.items & (detour > 0)
+        cursor = cursor._replace(node=node, moves=cursor.moves + moves, repeats=self.token_repeats[token], items=items)
+        return cursor._replace(exposure=cursor.exposure + self._encounters(cursor, node[:, None])[:, :, 0] / 4)
 
-    def _encounters(self, trail: CursorState, nodes: Int[Array, "batch n"]) -> Float[Array, "batch marks n features"]:
-        moves = jnp.minimum(trail.moves, self.encounters.shape[1] - 1)
-        return self.encounters[trail.marks[:, :, None], moves[:, None, None], nodes[:, None]] / 255
+    def _encounters(self, cursor: CursorState, nodes: Int[Array, "batch n"]) -> Float[Array, "batch marks n features"]:
+        moves = jnp.minimum(cursor.moves, self.encounters.shape[1] - 1)
+        return self.encounters[cursor.marks[:, :, None], moves[:, None, None], nodes[:, None]] / 255
 
-    def features(self, trail: CursorState) -> Float[Array, "batch features"]:
-        around = self.around[trail.node]
+    def features(self, cursor: CursorState) -> Float[Array, "batch features"]:
+        around = self.around[cursor.node]
         here, beside = around[:, :1], around[:, 1:]
         scent = jnp.log(
-            jnp.einsum("bnri,bi->bnr", self.kernels[around], trail.items.astype(jnp.float32), precision="highest")
+            jnp.einsum("bnri,bi->bnr", self.kernels[around], cursor.items.astype(jnp.float32), precision="highest")
             + FAINT
         )
         parts = (
-            jax.nn.one_hot(trail.node, len(self.around), dtype=jnp.float32),
+            jax.nn.one_hot(cursor.node, len(self.around), dtype=jnp.float32),
             beside != here,
-            jnp.take_along_axis(trail.items, beside, 1),
+            jnp.take_along_axis(cursor.items, beside, 1),
             jnp.tanh(scent[:, 1:] - scent[:, :1]),
             jnp.tanh(scent[:, 0] / 16),
-            jnp.stack([trail.moves / 8, trail.repeats / 8, trail.items.sum(1, dtype=jnp.int32) / 32], 1),
-            self._encounters(trail, beside),
-            trail.exposure,
+            jnp.stack([cursor.moves / 8, cursor.repeats / 8, cursor.items.sum(1, dtype=jnp.int32) / 32], 1),
+            self._encounters(cursor, beside),
+            cursor.exposure,
         )
         return jnp.concatenate([part.reshape(len(around), -1) for part in parts], 1, dtype=jnp.float32)
+
+    def features_along(
+        self, cursor: CursorState, prefix: Int[Array, "batch tokens"]
+    ) -> tuple[Float[Array, "batch 1+tokens features"], CursorState]:
+        """The features at the start and after each token, and where the last token leaves the cursor."""
+
+        def follow(cursor: CursorState, token: Int[Array, " batch"]) -> tuple[CursorState, CursorState]:
+            return self.follow(cursor, token), cursor
+
+        def as_one_batch(earlier: Array, last: Array) -> Array:
+            by_position = jnp.concatenate([earlier, last[None]])
+            return by_position.swapaxes(0, 1).reshape(-1, *last.shape[1:])
+
+        last, earlier = short_scan(follow, cursor, prefix.T)
+        features = self.features(jax.tree.map(as_one_batch, earlier, last))
+        return features.reshape(len(prefix), 1 + prefix.shape[1], -1), last
 
 
 class WindowTables(NamedTuple):
@@ -131,3 +149,29 @@ class WindowTables(NamedTuple):
             bearings.reshape(len(cells), -1),
         )
         return jnp.concatenate(parts, 1, dtype=jnp.float32), legal
+
+
+def on_device(tables: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: jnp.asarray(table) for name, table in tables.items()}
+
+
+def cursor_features(
+    tables: Mapping[str, Any], observations: Float[Array, "batch ..."], prefix: Int[Array, "batch tokens"]
+) -> tuple[Float[Array, "batch positions features"], CursorState | None]:
+    """The features from either kind of tables, and the cursor's state if it is one that moves."""
+    flat = observations.reshape(len(observations), -1)
+    if "window" in tables:
+        features, _ = WindowTables(**on_device(tables)).look(flat)
+        return features[:, None], None
+    walk = WalkTables(**on_device(tables))
+    return walk.features_along(walk.begin(flat), prefix)
+
+
+def legal_tokens(
+    tables: Mapping[str, Any], observations: Float[Array, "batch ..."], vocabulary: int
+) -> Bool[Array, "batch vocabulary"]:
+    """The tokens that each state allows, whichever network reads it."""
+    if "window" not in tables:
+        return jnp.ones((len(observations), vocabulary), bool)
+    _, legal = WindowTables(**on_device(tables)).look(observations.reshape(len(observations), -1))
+    return legal

@@ -1,8 +1,6 @@
 """Grammar-masked sampling, on the device. Distributions range over `grammar.used_tokens` only."""
 
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
 from typing import Any, NamedTuple
 
 import jax
@@ -15,10 +13,19 @@ from policy_jax.batching import with_rank
 from policy_jax.checks import check_shape, int32_tokens, typed_keys
 from policy_jax.devices import fusion_barrier
 from policy_jax.loops import loop_while, short_scan
-from policy_jax.nn.network import Network, Prediction
+from policy_jax.nn.cursor import legal_tokens
+from policy_jax.nn.protocol import has_cache
 from policy_jax.nn.shards import is_sharded
 
 MASKED = -1e30
+
+
+class Prediction(NamedTuple):
+    """Before any token: the first token's logits, the state's value, and the tokens that the state allows."""
+
+    logits: Float[Array, "batch 1 vocabulary"]
+    values: Float[Array, "batch 1"]
+    legal: Bool[Array, "batch 1 vocabulary"]
 
 
 class Decoded(NamedTuple):
@@ -53,24 +60,66 @@ def masked_log_softmax(logits: Float[Array, "... used"], allowed: Bool[Array, ".
     return jax.nn.log_softmax(jnp.where(allowed, logits, MASKED))
 
 
+class _DecodeState(NamedTuple):
+    """What the sampling loop carries. `position` is the next to fill, and `decoded` has positions first."""
+
+    position: Int[Array, ""]
+    cache: PyTree
+    grammar_state: Int[Array, " batch"]
+    token: Int[Array, " batch"]
+    decoded: Decoded
+
+
 @dataclass(frozen=True)
 class Decoder:
-    network: Network
-    grammar: Grammar
+    """Samples and scores actions with any network. `Model.decoder` makes one.
 
-    def _apply(self, variables: PyTree, *inputs: Any, **options: Any) -> Any:
+    Attributes:
+        network: a built-in network, or a user's module inside a `UserNetwork`.
+        training: turns dropout on when `score` is given a key.
+    """
+
+    network: Any
+    grammar: Grammar
+    observation_shape: tuple[int, ...]
+    training: bool = False
+
+    @property
+    def _narrowed(self) -> Any:
         """The network, with logits for the used tokens alone: 12 of the mouse's 113."""
-        return self.network.clone(predicts=tuple(self.grammar.used_tokens.tolist())).apply(
-            variables, *inputs, **options
-        )
+        return self.network.clone(predicts=tuple(self.grammar.used_tokens.tolist()))
+
+    def _legal(self, variables: PyTree, observations: Float[Array, "batch ..."]) -> Bool[Array, "batch 1 vocabulary"]:
+        shape = self.observation_shape
+        check_shape(observations, (None, *shape), f"the network reads a batch of observations of shape {list(shape)}")
+        return legal_tokens(variables.get("tables", {}), observations, self.grammar.vocabulary)[:, None]
 
     def _allowed(
-        self, prediction: Prediction, positions: Int[Array, " positions"], state: Int[Array, "batch positions"]
+        self, legal: Array, positions: Int[Array, " positions"], state: Int[Array, "batch positions"]
     ) -> Bool[Array, "batch positions used"]:
+        """The tokens that both the grammar and the game's state allow."""
         masks = jnp.asarray(self.grammar.used_masks)[positions]
         # Unlike a look-up, this shares a kernel with the choice. Grammars have few states.
-        by_state = (masks[None, :, index] & (state == index)[..., None] for index in range(masks.shape[1]))
-        return reduce(or_, by_state) & prediction.legal[..., self.grammar.used_tokens]
+        allowed = masks[None, :, 0] & (state == 0)[..., None]
+        for index in range(1, masks.shape[1]):
+            allowed |= masks[None, :, index] & (state == index)[..., None]
+        return allowed & legal[..., self.grammar.used_tokens]
+
+    def _prefill(self, network: Any, variables: PyTree, observations: Float[Array, "batch ..."]) -> tuple:
+        """The first logits and values, and a cache. For a network that has none, that is its inputs so far."""
+        if has_cache(network):
+            return network.apply(variables, observations, method="prefill")
+        tokens = jnp.zeros((len(observations), self.grammar.length), jnp.int32)
+        logits, values = network.apply(variables, observations, tokens)
+        return logits[:, 0], values[:, 0], (observations, tokens)
+
+    def _decode_step(self, variables: PyTree, cache: PyTree, token: Int[Array, " batch"], position: Array) -> tuple:
+        if has_cache(self.network):
+            return self._narrowed.apply(variables, cache, token, position, method="decode_step")
+        observations, tokens = cache
+        tokens = tokens.at[:, position - 1].set(token)
+        logits, values = self._narrowed.apply(variables, observations, tokens)
+        return logits[:, position], values[:, position], (observations, tokens)
 
     def sample(
         self, variables: PyTree, observations: Float[Array, "batch ..."], keys: Key[Array, " batch"], sampling: Sampling
@@ -80,34 +129,34 @@ class Decoder:
         keys = typed_keys(keys)
         check_shape(keys, (batch,), f"{batch} observations need {batch} keys")
         noise = fusion_barrier(gumbel_noise(grammar, keys))
+        legal = self._legal(variables, observations)
 
-        def emit(position: Array, prediction: Prediction, state: Array, decoded: Decoded) -> tuple:
-            logits, allowed = prediction.logits[:, 0], self._allowed(prediction, position[None], state[:, None])[:, 0]
+        def emit(state: _DecodeState, logits: Array, values: Array, cache: PyTree) -> _DecodeState:
+            position = state.position
+            allowed = self._allowed(legal, position[None], state.grammar_state[:, None])[:, 0]
             choice = choose(sampling, logits, allowed, noise[position])
             log_probability = jnp.take_along_axis(masked_log_softmax(logits, allowed), choice[:, None], 1)[:, 0]
-            new = Decoded(used[choice], log_probability, prediction.values[:, 0])
+            new = Decoded(used[choice], log_probability, values)
             is_now = (jnp.arange(grammar.length) == position)[:, None]
-            decoded = jax.tree.map(lambda rows, row: jnp.where(is_now, row[None], rows), decoded, new)
-            return transitions[state, new.tokens], new.tokens, decoded
+            decoded = jax.tree.map(lambda rows, row: jnp.where(is_now, row[None], rows), state.decoded, new)
+            return _DecodeState(position + 1, cache, transitions[state.grammar_state, new.tokens], new.tokens, decoded)
 
-        def decode_step(carry: tuple) -> tuple:
-            position, memory, state, token, decoded = carry
-            prediction, memory = self._apply(variables, memory, token, position, method="resume")
-            return position + 1, memory, *emit(position, prediction, state, decoded)
+        def next_token(state: _DecodeState) -> _DecodeState:
+            return emit(state, *self._decode_step(variables, state.cache, state.token, state.position))
 
-        def is_unfinished(carry: tuple) -> Bool[Array, ""]:
-            position, _, _, token, _ = carry
+        def is_unfinished(state: _DecodeState) -> Bool[Array, ""]:
             # Devices that fetch weights from each other must all take the same number of steps.
-            has_ended = (token == grammar.end_token).all() & (not is_sharded(variables))
-            return (position < grammar.choices) & ~has_ended
+            has_ended = (state.token == grammar.end_token).all() & (not is_sharded(variables))
+            return (state.position < grammar.choices) & ~has_ended
 
         shape = grammar.length, batch
-        decoded = Decoded(jnp.full(shape, grammar.end_token or 0, jnp.int32), *jnp.zeros((2, *shape), jnp.float32))
-        prediction, memory = self._apply(variables, observations, method="start")
-        carry = jnp.int32(1), memory, *emit(jnp.int32(0), prediction, jnp.zeros(batch, jnp.int32), decoded)
+        blank = Decoded(jnp.full(shape, grammar.end_token or 0, jnp.int32), *jnp.zeros((2, *shape), jnp.float32))
+        zeros = jnp.zeros(batch, jnp.int32)
+        state = _DecodeState(jnp.int32(0), None, zeros, zeros, blank)
+        state = emit(state, *self._prefill(self._narrowed, variables, observations))
         if grammar.length > 1:
-            carry = loop_while(is_unfinished, decode_step, carry, grammar.choices - 1, unroll=True)
-        return jax.tree.map(jnp.transpose, carry[-1])
+            state = loop_while(is_unfinished, next_token, state, grammar.choices - 1, unroll=True)
+        return jax.tree.map(jnp.transpose, state.decoded)
 
     def score(
         self,
@@ -117,24 +166,29 @@ class Decoder:
         key: Key[Array, ""] | None = None,
     ) -> "Scored":
         """How the network rates given actions. `key` drives dropout."""
-        grammar, actions = self.grammar, int32_tokens(actions)[:, : self.grammar.choices]
-        prediction = self._apply(variables, observations, actions, rngs=None if key is None else {"dropout": key})
+        grammar, legal = self.grammar, self._legal(variables, observations)
+        check_shape(actions, (len(observations), None), "the network reads one action for each observation")
+        actions = int32_tokens(actions)[:, : grammar.choices]
+        rngs = {"dropout": key} if self.training and key is not None else None
+        logits, values = self._narrowed.apply(variables, observations, actions, rngs=rngs)
         transitions = jnp.asarray(grammar.transitions, jnp.int32)
         _, states = short_scan(lambda s, token: (transitions[s, token], s), jnp.zeros_like(actions[:, 0]), actions.T)
-        allowed = self._allowed(prediction, jnp.arange(grammar.choices), states.T)
-        log_probabilities = masked_log_softmax(prediction.logits, allowed)
+        allowed = self._allowed(legal, jnp.arange(grammar.choices), states.T)
+        log_probabilities = masked_log_softmax(logits, allowed)
         is_taken = actions[..., None] == grammar.used_tokens[None, None]
         scored = Scored(
             log_probabilities=(log_probabilities * (is_taken & allowed)).sum(-1),
             entropies=-(jnp.exp(log_probabilities) * log_probabilities).sum(-1),
             is_likeliest=jnp.asarray(grammar.used_tokens)[log_probabilities.argmax(-1)] == actions,
-            values=prediction.values,
+            values=values,
         )
         return jax.tree.map(lambda rows: jnp.pad(rows, ((0, 0), (0, grammar.length - grammar.choices))), scored)
 
     def first(self, variables: PyTree, observations: Float[Array, "batch ..."]) -> Prediction:
         """The prediction before any token, whose value is the state's."""
-        return self.network.apply(variables, observations, method="start")[0]
+        legal = self._legal(variables, observations)
+        logits, values, _ = self._prefill(self.network, variables, observations)
+        return Prediction(logits[:, None], values[:, None], legal)
 
     def is_live(self, actions: Int[Array, "... length"]) -> Bool[Array, "... length"]:
         """True for the tokens of an action, its first END included, and false for padding or a forced last END."""

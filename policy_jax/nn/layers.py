@@ -1,4 +1,4 @@
-"""The transformer's parts."""
+"""The blocks that the networks are built from."""
 
 from functools import partial
 from typing import Any, ClassVar
@@ -9,19 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from mousehive_core.model_spec import NORM_EPSILON, ModelConfig
+from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN
 from policy_jax.devices import by_platform
-from policy_jax.nn.attention import Cache, DecodeCache, attend, attend_to_cache
+from policy_jax.nn.attention import KeyValueCache, KeyValues, attend, attend_to_cache
 from policy_jax.nn.precision import precision_of
 from policy_jax.nn.shards import Shard
 
 FEW_FEATURES = 16
+RELU_GAIN = 2**0.5
 
 
 class Linear(nn.Module):
     """Multiplies in `dtype`. The product has that type too, or the backward pass would multiply in float32.
 
     Attributes:
+        gain: the initial weights' spread, where 1 keeps the input's.
         only: if given, the features to compute.
     """
 
@@ -63,7 +65,9 @@ class Linear(nn.Module):
 
 
 class Convolution(Linear):
-    """A padded 3x3 convolution of stride 2."""
+    """A padded 3x3 convolution."""
+
+    stride: int = 1
 
     cells: ClassVar[int] = 9
 
@@ -71,15 +75,16 @@ class Convolution(Linear):
     def _product(self, x: Float[Array, "batch rows columns channels"], kernel: Float[Array, "9*channels out"]) -> Array:
         def over_patches() -> Array:
             rows, columns = x.shape[1:3]
+            step = self.stride
             padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-            shifts = [padded[:, r : r + rows : 2, c : c + columns : 2] for r in range(3) for c in range(3)]
+            shifts = [padded[:, r : r + rows : step, c : c + columns : step] for r in range(3) for c in range(3)]
             return Linear._product(self, jnp.concatenate(shifts, -1), kernel)
 
         def directly() -> Array:
             return jax.lax.conv_general_dilated(
                 x,
                 kernel.reshape(3, 3, -1, self.features).astype(self.dtype),
-                window_strides=(2, 2),
+                window_strides=(self.stride, self.stride),
                 padding=((1, 1), (1, 1)),
                 dimension_numbers=("NHWC", "HWIO", "NHWC"),
                 precision=precision_of(self.dtype),
@@ -89,60 +94,105 @@ class Convolution(Linear):
         return by_platform(cpu=over_patches, accelerator=directly)
 
 
-class Encoder(nn.Module):
-    """State tokens: one for each part of a flat observation, or one from a picture's convolutions."""
+class Attention(nn.Module):
+    """RMSNorm, then causal grouped-query attention. Query head `i` reads KV head `i // group`."""
 
-    config: ModelConfig
-    dtype: Any
-
-    @nn.compact
-    def __call__(self, observations: Float[Array, "batch ..."]) -> Float[Array, "batch state_tokens hidden"]:
-        if self.config.picture_shape:
-            x = observations
-            for index, channels in enumerate(self.config.conv_channels):
-                x = nn.relu(Convolution(channels, self.dtype, name=f"convolutions_{index}")(x))
-            parts = [x]
-        else:
-            parts = [
-                observations[:, start:stop, None] == jnp.arange(-1, levels - 1).reshape(1, 1, -1)
-                if levels
-                else observations[:, start:stop] / scale
-                for start, stop, scale, levels in self.config.segments
-            ]
-        embed = (Linear(self.config.hidden_dim, self.dtype, name=f"parts_{index}") for index in range(len(parts)))
-        return jnp.stack([layer(part.reshape(len(part), -1)) for layer, part in zip(embed, parts, strict=True)], 1)
-
-
-class Block(nn.Module):
-    """Pre-norm grouped-query attention, then a GELU feed-forward. Query head `i` reads KV head `i // group`."""
-
-    config: ModelConfig
-    dtype: Any
-    training: bool
+    num_heads: int
+    num_kv_heads: int
+    output_gain: float = 1.0
+    dtype: Any = jnp.float32
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "batch length hidden"], cache: DecodeCache | None, first: Int[Array, ""] | int, skip: int
+        self,
+        x: Float[Array, "batch length hidden"],
+        cache: KeyValueCache | None = None,
+        first: Int[Array, ""] | int = 0,
+        skip: int = 0,
     ) -> tuple[Float[Array, "batch length-skip hidden"], Any]:
-        """`x` starts at position `first`. Its first `skip` tokens give keys and values, but get no output."""
-        config, (batch, length, hidden) = self.config, x.shape
-        dropout = nn.Dropout(config.dropout, deterministic=not self.training)
-        residual_gain = (2 * config.num_layers) ** -0.5
+        """Also returns the keys and values so far.
+
+        `x` starts at position `first`. Its first `skip` tokens give keys and values, but get no output.
+        """
+        batch, length, hidden = x.shape
+        all_heads, depth = self.num_heads + 2 * self.num_kv_heads, hidden // self.num_heads
 
         normed = nn.RMSNorm(NORM_EPSILON, name="attention_norm")(x.reshape(-1, hidden))
-        heads = config.num_heads + 2 * config.num_kv_heads
-        projected = Linear(heads * config.head_dim, self.dtype, name="qkv")(normed)
-        projected = projected.reshape(batch, length, heads, -1).swapaxes(1, 2)
-        queries, keys, values = jnp.split(projected, [config.num_heads, config.num_heads + config.num_kv_heads], 1)
-        x, queries = x[:, skip:].reshape(-1, hidden), queries[:, :, skip:]
-        grouped = queries.reshape(batch, config.num_kv_heads, -1, *queries.shape[2:])
-        if cache is None:
-            attended, filled = attend(grouped, Cache(keys, values), skip, self.dtype), Cache(keys, values)
-        else:
-            attended, filled = attend_to_cache(grouped, Cache(keys, values), cache, first)
-        attended = attended.reshape(queries.shape).swapaxes(1, 2).reshape(x.shape)
-        x += dropout(Linear(hidden, self.dtype, residual_gain, name="attention_out")(attended))
+        projected = Linear(all_heads * depth, self.dtype, name="qkv")(normed)
+        projected = projected.reshape(batch, length, all_heads, depth).swapaxes(1, 2)
+        queries, keys, values = jnp.split(projected, [self.num_heads, self.num_heads + self.num_kv_heads], 1)
 
-        widened = Linear(config.ff_dim, self.dtype, name="widen")(nn.RMSNorm(NORM_EPSILON, name="feed_forward_norm")(x))
-        x += dropout(Linear(hidden, self.dtype, residual_gain, name="narrow")(nn.gelu(widened, approximate=True)))
-        return x.reshape(batch, -1, hidden), filled
+        queries = queries[:, :, skip:]
+        grouped = queries.reshape(batch, self.num_kv_heads, -1, length - skip, depth)
+        filled: Any = KeyValues(keys, values)
+        if cache is None:
+            attended = attend(grouped, filled, skip, self.dtype)
+        else:
+            attended, filled = attend_to_cache(grouped, filled, cache, first)
+
+        attended = attended.reshape(queries.shape).swapaxes(1, 2).reshape(-1, self.num_heads * depth)
+        output = Linear(hidden, self.dtype, self.output_gain, name="attention_out")(attended)
+        return output.reshape(batch, -1, hidden), filled
+
+
+class FeedForward(nn.Module):
+    """RMSNorm, then two dense layers with a GELU between them."""
+
+    width: int
+    output_gain: float = 1.0
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... hidden"]) -> Float[Array, "... hidden"]:
+        normed = nn.RMSNorm(NORM_EPSILON, name="feed_forward_norm")(x)
+        widened = nn.gelu(Linear(self.width, self.dtype, name="widen")(normed), approximate=True)
+        return Linear(x.shape[-1], self.dtype, self.output_gain, name="narrow")(widened)
+
+
+class Block(nn.Module):
+    """Attention, then a feed-forward, each added to the residual stream."""
+
+    num_heads: int
+    num_kv_heads: int
+    ff_dim: int
+    dropout: float = 0.0
+    residual_gain: float = 1.0
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "batch length hidden"],
+        cache: KeyValueCache | None = None,
+        first: Int[Array, ""] | int = 0,
+        skip: int = 0,
+    ) -> tuple[Float[Array, "batch length-skip hidden"], Any]:
+        """Takes and returns what `Attention` does."""
+        attention = Attention(self.num_heads, self.num_kv_heads, self.residual_gain, self.dtype)
+        feed_forward = FeedForward(self.ff_dim, self.residual_gain, self.dtype)
+        # Checkpoints hold the layers of both directly under the block.
+        nn.share_scope(self, attention)
+        nn.share_scope(self, feed_forward)
+
+        batch, _, hidden = x.shape
+        attended, filled = attention(x, cache, first, skip)
+        rows = x[:, skip:].reshape(-1, hidden)
+        rows += dropout(attended.reshape(rows.shape), self.dropout)
+        rows += dropout(feed_forward(rows), self.dropout)
+        return rows.reshape(batch, -1, hidden), filled
+
+
+def dropout(x: Array, rate: float) -> Array:
+    """Inside a compact module: dropout that is on whenever the call has a `dropout` key."""
+    layer = nn.Dropout(rate)
+    return layer(x, deterministic=not layer.has_rng("dropout"))
+
+
+def heads(vocabulary: int, predicts: tuple[int, ...] | None) -> tuple[Linear, Linear]:
+    """The policy head and the value head. They start small, and multiply in float32."""
+    return Linear(vocabulary, gain=0.1, only=predicts, name="policy_head"), Linear(1, gain=0.1, name="value_head")
+
+
+def previous_tokens(tokens: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
+    """The token before each position, which is the newest that it may see. The first gets the start token."""
+    return jnp.pad(tokens[:, :-1], ((0, 0), (1, 0)), constant_values=START_TOKEN)

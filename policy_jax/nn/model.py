@@ -1,35 +1,60 @@
 """A network with its weights, and the policy that plays it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key, PyTree
 
+from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig, ModelSpec
 from mousehive_core.sampling import Sampling
 from policy_jax.game import Features, Game, State, check_made_for, describe_game, observation_shape
+from policy_jax.nn import protocol
+from policy_jax.nn.convolution import ConvolutionalNetwork
 from policy_jax.nn.decoding import Decoder
-from policy_jax.nn.network import Network
+from policy_jax.nn.mlp import MLP
 from policy_jax.nn.precision import Precision, compute_dtype
+from policy_jax.nn.transformer import Transformer
 from policy_jax.policy import Act, Policy
 from policy_jax.randomness import Purpose, root_key
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`variables` holds the trained `params` and the game's `tables`."""
+    """Attributes:
+    variables: the trained `params`, and the game's `tables`.
+    network: the user's own module, which `spec.network` describes; None for the one that `spec.config` describes.
+    """
 
     spec: ModelSpec
     variables: dict[str, PyTree]
+    network: nn.Module | None = None
+
+    def __post_init__(self) -> None:
+        check_same_network(self.spec, self.network)
 
     @property
     def weight_count(self) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
     def decoder(self, precision: Precision = "float32", remat: bool = False, training: bool = False) -> Decoder:
-        return Decoder(Network(self.spec.config, compute_dtype(precision), remat, training), self.spec.grammar)
+        config, dtype = self.spec.config, compute_dtype(precision)
+        module = built_in_network(config) if self.network is None else self.network
+        if remat:
+            if "remat" not in protocol.fields_of(module):
+                raise UserError(f"remat has no effect on {type(module).__name__}, which has no `remat` field")
+            module = module.clone(remat=True)
+        network = module.clone(dtype=dtype) if self.network is None else protocol.UserNetwork(module, config, dtype)
+        return Decoder(network, self.spec.grammar, config.observation_shape, training)
+
+    @property
+    def tokens_per_sample(self) -> int:
+        """The positions that one observation and its action take up, by which batches are split to fit memory."""
+        return self.spec.config.state_tokens + self.spec.grammar.length
 
     @property
     def cpu_lanes(self) -> int:
@@ -41,8 +66,9 @@ class Model:
         return self.decoder(precision).first(variables, observations).logits[:, 0]
 
     def policy(
-        self, game: Game, sampling: Sampling | None = None, name: str = "transformer", precision: Precision = "float32"
+        self, game: Game, sampling: Sampling | None = None, name: str | None = None, precision: Precision = "float32"
     ) -> Policy:
+        name = name or ("transformer" if self.network is None else type(self.network).__name__)
         check_made_for(self.spec.game, game, name)
         sampling = sampling or Sampling()
         act = _player(game, self.decoder(precision), sampling)
@@ -58,18 +84,57 @@ def _player(game: Game, decoder: Decoder, sampling: Sampling) -> Act:
     return act
 
 
-def initial_params(config: ModelConfig, tables: PyTree, key: Key[Array, ""]) -> PyTree:
+def built_in_network(config: ModelConfig) -> nn.Module:
+    return _BUILDERS[config.type](config)
+
+
+_BUILDERS: dict[str, Callable[[ModelConfig], nn.Module]] = {
+    "transformer": Transformer,
+    "mlp": lambda config: MLP(config.vocab_size, dropout=config.dropout, cursor=config.cursor),
+    "convolution": lambda config: ConvolutionalNetwork(
+        config.vocab_size, config.conv_channels, config.hidden_dim, config.dropout
+    ),
+}
+
+
+def check_same_network(spec: ModelSpec, network: nn.Module | None) -> None:
+    given = None if network is None else protocol.describe(network)
+    if given == spec.network:
+        return
+    if given is None:
+        raise UserError(
+            f"{spec.source} holds the weights of {spec.network}, and loading never imports code: "
+            "give that module as network= in Python"
+        )
+    stored = spec.network or f"the built-in {spec.config.type} network"
+    raise UserError(f"{spec.source} holds the weights of {stored}, not of {given}")
+
+
+def initial_params(
+    config: ModelConfig, tables: PyTree, key: Key[Array, ""], network: nn.Module | None = None
+) -> PyTree:
+    if network is not None:
+        return protocol.initial_params(network, config, key)
     observations = jnp.zeros((1, *config.observation_shape), jnp.float32)
-    actions = jnp.zeros((1, config.max_program_length), jnp.int32)
-    return Network(config).apply({"tables": tables}, observations, actions, rngs=key, mutable="params")[1]["params"]
+    tokens = jnp.zeros((1, config.max_program_length), jnp.int32)
+    _, variables = built_in_network(config).apply({"tables": tables}, observations, tokens, rngs=key, mutable="params")
+    return variables["params"]
 
 
-def new_model(game: Game, config: ModelConfig | None = None, seed: int = 0) -> Model:
-    """Random weights for a game."""
-    config, features = config or ModelConfig(), game.features()
-    if not (config.cursor or features.masks_actions):
-        features = Features({})
-    config = config.for_game(observation_shape(game), game.grammar, features.tables)
-    params = jax.jit(initial_params, static_argnums=0)(config, features.tables, root_key(seed, Purpose.OPTIMISER))
-    spec = ModelSpec(config, game.grammar, describe_game(game), features.constants)
-    return Model(spec, {"params": params, "tables": features.tables})
+def new_model(game: Game, config: ModelConfig | None = None, seed: int = 0, network: nn.Module | None = None) -> Model:
+    """Random weights for a game. `network`, a Flax module that follows `nn.protocol`, replaces `config`."""
+    config = (config or ModelConfig()) if network is None else ModelConfig(cursor=False)
+    features = game.features()
+    if not (config.reads_cursor or features.masks_actions):
+        features = Features({}, segments=features.segments)
+    config = config.for_game(observation_shape(game), game.grammar, features.tables, features.segments)
+
+    description = None
+    if network is not None:
+        network = protocol.hashable(network)
+        protocol.check_network(network, config)
+        description = protocol.describe(network)
+    key = root_key(seed, Purpose.OPTIMISER)
+    params = jax.jit(initial_params, static_argnums=(0, 3))(config, features.tables, key, network)
+    spec = ModelSpec(config, game.grammar, describe_game(game), features.constants, network=description)
+    return Model(spec, {"params": params, "tables": features.tables}, network)

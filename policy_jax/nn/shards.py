@@ -31,5 +31,14 @@ def is_shard(node: object) -> bool:
     return isinstance(node, Shard)
 
 
+def gathered(params: PyTree) -> PyTree:
+    """Whole arrays, for layers that know nothing of shards. The backward pass scatters their gradients."""
+
+    def whole(node: Array | Shard) -> Array:
+        return jax.lax.all_gather(node.columns, AXIS, axis=1, tiled=True) if isinstance(node, Shard) else node
+
+    return jax.tree.map(whole, params, is_leaf=is_shard)
+
+
 def is_sharded(variables: PyTree) -> bool:
     return any(map(is_shard, jax.tree.leaves(variables, is_leaf=is_shard)))

@@ -97,7 +97,7 @@ class Run:
 
     def resume(self, checkpoint: Path) -> None:
         _, self.position = _read_progress(checkpoint)
-        self.model = checkpoints.load_model(checkpoint)
+        self.model = checkpoints.load_model(checkpoint, self.model.network)
         self.checkpoint = checkpoint
 
     def restored(self, fresh: TrainState) -> TrainState:

@@ -223,7 +223,7 @@ def test_searches_and_networks_refuse_wrong_shapes():
 
 def test_no_key_of_a_saved_config_gets_a_default():
     data = open_model("battle").spec.to_dict()
-    for lost in data["model_config"]:
+    for lost in data["model_config"].keys() - {"segments"}:  # release 0.1 stored none
         config = {key: value for key, value in data["model_config"].items() if key != lost}
         with pytest.raises(UserError, match=f"model.pt is damaged.* has no {lost}"):
             ModelSpec.from_dict(data | {"model_config": config}, "model.pt")

@@ -17,13 +17,12 @@ from mousehive_core.model_spec import ModelConfig
 from mousehive_core.sampling import Sampling, decode
 from policy_jax import rollout
 from policy_jax.evaluation.rollouts import sample_turns
-from policy_jax.nn.attention import Cache, attend
+from policy_jax.nn.attention import KeyValues, attend
 from policy_jax.nn.checkpoints import load_model
 from policy_jax.nn.cursor import WalkTables
 from policy_jax.nn.decoding import Decoder, choose
 from policy_jax.nn.layers import Block
 from policy_jax.nn.model import new_model
-from policy_jax.nn.network import Prediction
 from tests.conftest import ROOT, process
 
 EXTREMES = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1, -1], np.float32)
@@ -54,7 +53,9 @@ def test_attention_matches_jaxs_own_with_six_query_and_two_kv_heads():
     queries, keys, values = (
         jax.random.normal(jax.random.key(n), (3, 7, heads, 8)) for n, heads in enumerate((6, 2, 2))
     )
-    ours = attend(queries.swapaxes(1, 2).reshape(3, 2, 3, 7, 8), Cache(keys.swapaxes(1, 2), values.swapaxes(1, 2)), 0)
+    ours = attend(
+        queries.swapaxes(1, 2).reshape(3, 2, 3, 7, 8), KeyValues(keys.swapaxes(1, 2), values.swapaxes(1, 2)), 0
+    )
     expected = jax.nn.dot_product_attention(queries, keys, values, is_causal=True)
     np.testing.assert_allclose(ours.reshape(3, 6, 7, 8).swapaxes(1, 2), expected, atol=1e-5)
 
@@ -74,7 +75,7 @@ def test_bfloat16_and_rematerialisation_keep_the_gradient():
 
 
 def test_in_bfloat16_every_product_of_a_block_is_bfloat16_both_ways():
-    block, x = Block(ModelConfig(), jnp.bfloat16, training=False), jnp.ones((2, 5, 64))
+    block, x = Block(4, 2, 128, dtype=jnp.bfloat16), jnp.ones((2, 5, 64))
     params = jax.eval_shape(lambda: block.init(jax.random.key(0), x, None, 0, 0))
     gradient = jax.jit(jax.grad(lambda params: block.apply(params, x, None, 0, 0)[0].sum()))
     module = jax.export.export(gradient, platforms=("cuda",))(params).mlir_module()
@@ -88,9 +89,14 @@ class WildNetwork:
     def clone(self, predicts):
         return self
 
-    def apply(self, logits, *inputs, method):
-        row = logits[0 if method == "start" else inputs[2]][:, None]
-        return Prediction(row[..., :12], row[..., 0], jnp.ones((len(row), 1, 113), bool)), None
+    def apply(self, variables, *inputs, method):
+        return getattr(self, method)(variables["logits"], *inputs)
+
+    def prefill(self, logits, observations):
+        return self.decode_step(logits, None, None, 0)
+
+    def decode_step(self, logits, cache, token, position):
+        return logits[position, :, :12], logits[position, :, 0], None
 
 
 def wild_logits(rng, count):
@@ -102,12 +108,12 @@ def wild_logits(rng, count):
 
 def test_a_million_programs_from_wild_logits_are_all_valid():
     rng, count = np.random.default_rng(0), 25_000
-    sample = jax.jit(Decoder(WildNetwork(), DECODER_GRAMMAR).sample, static_argnums=3)
+    sample = jax.jit(Decoder(WildNetwork(), DECODER_GRAMMAR, ()).sample, static_argnums=3)
     logits = wild_logits(rng, count)
     for turn, sampling in enumerate([Sampling(), Sampling(0, 1), Sampling(1e6, 0), Sampling(1e-30, 3)] * 10):
         keys = jax.random.split(jax.random.key(turn), count)
         programs = np.asarray(
-            sample(np.roll(logits, (turn, turn // 4), (0, 2)), np.zeros(count), keys, sampling).tokens
+            sample({"logits": np.roll(logits, (turn, turn // 4), (0, 2))}, np.zeros(count), keys, sampling).tokens
         )
         assert DECODER_GRAMMAR.accepts(programs).all()
         assert (programs[:, -1] == END).all()
@@ -132,14 +138,14 @@ def test_the_cursor_goes_where_the_mouse_does():
     game = MouseGame(replace(ORIGINAL, max_steps=1000))
     states, observations, programs = real_turns(game, 256)
     walk = WalkTables(**jax.tree.map(jnp.asarray, game.features().tables))
-    trail = jax.lax.scan(lambda trail, token: (walk.follow(trail, token), None), walk.begin(observations), programs.T)[
-        0
-    ]
+    cursor = jax.lax.scan(
+        lambda cursor, token: (walk.follow(cursor, token), None), walk.begin(observations), programs.T
+    )[0]
     after = jax.vmap(game.step)(states, programs, jax.random.split(jax.random.key(0), 256))
     expected, safe = walk.begin(jax.vmap(game.observe)(after)), after.life == states.life
     assert safe.sum() > 200
-    np.testing.assert_array_equal(trail.node[safe], expected.node[safe])
-    np.testing.assert_array_equal(trail.items[safe], expected.items[safe])
+    np.testing.assert_array_equal(cursor.node[safe], expected.node[safe])
+    np.testing.assert_array_equal(cursor.items[safe], expected.items[safe])
 
 
 @pytest.mark.parametrize("cursor", [True, False])

@@ -1,0 +1,14 @@
+from .checkpoints import load_model as load_model
+from .checkpoints import save_model as save_model
+from .convolution import ConvolutionalNetwork as ConvolutionalNetwork
+from .decoding import Decoder as Decoder
+from .layers import Attention as Attention
+from .layers import Block as Block
+from .layers import Convolution as Convolution
+from .layers import FeedForward as FeedForward
+from .layers import Linear as Linear
+from .layers import previous_tokens as previous_tokens
+from .mlp import MLP as MLP
+from .model import Model as Model
+from .model import new_model as new_model
+from .transformer import Transformer as Transformer

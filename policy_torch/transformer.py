@@ -1,0 +1,109 @@
+"""The twin of `policy_jax.nn.transformer`."""
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn import functional
+
+from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN, ModelConfig
+from policy_torch.cursor import WalkTables
+from policy_torch.layers import Block, Convolutions
+from policy_torch.network import DecodeCache, Prediction, Twin
+
+
+class PictureEncoder(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.convolutions = Convolutions(config, stride=2)
+        self.parts = nn.ModuleList([nn.Linear(self.convolutions.output_size, config.hidden_dim)])
+
+    def forward(self, observations: Float[Tensor, "batch rows columns channels"]) -> Float[Tensor, "batch 1 hidden"]:
+        return self.parts[0](self.convolutions(observations))[:, None]
+
+
+class SegmentEncoder(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.segments = config.state_segments
+        widths = [(segment.stop - segment.start) * (segment.levels or 1) for segment in self.segments]
+        self.parts = nn.ModuleList(nn.Linear(width, config.hidden_dim) for width in widths)
+
+    def forward(self, observations: Float[Tensor, "batch state_dim"]) -> Float[Tensor, "batch segments hidden"]:
+        state_tokens = []
+        for (start, stop, scale, levels), embed in zip(self.segments, self.parts, strict=True):
+            part = observations[:, start:stop]
+            if levels:
+                part = (part[..., None] == torch.arange(-1, levels - 1, device=part.device)).to(part.dtype)
+            else:
+                part = part / scale
+            state_tokens.append(embed(part.flatten(1))[:, None])
+        return torch.cat(state_tokens, 1)
+
+
+class Transformer(Twin):
+    def build_layers(self, feature_count: int) -> int:
+        config, width = self.config, self.config.hidden_dim
+        self.encoder = PictureEncoder(config) if config.picture_shape else SegmentEncoder(config)
+        self.tokens = nn.Parameter(0.1 * torch.randn(config.vocab_size, width))
+        self.positions = nn.Parameter(0.1 * torch.randn(config.state_tokens + config.max_program_length, width))
+        if feature_count:
+            self.cursor = nn.Linear(feature_count, width)
+        self.blocks = nn.ModuleList(Block(config) for _ in range(config.num_layers))
+        self.norm = nn.RMSNorm(width, NORM_EPSILON)
+        return width
+
+    def forward(self, observations: Float[Tensor, "batch ..."], actions: Int[Tensor, "batch length"]) -> Prediction:
+        """Predicts each of the actions' tokens from those before it. Actions have no start token."""
+        return self._forward(observations, actions[:, :-1])[0]
+
+    def _forward(
+        self, observations: Tensor, prefix: Int[Tensor, "batch tokens"] | None
+    ) -> tuple[Prediction, DecodeCache]:
+        tokens = observations.new_full((observations.shape[0], 1), START_TOKEN, dtype=torch.int32)
+        if prefix is not None:
+            tokens = torch.cat([tokens, prefix], 1)
+        features, cursor_state, legal = self._look_up(observations, tokens)
+
+        state = self.encoder(self._cast(observations))
+        summary = state.mean(1, keepdim=True)
+        x = torch.cat([state, self._embed(tokens, features, summary)], 1)
+        length = x.shape[1]
+        x = x + self.positions[:length]
+
+        visible = x.new_ones((length, length), dtype=torch.bool).tril()
+        filled = []
+        for block in self.blocks:
+            x, keys_values = block(x, visible)
+            filled.append(keys_values)
+        x = self.norm(x[:, self.config.state_tokens :])
+        return self._predict(x, legal), DecodeCache(filled, summary, cursor_state)
+
+    def _embed(self, tokens: Int[Tensor, "batch length"], features: Tensor | None, summary: Tensor) -> Tensor:
+        x = self.tokens[tokens] + summary
+        return x if features is None else x + self.cursor(features.to(x.dtype))
+
+    def prefill(self, observations: Float[Tensor, "batch ..."]) -> tuple[Prediction, DecodeCache | None]:
+        prediction, cache = self._forward(observations, None)
+        if self.config.max_program_length == 1:
+            return prediction, None
+        room = 0, 0, 0, self.config.max_program_length - 1
+        return prediction, cache._replace(blocks=[functional.pad(filled, room) for filled in cache.blocks])
+
+    def decode_step(
+        self, cache: DecodeCache, token: Int[Tensor, " batch"], position: Int[Tensor, "1"]
+    ) -> tuple[Tensor, Tensor, DecodeCache]:
+        features, cursor_state = None, cache.cursor_state
+        if cursor_state and isinstance(self.tables, WalkTables):
+            cursor_state = self.tables.follow(cursor_state, token)
+            features = self.tables.features(cursor_state)[:, None]
+        here = position + self.config.state_tokens
+        x = self._embed(token[:, None], features, cache.summary) + self.positions[here]
+
+        places = torch.arange(len(self.positions), device=token.device)
+        visible, slot = (places <= here)[None], (places == here)[:, None]
+        filled = []
+        for block, keys_values in zip(self.blocks, cache.blocks, strict=True):
+            x, keys_values = block(x, visible, keys_values, slot)
+            filled.append(keys_values)
+        x = self.norm(x[:, 0])
+        return self.policy_head(x), self.value_head(x), DecodeCache(filled, cache.summary, cursor_state)
