@@ -1,14 +1,19 @@
 """What a battle log teaches: which moves to copy, and which to judge by how their battles ended."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
 from mousehive_core.battle import ACTIONS, FEATURES, scaled
-from mousehive_core.battle_log import Row
+from mousehive_core.battle_log import Row, read_log
 from policy_jax.data.datasets import Samples
+from policy_jax.entry import Shard
+from policy_jax.game import Game
 
+ROWS_PER_SHARD = 32_768
 RAREST = 0.1  # caps the weight of a move that was unlikely to be played
 
 
@@ -26,13 +31,20 @@ def samples_from_log(rows: Sequence[Row], winners_only: bool = False) -> Samples
 
     was_sampled = ~np.isnan(chances)
     weights = np.where(was_sampled, 0, scores == 1 if winners_only else 1).astype(np.float32)
-    if (judged := was_sampled & ~np.isnan(scores)).any():
+    judged = was_sampled & ~np.isnan(scores)
+    if judged.any():
         prospects = np.column_stack([features, levels, np.ones(len(rows))])[judged]
         surprise = scores[judged] - prospects @ np.linalg.lstsq(prospects, scores[judged])[0]
         weights[judged] = surprise / (len(ACTIONS) * chances[judged].clip(RAREST))
 
     groups = (row.battle.encode() if row.battle else seen.tobytes() for row, seen in zip(rows, features, strict=True))
     actions = np.array([ACTIONS.index(row.action) for row in rows], np.int32)[:, None]
-    return Samples(features, actions, np.fromiter(map(zlib.crc32, groups), np.int64), scores, weights).rows(
-        weights != 0
-    )
+    games = np.fromiter(map(zlib.crc32, groups), np.int64)
+    return Samples(features, actions, games, scores, weights).rows(weights != 0)
+
+
+def read_shards(path: Path, game: Game) -> Iterator[Shard]:
+    log = read_log(path)
+    while rows := list(islice(log, ROWS_PER_SHARD)):
+        samples = samples_from_log(rows)
+        yield samples, {"skipped": len(rows) - len(samples.game)}

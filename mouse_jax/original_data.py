@@ -1,6 +1,8 @@
 """Training files of the original data generator, whose programs may hold loops that our decoder cannot emit."""
 
 import zlib
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +11,12 @@ from mouse_jax.programs import check_program
 from mouse_jax.rules import ORIGINAL
 from mousehive_core.card import DECODER_GRAMMAR, DECODER_NUMS, END, FIRST_NUM, LOOP, MAX_TOKENS, STATE_DIM
 from mousehive_core.errors import UserError, one_line
+from mousehive_core.model_spec import check_observations
 from policy_jax.data.datasets import Samples
+from policy_jax.entry import Shard
+from policy_jax.game import Game
 
+RUNS_PER_SHARD = 8192
 LOOP_TOKENS = {ORIGINAL.repeats[num - FIRST_NUM]: num for num in DECODER_NUMS}
 
 
@@ -47,7 +53,8 @@ def import_runs(runs: list[dict[str, Any]], first: int = 0) -> Imported:
                 f"entry {number} is not a state_vec of {STATE_DIM} numbers with programs: {one_line(error)}"
             ) from error
         for program in programs:
-            if action := rewrite(program):
+            action = rewrite(program)
+            if action:
                 observations.append(observation)
                 actions.append(action)
                 rewritten += action != program
@@ -61,3 +68,18 @@ def import_runs(runs: list[dict[str, Any]], first: int = 0) -> Imported:
         weight=np.ones(len(actions), np.float32),
     )
     return Imported(samples, rewritten, skipped)
+
+
+def read_shards(path: Path, game: Game) -> Iterator[Shard]:
+    from policy_torch.files import read_data  # torch is optional, and slow to import
+
+    data = read_data(path)
+    runs = data.get("data") if isinstance(data, dict) else None
+    if not isinstance(runs, list):
+        raise UserError(f"{path} is not a training file of the original generator: it has no list under 'data'")
+    constants = game.features().constants
+    for first in range(0, len(runs), RUNS_PER_SHARD):
+        samples, rewritten, skipped = import_runs(runs[first : first + RUNS_PER_SHARD], first)
+        if len(samples.game):
+            check_observations(samples.observations, samples.observations.shape[1:], constants)
+        yield samples, {"rewritten": rewritten, "skipped": skipped}

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from battle_jax.samples import samples_from_log
 from mousehive.api import conversion
 from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.loading.models import game_of, open_model
@@ -21,6 +20,7 @@ from mousehive.loading.names import BUILT_IN, check_same_start
 from mousehive.loading.policies import game_from
 from mousehive.loading.sources import as_dataset
 from mousehive.options import TrainOptions
+from mousehive.table import GAMES
 from mousehive_core.battle_log import Row, read_log
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import read_json, reporting_damage, write_json
@@ -103,6 +103,12 @@ def _logged_merit(model: Model, held_out: Samples) -> float:
     return float((of_logged_moves * held_out.weight).sum())
 
 
+def _shipped_start() -> str:
+    """The shipped model of the game whose logs can be watched."""
+    entry = next(entry for entry in GAMES.values() if entry.watched_samples)
+    return BUILT_IN + next(iter(entry.checkpoints.values()))
+
+
 class Watcher:
     """Its folder holds the accepted models as `model-N`, the newest one's export, and `watch.json`."""
 
@@ -114,10 +120,12 @@ class Watcher:
         if self.state.model:
             self.model = load_model(self.folder / self.state.model)
         else:
-            self.model = open_model(BUILT_IN + "battle" if options.start is None else options.start)
+            self.model = open_model(_shipped_start() if options.start is None else options.start)
         played = self.model.spec.game["name"]
-        if played != "battle":
+        watched_samples = GAMES[played].watched_samples if played in GAMES else None
+        if watched_samples is None:
             raise UserError(f"--watch retrains a battle model, but this one plays {played}")
+        self.samples_from = watched_samples
         self.game = game_from(options, game_of(self.model.spec))
         check_made_for(self.model.spec.game, self.game, "--watch")
 
@@ -177,7 +185,7 @@ class Watcher:
         write_json(self.folder / STATE_FILE, state, overwrite=True)
 
     def retrain(self, rows: list[Row]) -> dict[str, Any]:
-        samples = samples_from_log(rows, winners_only=True)
+        samples = self.samples_from(rows)
         if not len(samples.game):
             return {"accepted": False, "rows": 0}
         with TemporaryDirectory() as data:

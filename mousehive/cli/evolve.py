@@ -16,10 +16,11 @@ from mousehive.loading.policies import game_from
 from mousehive.loading.saved_weights import RESULT_FILE, save_result
 from mousehive.options import EvolveOptions
 from mousehive.table import make_game
-from mousehive.targets import TARGETS, Target
+from mousehive.targets import TARGETS
 from mousehive_core.commands import refuse_unused
 from mousehive_core.errors import UserError
 from policy_jax import EvolutionSettings, Game, Purpose, evolve, hosts, rollout
+from policy_jax.entry import Target
 from policy_jax.evaluation.results import mean_interval
 from policy_jax.evolution import plots
 from policy_jax.evolution.engine import Evolved
@@ -100,7 +101,7 @@ def _evolve_weights(options: EvolveOptions, target: Target, folder: Path) -> dic
     game: Game = game_from(options, make_game(target.game))
     if game.name != target.game:
         raise UserError(f"the target '{options.target}' belongs to the {target.game} game, not to {game.name}")
-    if options.depth is not None and game.name != "hive":
+    if options.depth is not None and "depth" not in target.policy_settings:
         raise UserError(f"the target '{options.target}' has no search depth")
     bounds = np.array(options.bounds or target.bounds, np.float32)
     if len(bounds) != len(target.names):

@@ -112,7 +112,8 @@ def sampling(
     if difficulty is None:
         return model.policy(game, Sampling(**given), name, precision)
     refuse_unused(given, ["*"], "beside difficulty, which decides how moves are sampled")
-    if game.name != "battle" or not EASIEST <= difficulty <= HARDEST:
+    has_difficulty = game.name in GAMES and GAMES[game.name].has_difficulty
+    if not has_difficulty or not EASIEST <= difficulty <= HARDEST:
         raise UserError(f"difficulty is for the battle game, from {EASIEST} to {HARDEST}")
     policy, behaviour = (
         model.policy(game, Sampling(), f"{name} at level {difficulty}", precision),

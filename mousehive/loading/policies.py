@@ -79,7 +79,7 @@ def _evolved(path: Path, settings: dict[str, Any]) -> PolicyFactory:
     def build(game: Game) -> Policy:
         if game.name != home.name:
             raise UserError(f"{path} holds weights for the {home.name} game, not for {game.name}")
-        if unknown := settings.keys() - ({"depth"} if game.name == "hive" else set()):
+        if unknown := settings.keys() - set(target.policy_settings):
             raise UserError(f"the policy '{path}' has no setting '{unknown.pop()}'")
         with_weights, policy = target.setup(game, saved.weights, **saved.settings | settings)
         if with_weights != game:
@@ -145,7 +145,7 @@ def load_policy(name_or_path: str | Path, game: Game | None = None, **settings: 
 
 
 def _game_name(options: GameOptions) -> str | None:
-    return options.game or ("hive" if options.swarm else None)
+    return options.game or (TARGETS["swarm"].game if options.swarm else None)
 
 
 def game_from(options: GameOptions, saved: Game | None = None) -> Game:

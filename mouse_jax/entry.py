@@ -1,0 +1,63 @@
+"""The mouse game's row in the table of games."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mouse_jax.features import privileged_features
+from mouse_jax.game import MouseGame
+from mouse_jax.maze import Maze
+from mouse_jax.original_data import read_shards
+from mouse_jax.policies.baselines import random_player, running_max
+from mouse_jax.policies.planner import (
+    BLIND_WEIGHTS,
+    DEFAULT_WEIGHTS,
+    HIGHEST_WEIGHTS,
+    LOWEST_WEIGHTS,
+    PlannerWeights,
+    blind_planner,
+    planner,
+)
+from mouse_jax.render import MouseView
+from mouse_jax.rules import ORIGINAL, RULE_SETS
+from policy_jax.entry import Entry, Importer, Target, wins
+from policy_jax.evolution.fitness import GameFitness
+from policy_jax.game import SearchConfig
+from policy_jax.policy import Policy
+
+
+def _planner_fitness(game: MouseGame, policy: Policy, games: int) -> GameFitness:
+    return GameFitness(game, policy, games, wins, params=lambda weights: PlannerWeights(*weights.T))
+
+
+def _planner_target(build: Callable[..., Policy], default: PlannerWeights) -> Target:
+    return Target(
+        game=MouseGame.name,
+        names=PlannerWeights._fields,
+        default=lambda _: default,
+        bounds=tuple(zip(LOWEST_WEIGHTS, HIGHEST_WEIGHTS, strict=True)),  # type: ignore[arg-type]
+        label="win rate",
+        maximise=True,
+        tidy=lambda weights: np.round(np.asarray(weights, float), 3).tolist(),
+        setup=lambda game, weights: (game, build(game, PlannerWeights(*weights))),
+        fitness=_planner_fitness,
+        settings={"algorithm": "cma-es", "games": 256, "population": 32, "sigma": 0.08, "fresh_games": True},
+    )
+
+
+ENTRY = Entry(
+    game=MouseGame,
+    rule_sets=RULE_SETS,
+    policies={"planner": planner, "blind-planner": blind_planner, "running-max": running_max, "random": random_player},
+    view=MouseView,
+    checkpoints={"standard": "mouse", "original": "mouse-original"},
+    lookahead=SearchConfig(
+        candidates=4, futures=32, blind=False, prior_weight=0.015, privileged_features=privileged_features
+    ),
+    rule_files={"maze": Maze.load},
+    targets={
+        "planner": _planner_target(planner, DEFAULT_WEIGHTS),
+        "blind-planner": _planner_target(blind_planner, BLIND_WEIGHTS),
+    },
+    importers=(Importer("a .pt file", (".pt",), ORIGINAL, read_shards),),
+)
