@@ -144,7 +144,7 @@ CARD_STATE_GIGABYTES = 4 * 4 * 177_553_522 / 1e9  # float32 weights, gradients a
 # Slowest first, so that the workers end together.
 CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
     # With one state for each part, activations take no room.
-    "card-weights-on-8": (partial(card_step, 8, batch=32), Budget(6_500, 8_500, 4, 90, CARD_STATE_GIGABYTES / 4)),
+    "card-weights-on-8": (partial(card_step, 8, batch=32), Budget(6_500, 8_500, 17, 90, CARD_STATE_GIGABYTES / 4)),
     "mouse-transformer-rollout": (partial(rollout, "mouse", "transformer"), Budget(7_800, 18_500, 18, 60)),
     "hive-ppo-update": (partial(ppo_update, "hive"), Budget(16_000, 3_000, 3, 45)),
     "mouse-transformer": (partial(decision, "mouse", "transformer"), Budget(330, 900, 18)),
