@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
 import jax
@@ -33,6 +33,7 @@ class Policy:
         explain: `(params, states) -> {name: [games]}`, figures about a decision, shown beside it.
         game: the game that `act` was built for, and is refused outside; None if it can play any.
         settings: what decides its play besides `params`, such as a temperature, as JSON data.
+        build: for a policy that was loaded without a game, builds it for the one that it is given to.
     """
 
     act: Act
@@ -45,6 +46,7 @@ class Policy:
     on_host: bool = False
     game: Game | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    build: "Callable[[Game], Policy] | None" = field(default=None, repr=False)
 
     @classmethod
     def from_search(
@@ -66,8 +68,12 @@ class Policy:
 
         return cls(act, params, name, sees, cpu_lanes, checked, **fields)
 
-    def for_game(self, game: Game) -> Self:
-        """This policy, unless it was built for another game, maze or rules."""
+    def for_game(self, game: Game) -> "Policy":
+        """The policy that plays this game. One that was built for another game, maze or rules is refused."""
+        if self.build and self.game is None:
+            return self.build(game)
+        if self.build and self.game != game:  # a search must simulate the opponent that it will meet
+            return replace(self.build(game), params=self.params, name=self.name)
         if self.game is not None and self.game != game:
             check_made_for(describe_game(self.game), game, self.name)
         return self

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import pydantic
 
+from mousehive.loading.names import as_text
 from mousehive.options.game import GAME_FLAGS
 from mousehive_core.commands import Options
 from mousehive_core.config import read_config
@@ -17,6 +19,7 @@ from policy_jax import Game, devices
 Config: TypeAlias = str | Path | Mapping[str, Any] | None
 """A shipped config's name, a YAML file, or the keys themselves."""
 
+NAMES_OR_PATHS = "source", "start", "policy", "teacher"
 T = TypeVar("T", bound=Options)
 
 
@@ -29,15 +32,30 @@ def user_errors() -> Iterator[None]:
         raise UserError(one_line(error)) from None
 
 
-def _config_keys(kind: type[Options], config: Config) -> dict[str, Any]:
+def _plain_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _plain_keys(value) if isinstance(value, Mapping) else _plain(key, value) for key, value in keys.items()
+    }
+
+
+def config_keys(kind: type[Options], config: Config) -> dict[str, Any]:
     if config is None or isinstance(config, Mapping):
-        return dict(config or {})
+        return _plain_keys(config or {})
     if not isinstance(config, str | Path):
         raise UserError(f"a config is a name, a path or a dict, not a {type(config).__name__}")
     try:
         return read_config(kind.find_config(config) if isinstance(config, str) else config)
     except OSError as error:
         raise UserError(f"cannot read the config {one_line(error)}") from error
+
+
+def _plain(key: str, value: Any) -> Any:
+    """A value of Python's as a config could hold it."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return as_text(Path(value)) if key in NAMES_OR_PATHS else Path(value)
+    return value
 
 
 def _as_flags(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -47,14 +65,14 @@ def _as_flags(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         if isinstance(value, Mapping) and value:
             flags |= _as_flags(value, f"{prefix}{key}.")
         else:
-            flags[prefix + key] = Path(value) if isinstance(value, os.PathLike) else value
+            flags[prefix + key] = _plain(key, value)
     return flags
 
 
 def read_options(kind: type[T], config: Config, changes: dict[str, Any], replaces_model: bool = False) -> T:
     """`changes` win over the config, as flags do. With `replaces_model`, the caller has a network of their own."""
     devices.use_all_cores()
-    keys, flags = _config_keys(kind, config), _as_flags(changes)
+    keys, flags = config_keys(kind, config), _as_flags(changes)
     if replaces_model:
         keys.pop("model", None)
         for name in flags:
@@ -73,8 +91,15 @@ def take_game(kind: type[Options], config: Config, changes: dict[str, Any]) -> t
         return None, config
     if changes.get("rules"):
         raise UserError("rules has no effect beside a game that is already made: give its name, or change its rules")
-    keys = {key: value for key, value in _config_keys(kind, config).items() if key not in GAME_FLAGS}
+    keys = {key: value for key, value in config_keys(kind, config).items() if key not in GAME_FLAGS}
     return changes.pop("game"), keys
+
+
+def resuming(options: T) -> T:
+    """In Python a folder's earlier run goes on, unless the caller says otherwise."""
+    if "resume" in options.model_fields_set:
+        return options
+    return options.model_copy(update={"resume": getattr(options, "out", None) is not None})
 
 
 def given(**arguments: Any) -> dict[str, Any]:

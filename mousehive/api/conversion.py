@@ -1,5 +1,6 @@
 """Converts and exports model files. Each result is checked against its source before it is written."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,8 +10,11 @@ import torch
 from jaxtyping import Float, Int
 
 import policy_torch
+from mousehive.api.arguments import Config, given, read_options
 from mousehive.loading.models import TORCH_SUFFIXES, game_of
+from mousehive.loading.names import locate
 from mousehive.loading.twin import from_torch, to_torch
+from mousehive.options import ConvertOptions, ExportOptions
 from mousehive.table import GAMES
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic, refuse_existing
@@ -27,7 +31,38 @@ TOLERANCE = 1e-4  # for logits up to 10 in size, and in proportion above
 STORED_SAMPLES = 8
 # Root-mean-square error of the outputs over their own spread. Rounding stays far below; a wrong graph does not.
 QUANTIZED_TOLERANCE = {"fp16": 0.005, "int8": 0.1}
-ERROR_REPORT = "Largest error on {states} real states: {logit_error:.1e} in logits, {value_error:.1e} in values"
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A model file that was written, and checked against its source.
+
+    Attributes:
+        logit_error, value_error: the largest differences from the source, on `states` states of real games.
+    """
+
+    destination: Path
+    bytes: int
+    states: int
+    logit_error: float
+    value_error: float
+
+    def summary(self) -> dict[str, Any]:
+        """As JSON data."""
+        return asdict(self) | {"destination": str(self.destination)}
+
+
+@dataclass(frozen=True)
+class Exported(Converted):
+    """A .tflite file that was written, and checked in the interpreter.
+
+    Attributes:
+        median_ms, p99_ms: the time that a whole action takes on this machine, on one thread.
+    """
+
+    quantize: Quantize
+    median_ms: float
+    p99_ms: float
 
 
 class Probe(NamedTuple):
@@ -39,7 +74,8 @@ class Probe(NamedTuple):
 
 def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
     game = game_of(spec)
-    seen, actions = sample_turns(game, next(iter(GAMES[game.name].policies.values()))(game), states, seed)
+    first_player = next(iter(GAMES[game.name].policies.values()))
+    seen, actions = sample_turns(game, first_player(game), states, seed)
     return Probe(np.array(jax.jit(jax.vmap(game.observe))(seen)), np.array(actions))
 
 
@@ -99,17 +135,39 @@ def size_of(path: Path) -> int:
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
-def convert(
-    source: Path, destination: Path, states: int = 64, seed: int = 0, overwrite: bool = False
-) -> dict[str, Any]:
+def convert(source: str | Path, destination: str | Path, *, config: Config = None, **changes: Any) -> Converted:
+    """Converts a model between Orbax and PyTorch.
+
+    Args:
+        source: a checkpoint or run, a .pt or .safetensors file, or a shipped name.
+        destination: a .pt or .safetensors file, or a new folder for a checkpoint.
+        changes: `states`, `seed` and `overwrite`, as for the command.
+    """
+    changes |= {"source": source, "destination": destination}
+    return run_conversion(read_options(ConvertOptions, config, changes))
+
+
+def export(
+    source: str | Path, destination: str | Path, quantize: Quantize = None, *, config: Config = None, **changes: Any
+) -> Exported:
+    """Exports a model as one .tflite file. `quantize` is "fp16" or "int8", and the rest are as for `convert`."""
+    changes |= given(source=source, destination=destination, quantize=quantize)
+    return run_export(read_options(ExportOptions, config, changes))
+
+
+def run_conversion(options: ConvertOptions) -> Converted:
+    destination, overwrite = options.destination, options.overwrite
     is_torch = destination.suffix.lower() in TORCH_SUFFIXES
+    if overwrite and not is_torch:
+        raise UserError("overwrite has no effect but on a .pt or .safetensors file: a folder is never replaced")
+    source = locate(options.source)
     if destination.suffix.lower() in (".tflite", ".onnx", ".bin", ".ckpt"):
         raise UserError(f"{destination} must end in .pt or .safetensors, or name a folder; export makes .tflite files")
     if destination.is_dir() or (destination.exists() and not is_torch):
         raise UserError(f"{destination} already exists, and only a PyTorch file is ever replaced: choose another name")
     refuse_existing(destination, overwrite)
     model, spec = open_either(source)
-    seen = probe(spec, states, seed)
+    seen = probe(spec, options.states, options.seed)
     expected = outputs(model, seen)
     if is_torch == isinstance(model, Model):
         model = to_torch(model) if isinstance(model, Model) else from_torch(model, spec)
@@ -121,20 +179,21 @@ def convert(
         save_model(model, destination)
     else:
         policy_torch.save(model, spec, destination, overwrite)
-    return gaps | {"states": states, "bytes": size_of(destination), "destination": str(destination)}
+    return Converted(destination, size_of(destination), options.states, **gaps)
 
 
-def export(
-    source: Path, destination: Path, quantize: Quantize = None, states: int = 64, seed: int = 0, overwrite: bool = False
-) -> dict[str, Any]:
+def run_export(options: ExportOptions) -> Exported:
+    source = locate(options.source)
+    destination, overwrite = options.destination, options.overwrite
+    quantize = options.quantize or options.hardware.quantize
     if destination.suffix.lower() != ".tflite":
         raise UserError(f"{destination} must end in .tflite")
     refuse_existing(destination, overwrite)
     twin, spec = open_twin(source)
-    seen = probe(spec, states, seed)
+    seen = probe(spec, options.states, options.seed)
     content = to_tflite(twin, spec, seen.observations[:STORED_SAMPLES], quantize)
 
-    exported = runtime.Model(content, seed=seed)
+    exported = runtime.Model(content, seed=options.seed)
     expected, found = outputs(twin, seen), outputs(exported, seen)
     gaps = errors(expected, found)
     if quantize:
@@ -146,6 +205,5 @@ def export(
     with atomic(destination, overwrite) as draft:
         draft.write_bytes(content)
 
-    report: dict[str, Any] = gaps | exported.latency(repeats=20 if len(content) > 50e6 else 200)
-    report |= {"states": states, "bytes": len(content), "quantize": quantize}
-    return report | {"destination": str(destination)}
+    latency = exported.latency(repeats=20 if len(content) > 50e6 else 200)
+    return Exported(destination, len(content), options.states, quantize=quantize, **gaps, **latency)

@@ -9,27 +9,25 @@ from typing import Any, overload
 import flax.linen as nn
 from pydantic import TypeAdapter
 
-from mousehive.api.arguments import Config, given, read_options, take_game, user_errors
+from mousehive.api.arguments import Config, given, read_options, resuming, take_game, user_errors
 from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.api.runs import Run, Runs
+from mousehive.api.starting import first_model
 from mousehive.loading import sources
-from mousehive.loading.models import starting_point
 from mousehive.loading.names import check_same_start
-from mousehive.loading.policies import game_from, load_policy
+from mousehive.loading.policies import load_policy
 from mousehive.options import TrainOptions
 from mousehive_core.errors import UserError
 from mousehive_core.files import parse_json, reporting_damage, write_json
 from policy_jax import Game, Policy, devices, hosts
 from policy_jax.data.datasets import MANIFEST, Dataset
 from policy_jax.data.recording import generate
-from policy_jax.game import check_made_for
 from policy_jax.nn.checkpoints import RUN_FOLDER, read_info, saved_steps
-from policy_jax.nn.model import Model
 from policy_jax.resuming import Layout, claimed
-from policy_jax.training.trainer import Trainer
+from policy_jax.training.seeds import SeedsTrainer, seed_folder
+from policy_jax.training.trainer import Trainer, TrainingLoop
 
 SETTINGS_FILE = "settings.json"
-LAYOUT = Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations=("data", "tensorboard", "learning_curve.png"))
 
 
 @overload
@@ -79,44 +77,46 @@ def train(
     options = read_options(TrainOptions, config, changes, replaces_model=network is not None)
     if options.watch:
         raise UserError("watch is for the train command: in Python, call mousehive.api.watching.watch")
-    if network is not None and options.remat:
-        raise UserError("remat has no effect on your own network: wrap its blocks in flax.linen.remat")
-    if options.out and "resume" not in options.model_fields_set:
-        options = options.model_copy(update={"resume": True})
     with user_errors():
-        return run_training(options, callbacks, game, network)
+        return run_training(resuming(options), callbacks, game, network)
 
 
 def run_training(
     options: TrainOptions, callbacks: Callbacks, game: Game | None = None, network: nn.Module | None = None
 ) -> Run | Runs:
     """`train`, once its settings are read."""
-    game, model = _starting_point(options, game, network)
+    seeds = options.seeds or (options.seed,)
+    starts = [first_model(options.model_copy(update={"seed": seed}), game, network) for seed in seeds]
+    game = starts[0][0]
+    models = [model for _, model in starts]
     with _prepared(options, game, callbacks) as data:
+        trainer: TrainingLoop
         with callbacks.progress_bar("Preparing", None, 0) as advance:
-            trainer = Trainer(game, model, options, options.out, options.seed, data, advance)
+            if options.seeds:
+                trainer = SeedsTrainer(game, models, options, seeds, data, options.out, advance)
+            else:
+                trainer = Trainer(game, models[0], options, options.out, options.seed, data, advance)
         _save_settings(options)  # a resumed run's may have changed, and have now been accepted
-        callbacks.on_message(f"Training {model.weight_count:,} weights on {devices.describe(trainer.mesh)}")
-        with callbacks.progress_bar("Training", trainer.ends[-1], trainer.position.step) as advance:
+        copies = f"{len(seeds)} networks of " if len(seeds) > 1 else ""
+        callbacks.on_message(f"Training {copies}{models[0].weight_count:,} weights on {devices.describe(trainer.mesh)}")
+        with callbacks.progress_bar("Training", trainer.ends[-1], trainer.step) as advance:
             try:
-                model = trainer.run(advance, callbacks.on_evaluation)
+                trainer.train(advance, callbacks.on_evaluation)
             except KeyboardInterrupt:
                 if options.out:
-                    step = trainer.position.step
-                    callbacks.on_message(f"Saved step {step}. Add --resume to the same command to go on.")
+                    callbacks.on_message(f"Saved step {trainer.step}. Add --resume to the same command to go on.")
                 raise
-    return Run(model.policy(game), trainer.position.history, model, game, options.seed, options.out)
+    runs = [
+        Run(run.model.policy(game), run.position.history, run.model, game, run.seed, run.folder) for run in trainer.runs
+    ]
+    return Runs(tuple(runs)) if options.seeds else runs[0]
 
 
-def _starting_point(options: TrainOptions, game: Game | None, network: nn.Module | None) -> tuple[Game, Model]:
-    data = options.supervised and options.supervised.data
-    implied = game or (sources.game_of(data) if data else None)
-    found, model = starting_point(options, options.start, options.model, implied)
-    if game is None or options.start is None:
-        return found, model
-    game = game_from(options, game)  # the caller's may have another opponent than the saved model's
-    check_made_for(model.spec.game, game, options.start)
-    return game, model
+def _layout(options: TrainOptions, folder: Path) -> Layout:
+    if not options.seeds:
+        return Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations=("data", "tensorboard", "learning_curve.png"))
+    runs = [seed_folder(folder, seed).name for seed in options.seeds]
+    return Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/*", preparations=("data", *runs))
 
 
 @contextmanager
@@ -125,7 +125,7 @@ def _prepared(options: TrainOptions, game: Game, callbacks: Callbacks) -> Iterat
     with ExitStack() as held:
         with hosts.first_host_first():
             if options.out and hosts.is_first():
-                held.enter_context(claimed(options.out, LAYOUT, options.resume))
+                held.enter_context(claimed(options.out, _layout(options, options.out), options.resume))
                 if (options.out / SETTINGS_FILE).exists():
                     _check_earlier_run(options, options.out)
                 else:
@@ -173,12 +173,16 @@ def _save_settings(options: TrainOptions) -> None:
 
 
 def _check_earlier_run(options: TrainOptions, folder: Path) -> None:
-    """Its checkpoints know all its settings but `start`."""
+    """Its checkpoints know all its settings but `start` and `seeds`."""
     path = folder / SETTINGS_FILE
     stored = parse_json(path)
     with reporting_damage(path, "a training run's settings"):
         if not (stored.get("supervised") or stored.get("reinforcement")):
             raise ValueError("it has no stage")
         start = TypeAdapter(str | None).validate_python(stored.get("start"))
-    if saved_steps(folder):
+        seeds = TypeAdapter(tuple[int, ...] | None).validate_python(stored.get("seeds"))
+    if seeds != options.seeds:
+        began = f"the seeds {' '.join(map(str, seeds))}" if seeds else "no --seeds"
+        raise UserError(f"cannot resume {folder} with other seeds: it began with {began}")
+    if saved_steps(seed_folder(folder, seeds[0]) if seeds else folder):
         check_same_start(start, options.start, folder)

@@ -12,7 +12,8 @@ def _run(command: str, options: Options) -> dict[str, Any]:
     from policy_jax import devices, hosts
 
     devices.use_all_cores()
-    if cluster := getattr(options, "cluster", None):
+    cluster = getattr(options, "cluster", None)
+    if cluster:
         # No cache of our choosing: only process 0 would fill it, and the others would later wait for it to compile.
         hosts.join(cluster.coordinator, cluster.processes, cluster.process)
     else:

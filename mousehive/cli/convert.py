@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from mousehive.api import conversion
-from mousehive.loading.models import TORCH_SUFFIXES
-from mousehive.loading.names import locate
+from mousehive.api.conversion import Converted, run_conversion
 from mousehive.options import ConvertOptions
-from mousehive_core.errors import UserError
+
+
+def print_errors(result: Converted) -> None:
+    print(
+        f"Largest error on {result.states} real states: "
+        f"{result.logit_error:.1e} in logits, {result.value_error:.1e} in values"
+    )
 
 
 def run(options: ConvertOptions) -> dict[str, Any]:
-    if options.overwrite and options.destination.suffix.lower() not in TORCH_SUFFIXES:
-        raise UserError("overwrite has no effect but on a .pt or .safetensors file: a folder is never replaced")
-    report = conversion.convert(
-        locate(options.source), options.destination, options.states, options.seed, options.overwrite
-    )
-    print(conversion.ERROR_REPORT.format(**report))
-    print("Saved {destination} ({bytes:,} bytes)".format(**report))
-    return report
+    result = run_conversion(options)
+    print_errors(result)
+    print(f"Saved {result.destination} ({result.bytes:,} bytes)")
+    return result.summary()

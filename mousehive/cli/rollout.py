@@ -1,14 +1,12 @@
 """`mousehive rollout`."""
 
-import sys
 from typing import Any
 
-from mousehive.cli.terminal import progress_bar
+from mousehive.cli.terminal import check_devices, progress_bar
 from mousehive.loading.policies import game_and_policy
 from mousehive.options import RolloutOptions
-from mousehive_core.errors import UserError
 from mousehive_core.files import refuse_existing
-from policy_jax import devices, hosts, rollout
+from policy_jax import hosts, rollout
 from policy_jax.evaluation.results import check_results_path
 
 REPORT = """\
@@ -28,10 +26,7 @@ def run(options: RolloutOptions) -> dict[str, Any]:
             check_results_path(out)
             refuse_existing(out, options.overwrite)
     game, policy = game_and_policy(options)
-    if options.cluster and policy.on_host:
-        raise UserError(f"{policy.name} does not run in JAX, so it cannot be spread over a cluster")
-    if advice := devices.unused_gpu_advice():
-        print(advice, file=sys.stderr)
+    check_devices([policy], options.cluster)
     with progress_bar("Playing", options.batch) as advance:
         results = rollout(game, policy, options.batch, options.seed, progress=advance)
     summary = results.summary()

@@ -1,6 +1,7 @@
 """What commands show while they work."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,6 +9,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from mousehive.api.callbacks import Callbacks
+from mousehive.options.cluster import Cluster
+from mousehive_core.errors import UserError
+from policy_jax import Policy, devices
 
 NOT_PRINTED = "seed", "stage", "step", "samples", "seconds"
 
@@ -34,6 +38,16 @@ def _print_evaluation(row: dict[str, Any]) -> None:
 
 def _print_generation(generation: int, best: float, mean: float) -> None:
     _print_now(f"generation {generation + 1:3}   best {best:8.3f}   mean {mean:8.3f}")
+
+
+def check_devices(policies: Iterable[Policy], cluster: Cluster | None) -> None:
+    """Refuses a cluster that these policies cannot use, and points out a GPU that JAX has missed."""
+    for policy in policies:
+        if cluster and policy.on_host:
+            raise UserError(f"{policy.name} does not run in JAX, so it cannot be spread over a cluster")
+    advice = devices.unused_gpu_advice()
+    if advice:
+        print(advice, file=sys.stderr)
 
 
 TERMINAL = Callbacks(_print_now, _print_evaluation, _print_generation, progress_bar)

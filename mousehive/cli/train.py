@@ -26,11 +26,12 @@ def run(options: TrainOptions) -> dict[str, Any]:
         from mousehive.api.watching import watch  # needs torch, which plain training does not
 
         return watch(options, TERMINAL)
+    assert options.out is not None
     result = run_training(options, TERMINAL)
     if isinstance(result, Run):
-        assert result.out is not None
-        print(f"Saved in {options.out}. Play it with: {rollout_command(result.out)}")
+        print(f"Saved in {options.out}. Play it with: {rollout_command(options.out)}")
         return _report(result)
     _print_means(result)
-    print(f"Saved in {options.out}. Play the first with: {rollout_command(result[0].out)}")
+    first = result[0].out
+    print(f"Saved in {options.out}. Play the first with: {rollout_command(first)}")
     return result.summary() | {"out": str(options.out), "runs": [_report(one) | {"seed": one.seed} for one in result]}

@@ -18,7 +18,8 @@ def _prefer(folder: Path) -> None:
     earlier = [other for other in _folders if other != str(folder)]
     shadowed = {module.name for module in pkgutil.iter_modules([str(folder)])}
     for name, module in list(sys.modules.items()):
-        if (package := name.partition(".")[0]) in shadowed:
+        package = name.partition(".")[0]
+        if package in shadowed:
             file = getattr(module, "__file__", None) or ""
             if any(Path(file).with_suffix("").is_relative_to(Path(other, package)) for other in earlier):
                 del sys.modules[name]

@@ -18,18 +18,28 @@ SIGNS_OF_A_RUN = "info/metadata", "checkpoints", "settings.json", "result.json",
 
 def built_in_name(given: str | Path, names: Collection[str]) -> str | None:
     """The one of `names` that is meant, if any. A `Path` is never a name, and a name that is also a run is refused."""
-    if isinstance(given, Path) or (name := given.lower().removeprefix(BUILT_IN)) not in names:
+    name = str(given).lower().removeprefix(BUILT_IN)
+    if isinstance(given, Path) or name not in names:
         return None
     if any(Path(given, sign).exists() for sign in SIGNS_OF_A_RUN):
         raise UserError(f"'{given}' is both a folder here and a built-in name: say ./{given} or {BUILT_IN}{name}")
     return name
 
 
+def as_text(name_or_path: str | Path) -> str:
+    """Text that means the same: a `Path` is written so that it cannot be taken for a name."""
+    if isinstance(name_or_path, str):
+        return name_or_path
+    return os.path.join(os.curdir, local_path(name_or_path))
+
+
 def locate(name_or_path: str | Path) -> Path:
     """Where a shipped model, or a user's own, is stored."""
-    if name := built_in_name(name_or_path, SHIPPED):
+    name = built_in_name(name_or_path, SHIPPED)
+    if name:
         return SHIPPED_FOLDER / name
-    if not (path := local_path(name_or_path)).exists():
+    path = local_path(name_or_path)
+    if not path.exists():
         raise UserError(f"'{name_or_path}' is not a path, or one of the shipped models {', '.join(SHIPPED)}")
     return path
 
@@ -57,5 +67,9 @@ def _program() -> list[str]:
 
 def rollout_command(run: Path) -> str:
     """The shell command that plays the run that `train` has just saved."""
-    path = str(run) if len(run.parts) > 1 and not str(run).startswith("-") else os.path.join(os.curdir, run)
-    return shlex.join([*_program(), "rollout", "--policy", path + os.sep * path.endswith(SEARCH)])
+    path = str(run)
+    if len(run.parts) == 1 or path.startswith("-"):  # it could be taken for a name, or a flag
+        path = os.path.join(os.curdir, path)
+    if path.endswith(SEARCH):
+        path += os.sep
+    return shlex.join([*_program(), "rollout", "--policy", path])

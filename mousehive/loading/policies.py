@@ -1,66 +1,110 @@
 """Turns a name, a path or `module:function` into a policy, and finds the game that it belongs to."""
 
 import inspect
+import json
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import replace
+from functools import lru_cache, partial, wraps
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from mousehive.loading.importing import import_source
 from mousehive.loading.names import BUILT_IN, SEARCH, built_in_name
 from mousehive.loading.saved_weights import RESULT_FILE, load_result
-from mousehive.options.game import GameOptions, PlayerOptions
+from mousehive.options.game import GameOptions, PlayerOptions, PolicySettings
+from mousehive.options.playing import CompareOptions
 from mousehive.table import GAMES, SHIPPED, change_rules, choose, make_game
 from mousehive.targets import TARGETS
+from mousehive_core.commands import refuse_unused
+from mousehive_core.config import differences
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import local_path
 from policy_jax import Game, Policy
+from policy_jax.game import describe_game
 
 NETWORKS = "transformer", *SHIPPED
+POLICY_SETTINGS = PolicySettings.model_fields.keys() - GameOptions.model_fields.keys()
 
 
-@dataclass(frozen=True, eq=False)
-class PolicyFactory:
-    """A policy that is built once its game is known, as `rollout` does by itself.
+class _Source(NamedTuple):
+    """Where a policy comes from, before its game and settings are known.
 
     Attributes:
+        builder: for a game, the function that builds the policy. Its parameters are the policy's settings.
         game: for a saved policy, the game and rules that it was made for.
     """
 
-    build: Callable[[Game], Policy]
+    name: str
+    builder: Callable[[Game], Callable[..., Policy]]
     game: Game | None = None
-    _built: dict[Game, Policy] = field(default_factory=dict, repr=False)
 
-    def for_game(self, game: Game) -> Policy:
-        if game not in self._built:
-            self._built[game] = self.build(game)
-        return self._built[game]
+    def settings(self, game: Game) -> Collection[str]:
+        return inspect.signature(self.builder(game)).parameters
 
-
-def _configured(name: str, build: Callable[..., Policy], settings: dict[str, Any], *arguments: Any) -> Policy:
-    parameters = inspect.signature(build).parameters
-    for setting, value in settings.items():
-        if setting not in parameters:
-            raise UserError(f"the policy '{name}' has no setting '{setting}'")
-        if isinstance(default := parameters[setting].default, tuple) and len(value) != len(default):
-            raise UserError(f"the policy '{name}' takes {len(default)} {setting}, not {len(value)}")
-    return build(*arguments, **settings)
+    def build(self, game: Game, settings: dict[str, Any]) -> Policy:
+        build = self.builder(game)
+        parameters = inspect.signature(build).parameters
+        for setting, value in settings.items():
+            if setting not in parameters:
+                raise UserError(f"the policy '{self.name}' has no setting '{setting}'")
+            default = parameters[setting].default
+            if isinstance(default, tuple) and len(value) != len(default):
+                raise UserError(f"the policy '{self.name}' takes {len(default)} {setting}, not {len(value)}")
+        return build(**settings)
 
 
-def _built_in(name: str, settings: dict[str, Any]) -> PolicyFactory:
-    def build(game: Game) -> Policy:
-        policy = _configured(name, choose(f"{game.name} policy", GAMES[game.name].policies, name), settings, game)
-        numbers = {setting: value for setting, value in settings.items() if isinstance(value, int | float)}
-        return replace(policy, game=game, settings=numbers | policy.settings)  # a user's own game may set neither
-
-    return PolicyFactory(build)
+@lru_cache(maxsize=32)
+def _functions_of(key: Hashable) -> dict[str, Any]:
+    return {}
 
 
-def _imported(name: str, settings: dict[str, Any]) -> PolicyFactory:
+def _with_known_functions(policy: Policy, *identity: Hashable, settings: dict[str, Any]) -> Policy:
+    """The policy with the functions of the first one that had this identity and these settings.
+
+    Compiled programs are found by their function, and a new closure is a new function. The parameters stay its own.
+    """
+    try:
+        stated = json.dumps(settings, sort_keys=True, default=lambda value: np.asarray(value, float).tolist())
+    except (TypeError, ValueError):  # a user's own policy may take settings that cannot be compared
+        return policy
+    functions = _functions_of((*identity, stated))
+    if not functions:
+        functions.update(act=policy.act, propose=policy.propose, explain=policy.explain)
+    return replace(policy, **functions)
+
+
+def _finished(build: Callable[..., Policy], finish: Callable[[Policy, dict], Policy]) -> Callable[..., Policy]:
+    """`build`, with its signature, followed by `finish(policy, settings)`."""
+
+    @wraps(build)
+    def build_and_finish(**settings: Any) -> Policy:
+        return finish(build(**settings), settings)
+
+    return build_and_finish
+
+
+def _built_in(name: str) -> _Source:
+    def builder(game: Game) -> Callable[..., Policy]:
+        build = choose(f"{game.name} policy", choose("game", GAMES, game.name).policies, name)
+
+        def finish(policy: Policy, settings: dict[str, Any]) -> Policy:
+            numbers = {setting: value for setting, value in settings.items() if isinstance(value, int | float)}
+            policy = replace(policy, game=game, settings=numbers | policy.settings)  # a user's own may set neither
+            return _with_known_functions(policy, build, game, settings=settings)
+
+        return _finished(partial(build, game), finish)
+
+    return _Source(name, builder)
+
+
+def _imported(name: str) -> _Source:
     source, _, attribute = name.rpartition(":")
     try:
-        found = getattr(module := import_source(source), attribute)
+        module = import_source(source)
+        found = getattr(module, attribute)
     except (ImportError, AttributeError, SyntaxError, ValueError, TypeError, OSError) as error:
         raise UserError(f"cannot load the policy '{name}': {one_line(error)}") from error
     if not callable(found):
@@ -68,80 +112,117 @@ def _imported(name: str, settings: dict[str, Any]) -> PolicyFactory:
     policy = found if isinstance(found, Policy) else Policy(found)
     file = getattr(module, "__file__", None)
     checksum = {"the file's checksum": file and zlib.crc32(Path(file).read_bytes())}
-    policy = replace(policy, name=name, settings=policy.settings | checksum)
-    return PolicyFactory(lambda game: _configured(name, lambda: policy.for_game(game), settings), policy.game)
-
-
-def _evolved(path: Path, settings: dict[str, Any]) -> PolicyFactory:
-    saved = load_result(path)
-    target, home = TARGETS[saved.target], saved.game
 
     def build(game: Game) -> Policy:
-        if game.name != home.name:
-            raise UserError(f"{path} holds weights for the {home.name} game, not for {game.name}")
-        if unknown := settings.keys() - set(target.policy_settings):
-            raise UserError(f"the policy '{path}' has no setting '{unknown.pop()}'")
-        with_weights, policy = target.setup(game, saved.weights, **saved.settings | settings)
+        built = replace(policy, name=name).for_game(game)
+        return replace(built, name=name, settings=built.settings | checksum)
+
+    return _Source(name, lambda game: partial(build, game), policy.game)
+
+
+def evolved_player(target: str, game: Game, weights: list, settings: dict[str, Any]) -> tuple[Game, Policy]:
+    """The game and the policy that play with a target's weights."""
+    game, policy = TARGETS[target].setup(game, weights, **settings)
+    return game, _with_known_functions(policy, target, game, settings=settings)
+
+
+def _evolved(path: Path) -> _Source:
+    saved = load_result(path)
+
+    def build(game: Game, depth: int | None = None) -> Policy:
+        settings = saved.settings if depth is None else saved.settings | {"depth": depth}
+        with_weights, policy = evolved_player(saved.target, game, saved.weights, settings)
         if with_weights != game:
             raise UserError(f"{path} holds the swarm's weights, which are rules: give it as --swarm, or play `.game`")
         return replace(policy, name=str(path))
 
-    return PolicyFactory(build, home)
+    def builder(game: Game) -> Callable[..., Policy]:
+        if game.name != saved.game.name:
+            raise UserError(f"{path} holds weights for the {saved.game.name} game, not for {game.name}")
+        if "depth" in TARGETS[saved.target].policy_settings:
+            return partial(build, game)
+        return lambda: build(game)
+
+    return _Source(str(path), builder, saved.game)
 
 
-def _network(source: str | Path, search: bool, settings: dict[str, Any]) -> PolicyFactory:
+def _network(source: str | Path, search: bool, network: Any) -> _Source:
     """A checkpoint, a shipped model, or `transformer` for whichever is shipped for the game."""
     from mousehive.loading import models  # Flax and Orbax take seconds to import
 
     shipped = built_in_name(source, NETWORKS)
-    name = (shipped or str(source)) + SEARCH * search
+    name = (shipped or str(source)) + (SEARCH if search else "")
 
-    def build(game: Game, model: Any) -> Policy:
-        return _configured(name, models.searching if search else models.sampling, settings, model, game, name)
+    def builder(model: Any, game: Game) -> Callable[..., Policy]:
+        def finish(policy: Policy, settings: dict[str, Any]) -> Policy:
+            if policy.on_host:  # its weights are inside its function
+                return policy
+            spec = json.dumps(model.spec.to_dict())
+            how = repr(GAMES[game.name].lookahead) if search else None
+            return _with_known_functions(policy, spec, model.network, how, game, settings=settings)
+
+        return _finished(partial(models.searching if search else models.sampling, model, game, name), finish)
 
     if shipped == "transformer":
-        return PolicyFactory(lambda game: build(game, models.shipped_for(game)))
-    model = models.open_player(source)
-    return PolicyFactory(lambda game: build(game, model), models.game_of(model.spec))
+        return _Source(name, lambda game: builder(models.shipped_for(game), game))
+    model = models.open_player(source, network)
+    home = models.game_of(model.spec) if model.spec.game["name"] in GAMES or network is None else None
+    return _Source(name, partial(builder, model), home)
 
 
 def _is_network(source: str | Path) -> bool:
     return bool(built_in_name(source, NETWORKS)) or local_path(source).exists()
 
 
-def find_policy(name_or_path: str | Path, **settings: Any) -> PolicyFactory:
-    names = dict.fromkeys(name for entry in GAMES.values() for name in entry.policies)
-    if built_in := built_in_name(name_or_path, names):
-        return _built_in(built_in, settings)
+def _find(name_or_path: str | Path, network: Any = None) -> _Source:
     name, path = str(name_or_path), local_path(name_or_path)
-    if (path / RESULT_FILE).exists() or (path.suffix.lower() == ".json" and not path.is_dir()):
-        return _evolved(path, settings)
+    names = dict.fromkeys(name for entry in GAMES.values() for name in entry.policies)
     searched = type(name_or_path)(name.removesuffix(SEARCH))
+    built_in = built_in_name(name_or_path, names)
+    is_evolved = (path / RESULT_FILE).exists() or (path.suffix.lower() == ".json" and not path.is_dir())
+    if network is not None and (
+        built_in or is_evolved or built_in_name(searched, NETWORKS) or not _is_network(searched)
+    ):
+        raise UserError(f"network has no effect on '{name}', which is not a checkpoint of your own")
+
+    if built_in:
+        return _built_in(built_in)
+    if is_evolved:
+        return _evolved(path)
     if name.endswith(SEARCH) and _is_network(searched):
         if path.exists():
             raise UserError(
                 f"'{name}' is both a folder here and a search with '{searched}': say {name}/ for the folder"
             )
-        return _network(searched, True, settings)
+        return _network(searched, True, network)
     if _is_network(name_or_path):
-        return _network(name_or_path, False, settings)
+        return _network(name_or_path, False, network)
     if ":" in name and not name.startswith(BUILT_IN):
-        return _imported(name, settings)
+        return _imported(name)
     choices = ", ".join([*names, "transformer", "transformer" + SEARCH])
     raise UserError(f"'{name}' is not a file, a module:function, or one of the policies {choices}")
 
 
-@overload
-def load_policy(name_or_path: str | Path, game: None = None, **settings: Any) -> PolicyFactory: ...
-@overload
-def load_policy(name_or_path: str | Path, game: Game, **settings: Any) -> Policy: ...
-def load_policy(name_or_path: str | Path, game: Game | None = None, **settings: Any) -> Policy | PolicyFactory:
-    """A policy for `rollout`. Given its game, it can also be called, as `policy(policy.params, states, keys)`.
+def load_policy(name_or_path: str | Path, game: Game | None = None, *, network: Any = None, **settings: Any) -> Policy:
+    """A policy for `rollout` and `compare`. Loading it again compiles nothing.
 
-    Settings go to the policy: `depth` for minimax; `temperature`, `top_k` and `precision` for a network.
+    Args:
+        game: the game to build it for. A saved policy knows its own; a built-in one without it is built for whichever
+            game it is given to. Once it has a game it can also be called, as `policy(policy.params, states, keys)`.
+        network: for a checkpoint of your own Flax module, that module.
+        settings: `depth` for minimax; `temperature`, `top_k` and `precision` for a network.
     """
-    recipe = find_policy(name_or_path, **settings)
-    return recipe if game is None else recipe.for_game(game)
+    source = _find(name_or_path, network)
+    if game is not None:
+        return source.build(game, settings)
+    build = lru_cache(maxsize=8)(partial(source.build, settings=settings))
+    if source.game is not None:
+        return replace(build(source.game), build=build)
+
+    def needs_a_game(*_: Any) -> NoReturn:
+        raise UserError(f"the policy '{source.name}' has no game yet: give one to load_policy, or call its for_game")
+
+    return Policy(needs_a_game, name=source.name, build=build)
 
 
 def _game_name(options: GameOptions) -> str | None:
@@ -162,11 +243,42 @@ def game_from(options: GameOptions, saved: Game | None = None) -> Game:
     return change_rules(saved, **changes) if changes else saved
 
 
-def game_and_policy(options: PlayerOptions) -> tuple[Game, Policy]:
-    setting_names = PlayerOptions.model_fields.keys() - GameOptions.model_fields.keys() - {"policy"}
-    entry = choose("game", GAMES, _game_name(options))
-    default = BUILT_IN + (entry.default_policy or next(iter(entry.policies)))
-    name = default if options.policy is None else options.policy
-    recipe = find_policy(name, **options.model_dump(include=setting_names, exclude_none=True))
-    game = game_from(options, recipe.game)
-    return game, recipe.for_game(game)
+def game_and_policy(options: PlayerOptions, game: Game | None = None) -> tuple[Game, Policy]:
+    """What the flags ask for. Without `game`, a saved policy brings its own."""
+    name = options.policy
+    if name is None:
+        entry = choose("game", GAMES, game.name if game else _game_name(options))
+        name = BUILT_IN + (entry.default_policy or next(iter(entry.policies)))
+    source = _find(name)
+    game = game_from(options, game or source.game)
+    return game, source.build(game, options.model_dump(include=POLICY_SETTINGS, exclude_none=True))
+
+
+def _shared_game(options: GameOptions, sources: list[_Source]) -> Game:
+    """The game that the flags and all the saved policies agree on."""
+    saved = [source for source in sources if source.game is not None]
+    game = game_from(options, saved[0].game if saved else None)
+    for source in saved[1:]:
+        other = game_from(options, source.game)
+        pair = f"{saved[0].name} and {source.name}"
+        if other.name != game.name:
+            raise UserError(f"{pair} were saved for different games: {game.name} and {other.name}")
+        changes = differences(describe_game(game), describe_game(other))
+        if changes:
+            raise UserError(f"{pair} were saved under different rules: in the first, {'; '.join(changes[:3])}")
+    return game
+
+
+def game_and_policies(options: CompareOptions) -> tuple[Game, dict[str, Policy]]:
+    """Each policy gets those of the settings that it has."""
+    sources = [_find(name) for name in options.policy]
+    game = _shared_game(options, sources)
+    settings = options.model_dump(include=POLICY_SETTINGS, exclude_none=True)
+    unused = set(settings)
+    policies = {}
+    for name, source in zip(options.policy, sources, strict=True):
+        own = {setting: settings[setting] for setting in source.settings(game) if setting in settings}
+        policies[name] = source.build(game, own)
+        unused -= own.keys()
+    refuse_unused(unused, ["*"], "on any of these policies")
+    return game, policies

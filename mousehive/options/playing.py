@@ -1,6 +1,8 @@
 """The flags of `rollout`, `compare` and `play`."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from mousehive.options.cluster import Cluster
 from mousehive.options.game import PlayerOptions, PolicySettings
@@ -36,6 +38,14 @@ class CompareOptions(PolicySettings):
     overwrite: bool = False
     """Replace an existing file."""
     cluster: Cluster | None = None
+
+    @model_validator(mode="after")
+    def _has_rivals(self) -> Self:
+        if len(self.policy) < 2:
+            raise ValueError("a comparison needs two or more policies, as in --policy A B")
+        if len(set(self.policy)) < len(self.policy):
+            raise ValueError("a policy is given twice")
+        return self
 
     def check_used(self, given: set[str], flags: set[str]) -> None:
         if self.overwrite and not self.plot:

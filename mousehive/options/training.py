@@ -129,8 +129,8 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
             raise UserError("--judge log needs held-out battles, so supervised.validation must be above 0")
         if self.model.dropout and not (self.supervised or self.start):
             refuse_unused(given, ["model.dropout"], "without a supervised stage")
-        if self.remat and self.model.type == "mlp":
-            refuse_unused(given, ["remat"], "on an mlp, which has no blocks")
+        if self.remat and self.model.type != "transformer":
+            refuse_unused(given, ["remat"], f"on the {self.model.type} network, which has no blocks")
         check_model_used(self.model, given, flags)
 
     @classmethod
@@ -156,6 +156,6 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
             unused += [*REPORTING_KEYS, "cluster.*", "seeds", "data", "supervised.data"]
         else:
             unused += [*WATCH_KEYS, *WATCH_TRAINING_KEYS]
-        if given.get("model.type") == "mlp":
+        if given.get("model.type", "transformer") != "transformer":
             unused.append("remat")
         return unused

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from numbers import Integral
-from typing import Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -27,15 +26,8 @@ from policy_jax.randomness import Purpose, root_key
 MAX_GAMES = 100_000_000
 
 
-@runtime_checkable
-class BuildsPolicy(Protocol):
-    """A policy that is built, or checked, once its game is known."""
-
-    def for_game(self, game: Game) -> Policy: ...
-
-
-def as_policy(game: Game, policy: Policy | BuildsPolicy | Act) -> Policy:
-    if isinstance(policy, BuildsPolicy):
+def as_policy(game: Game, policy: Policy | Act) -> Policy:
+    if isinstance(policy, Policy):
         return policy.for_game(game)
     return Policy(policy, name=getattr(policy, "__name__", "custom"))
 
@@ -54,7 +46,7 @@ def _host_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -
 
 def rollout(
     game: Game,
-    policy: Policy | BuildsPolicy | Act,
+    policy: Policy | Act,
     games: int = 8192,
     seed: int = 0,
     *,
@@ -106,7 +98,7 @@ def rollout(
 
 
 def replay(
-    game: Game, policy: Policy | BuildsPolicy | Act, seed: int = 0, index: int = 0
+    game: Game, policy: Policy | Act, seed: int = 0, index: int = 0
 ) -> Iterator[tuple[State, Int[np.ndarray, " tokens"], Key[Array, ""], State]]:
     """Game `index` of a rollout, turn by turn: the state before, the action, the game's key, the state after."""
     if not 0 <= index < MAX_GAMES:
@@ -119,7 +111,7 @@ def replay(
 
 
 def sample_turns(
-    game: Game, policy: Policy | BuildsPolicy | Act, count: int, seed: int = 0
+    game: Game, policy: Policy | Act, count: int, seed: int = 0
 ) -> tuple[State, Int[Array, "count tokens"]]:
     """States drawn evenly from the turns of real games, and the actions played in them."""
     policy = as_policy(game, policy)

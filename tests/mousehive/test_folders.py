@@ -7,7 +7,7 @@ import time
 import pytest
 
 from mousehive.api.watching import Watcher
-from mousehive.cli import evolve
+from mousehive.cli.evolve import _new_folder
 from mousehive.options import TrainOptions
 from mousehive_core.errors import UserError
 from mousehive_core.files import locked
@@ -56,11 +56,10 @@ def test_a_typo_claims_nothing(mistake, line, cause):
     assert os.listdir() == []
 
 
-def test_searches_that_start_in_one_second_get_a_folder_each(command, tmp_path, monkeypatch):
+def test_searches_that_start_in_one_second_get_a_folder_each(monkeypatch):
     monkeypatch.setattr(time, "strftime", lambda *_: "now")
-    monkeypatch.setattr(evolve, "_evolve_weights", lambda *_: {})
-    assert command("evolve")["out"] != command("evolve")["out"]
-    assert len(list(tmp_path.glob("runs/swarm-now*"))) == 2
+    assert _new_folder("swarm") != _new_folder("swarm")
+    assert _new_folder("swarm").match("runs/swarm-now-*")
 
 
 def test_a_run_resumes_only_from_the_start_that_it_had(command, mistake):

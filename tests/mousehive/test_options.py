@@ -1,12 +1,20 @@
 """Every flag and key is read as it was meant, and takes effect or is refused."""
 
 import os
+import re
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import mousehive
+from mousehive.api.evolution import NETWORK_SETTINGS
+from mousehive.cli import main
 from mousehive.options import COMMANDS
+from mousehive.options.evolution import TARGET_DEFAULTS
+from mousehive.options.game import OWN_FLAGS
+from mousehive.table import GAMES
+from mousehive.targets import TARGETS
 from mousehive_core.commands import dispatch
 from tests.conftest import ROOT, process
 
@@ -61,6 +69,15 @@ def parsed(line, config=""):
         (f"{WATCH} --data other.csv", "the same thing"),
         (f"{WATCH} --evaluation-games 9", "evaluation_games has no effect"),
         (f"{WATCH} --judge log --supervised.validation 0", "held-out"),
+        (f"{WATCH} --seeds 0 1", "seeds has no effect"),
+        (f"{TEACHER} --seeds 0-3 --seed 1", "seed has no effect"),
+        (f"{TEACHER} --seeds 8", "not their number"),
+        (f"{TEACHER} --seeds 0-3 3", "given twice"),
+        (f"{TEACHER} --seeds 0-99999999999", "1,024 seeds"),
+        (f"{TEACHER} --model.type convolution --model.num-layers 2", "model.num_layers has no effect"),
+        ("train --config battle", "out is required"),
+        ("compare --game battle --policy tactician random --depth 2", "depth has no effect"),
+        ("compare --policy planner random --overwrite", "overwrite has no effect"),
         (f"{WATCH} --lives 2", "no rule 'lives'"),
         (f"{WATCH} --game hive", "not hive"),
     ],
@@ -93,6 +110,37 @@ def test_a_flag_overrides_a_config_under_any_of_its_names():
     assert parsed("rollout --swarm run", "swarm_weights: [1, 1, 1]").swarm_weights is None
     short, long = (parsed(f"train --out new {flag} log.csv") for flag in ("--data", "--supervised.data"))
     assert (short.supervised, short.model) == (long.supervised, long.model)
+
+
+@pytest.mark.parametrize(
+    ("line", "shown", "hidden"),
+    [
+        ("train", "seeds lives supervised.teacher", "hp cycles supervised.batch reinforcement.clip model.vocab-size"),
+        ("train --config battle", "opponent-skill supervised.batch reinforcement.clip", "lives model.ff-dim remat"),
+        ("train --watch log.csv", "cycles training.max-memory", "supervised.teacher evaluation-games seeds"),
+        ("evolve", "elites landscape depth hp", "sigma start model.type lives"),
+        ("evolve --target network --game battle", "sigma start opponent-skill", "elites bounds landscape hp"),
+        ("rollout --game Hive", "hp depth", "lives difficulty"),
+    ],
+)
+def test_help_shows_the_flags_that_apply(capsys, line, shown, hidden):
+    def flags(asking):
+        with pytest.raises(SystemExit, match="0"):
+            main([*line.split(), asking])
+        return set(re.findall(r"^  --([\w.-]+)", capsys.readouterr().out, re.MULTILINE))
+
+    listed = flags("--help")
+    assert listed >= set(shown.split()) and not listed & set(hidden.split())
+    assert flags("--help-all") >= listed | set(hidden.split())
+
+
+def test_help_knows_the_games_and_targets_that_it_cannot_import():
+    every = set().union(*OWN_FLAGS.values())
+    for name in GAMES:
+        rules = {rule.name for rule in fields(mousehive.make_game(name).rules)}
+        assert every & rules == set(OWN_FLAGS[name]) - {"rules", "swarm", "depth", "difficulty"}
+    known = {name: (target.game, target.settings.get("algorithm", "ga")) for name, target in TARGETS.items()}
+    assert known | {"network": (next(iter(GAMES)), NETWORK_SETTINGS["algorithm"])} == TARGET_DEFAULTS
 
 
 def test_negative_numbers_are_values():
