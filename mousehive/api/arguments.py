@@ -60,7 +60,7 @@ def _plain(key: str, value: Any) -> Any:
 
 def _as_flags(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"model": {"type": "mlp"}}` becomes `{"model.type": "mlp"}`."""
-    flags = {}
+    flags: dict[str, Any] = {}
     for key, value in changes.items():
         if isinstance(value, Mapping) and value:
             flags |= _as_flags(value, f"{prefix}{key}.")

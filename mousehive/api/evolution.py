@@ -17,7 +17,7 @@ from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.loading.policies import evolved_player, game_from
 from mousehive.loading.saved_weights import RESULT_FILE, save_result
 from mousehive.options.evolution import EvolveOptions, unused_search_keys
-from mousehive.table import make_game
+from mousehive.table import choose, make_game
 from mousehive.targets import TARGETS
 from mousehive_core.commands import refuse_unused
 from mousehive_core.errors import UserError
@@ -104,7 +104,7 @@ def run_evolution(
     options: EvolveOptions, callbacks: Callbacks, game: Game | None = None, network: "nn.Module | None" = None
 ) -> Evolution:
     """`evolve`, once its settings are read."""
-    target = TARGETS.get(options.target)
+    target = choose("target", {**TARGETS, "network": None}, options.target)
     chosen = options.model_dump(exclude_unset=True)
     options = EvolveOptions(**(target.settings if target else NETWORK_SETTINGS) | chosen)
     with ExitStack() as held:

@@ -146,7 +146,7 @@ def _evolved(path: Path) -> _Source:
     return _Source(str(path), builder, saved.game)
 
 
-def _network(source: str | Path, search: bool, network: Any) -> _Source:
+def _network(source: str | Path, search: bool, game: Game | None, network: Any) -> _Source:
     """A checkpoint, a shipped model, or `transformer` for whichever is shipped for the game."""
     from mousehive.loading import models  # Flax and Orbax take seconds to import
 
@@ -154,11 +154,12 @@ def _network(source: str | Path, search: bool, network: Any) -> _Source:
     name = (shipped or str(source)) + (SEARCH if search else "")
 
     def builder(model: Any, game: Game) -> Callable[..., Policy]:
+        how = repr(choose("game", GAMES, game.name).lookahead) if search else None
+
         def finish(policy: Policy, settings: dict[str, Any]) -> Policy:
             if policy.on_host:  # its weights are inside its function
                 return policy
             spec = json.dumps(model.spec.to_dict())
-            how = repr(GAMES[game.name].lookahead) if search else None
             return _with_known_functions(policy, spec, model.network, how, game, settings=settings)
 
         return _finished(partial(models.searching if search else models.sampling, model, game, name), finish)
@@ -166,24 +167,24 @@ def _network(source: str | Path, search: bool, network: Any) -> _Source:
     if shipped == "transformer":
         return _Source(name, lambda game: builder(models.shipped_for(game), game))
     model = models.open_player(source, network)
-    home = models.game_of(model.spec) if model.spec.game["name"] in GAMES or network is None else None
-    return _Source(name, partial(builder, model), home)
+    # With the caller's game at hand, the model's need not be in the table.
+    return _Source(name, partial(builder, model), game or models.game_of(model.spec))
 
 
 def _is_network(source: str | Path) -> bool:
     return bool(built_in_name(source, NETWORKS)) or local_path(source).exists()
 
 
-def _find(name_or_path: str | Path, network: Any = None) -> _Source:
+def _find(name_or_path: str | Path, game: Game | None = None, network: Any = None) -> _Source:
     name, path = str(name_or_path), local_path(name_or_path)
     names = dict.fromkeys(name for entry in GAMES.values() for name in entry.policies)
     searched = type(name_or_path)(name.removesuffix(SEARCH))
     built_in = built_in_name(name_or_path, names)
     is_evolved = (path / RESULT_FILE).exists() or (path.suffix.lower() == ".json" and not path.is_dir())
-    if network is not None and (
-        built_in or is_evolved or built_in_name(searched, NETWORKS) or not _is_network(searched)
-    ):
-        raise UserError(f"network has no effect on '{name}', which is not a checkpoint of your own")
+    if network is not None:
+        is_ours = built_in or built_in_name(searched, NETWORKS)
+        if is_ours or is_evolved or not (path.exists() or local_path(searched).exists()):
+            raise UserError(f"'{name}' is not the path of a checkpoint of your own, so network has no effect")
 
     if built_in:
         return _built_in(built_in)
@@ -194,9 +195,9 @@ def _find(name_or_path: str | Path, network: Any = None) -> _Source:
             raise UserError(
                 f"'{name}' is both a folder here and a search with '{searched}': say {name}/ for the folder"
             )
-        return _network(searched, True, network)
+        return _network(searched, True, game, network)
     if _is_network(name_or_path):
-        return _network(name_or_path, False, network)
+        return _network(name_or_path, False, game, network)
     if ":" in name and not name.startswith(BUILT_IN):
         return _imported(name)
     choices = ", ".join([*names, "transformer", "transformer" + SEARCH])
@@ -212,7 +213,7 @@ def load_policy(name_or_path: str | Path, game: Game | None = None, *, network: 
         network: for a checkpoint of your own Flax module, that module.
         settings: `depth` for minimax; `temperature`, `top_k` and `precision` for a network.
     """
-    source = _find(name_or_path, network)
+    source = _find(name_or_path, game, network)
     if game is not None:
         return source.build(game, settings)
     build = lru_cache(maxsize=8)(partial(source.build, settings=settings))
@@ -249,7 +250,7 @@ def game_and_policy(options: PlayerOptions, game: Game | None = None) -> tuple[G
     if name is None:
         entry = choose("game", GAMES, game.name if game else _game_name(options))
         name = BUILT_IN + (entry.default_policy or next(iter(entry.policies)))
-    source = _find(name)
+    source = _find(name, game)
     game = game_from(options, game or source.game)
     return game, source.build(game, options.model_dump(include=POLICY_SETTINGS, exclude_none=True))
 

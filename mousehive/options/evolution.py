@@ -1,6 +1,6 @@
 """The flags of `evolve`."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -46,8 +46,8 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     }
     more_help = "Add --target, --algorithm or --game to see their flags."
 
-    target: Literal["swarm", "hero", "planner", "blind-planner", "network"] = "swarm"
-    """What evolves. Targets other than the swarm have search defaults of their own: see docs/evolution.md."""
+    target: str = "swarm"
+    """What evolves: swarm, hero, planner, blind-planner or network. Each has its own defaults for the search."""
     games: int = Field(default=32, ge=1, le=65_536)
     """Games for each individual in each generation."""
     bounds: Ranges | None = None

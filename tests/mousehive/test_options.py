@@ -50,6 +50,7 @@ def parsed(line, config=""):
         ("evolve --target planner --elites 1", "elites has no effect"),
         ("evolve --algorithm random --mutation-rate 0.1", "mutation_rate has no effect"),
         ("evolve --algorithm cma-es --learning-rate 0.1", "learning_rate has no effect"),
+        ("evolve --target swam", "unknown target 'swam'"),
         ("evolve --sigma 0.1", "sigma has no effect"),
         ("evolve --target planner --depth 0", "no search depth"),
         (f"{TEACHER} --model.type mlp --model.num-layers 2", "model.num_layers has no effect"),
