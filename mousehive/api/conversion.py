@@ -23,7 +23,7 @@ from mousehive_pi import runtime
 from policy_jax.evaluation.rollouts import sample_turns
 from policy_jax.nn.checkpoints import load_model, save_model
 from policy_jax.nn.model import Model
-from policy_torch import StructureAwareTransformer2B
+from policy_torch import Twin
 from policy_torch.export.flatbuffer import Quantize
 from policy_torch.export.tflite import to_tflite
 
@@ -79,14 +79,14 @@ def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
     return Probe(np.array(jax.jit(jax.vmap(game.observe))(seen)), np.array(actions))
 
 
-def open_either(path: Path) -> tuple[Model | StructureAwareTransformer2B, ModelSpec]:
+def open_either(path: Path) -> tuple[Model | Twin, ModelSpec]:
     if path.suffix.lower() in TORCH_SUFFIXES:
         return policy_torch.load(path)
     model = load_model(path)
     return model, model.spec
 
 
-def open_twin(path: Path) -> tuple[StructureAwareTransformer2B, ModelSpec]:
+def open_twin(path: Path) -> tuple[Twin, ModelSpec]:
     model, spec = open_either(path)
     return to_torch(model) if isinstance(model, Model) else model, spec
 
@@ -100,9 +100,7 @@ def _move_to_device(params: dict[str, Any]) -> None:
             params[name] = jax.device_put(params[name]).block_until_ready()
 
 
-def outputs(
-    model: Model | StructureAwareTransformer2B | runtime.Model, probe: Probe
-) -> Float[np.ndarray, "states length vocabulary+1"]:
+def outputs(model: Model | Twin | runtime.Model, probe: Probe) -> Float[np.ndarray, "states length vocabulary+1"]:
     """The logits and the value at each position of each action, in float32."""
     if isinstance(model, Model):
         _move_to_device(model.variables["params"])
