@@ -19,13 +19,17 @@ from policy_jax import devices, hosts
 _held_locks: ContextVar[frozenset[Path]] = ContextVar("held_locks", default=frozenset())
 
 
+def cannot_resume(place: Path, change: str, evidence: str) -> UserError:
+    return UserError(f"cannot resume {place} with {change}: {evidence}")
+
+
 def check_same_work(
     place: Path, stored: dict[str, Any], wanted: dict[str, Any], may_be_absent: Collection[str] = ()
 ) -> None:
     """Refuses to go on with other work than `place` holds. Earlier releases did not store the keys `may_be_absent`."""
     assumed = {key: wanted[key] for key in may_be_absent if key in wanted}
     if changes := differences(assumed | stored, wanted):
-        raise UserError(f"cannot resume {place} with other settings: there, {'; '.join(changes[:3])}")
+        raise cannot_resume(place, "other settings", f"there, {'; '.join(changes[:3])}")
 
 
 def lock_name(file_name: str) -> str:

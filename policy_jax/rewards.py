@@ -16,7 +16,8 @@ def _measures(game: Game, state: State) -> dict[str, Array]:
 
 def shaped_reward(game: Game, weights: dict[str, float], before: State, after: State) -> Float[Array, ""]:
     old, new = _measures(game, before), _measures(game, after)
-    if unknown := weights.keys() - old.keys():
+    unknown = weights.keys() - old.keys()
+    if unknown:
         raise UserError(f"unknown reward '{unknown.pop()}': the {game.name} game measures {', '.join(old)}")
     changes = (weight * (jnp.float32(new[name]) - jnp.float32(old[name])) for name, weight in weights.items())
     return sum(changes, jnp.float32(0))

@@ -32,7 +32,7 @@ from policy_jax.data.recording import generate
 from policy_jax.game import check_made_for
 from policy_jax.nn.checkpoints import load_model, save_model
 from policy_jax.nn.model import Model, new_model
-from policy_jax.resuming import Layout, claimed
+from policy_jax.resuming import Layout, cannot_resume, claimed
 from policy_jax.training.trainer import Trainer
 
 FORMAT_VERSION = 1
@@ -135,7 +135,7 @@ class Watcher:
             self._save_state()
             self._accept(first)
         elif changes:
-            raise UserError(f"cannot resume {self.folder} with another model: there, {changes[0]}")
+            raise cannot_resume(self.folder, "another model", f"there, {changes[0]}")
         elif self.state.quantize != options.hardware.quantize or "quantize" not in self.state.model_fields_set:
             self._export(self.state.model)
         self._save_state()

@@ -10,6 +10,7 @@ from pathlib import Path
 from mousehive.table import SHIPPED
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path
+from policy_jax.resuming import cannot_resume
 
 BUILT_IN, SEARCH = "builtin:", "+search"
 SHIPPED_FOLDER = Path(__file__).parent.parent / "checkpoints"
@@ -53,7 +54,7 @@ def check_same_start(stored: str | None, given: str | None, folder: Path) -> Non
 
     if meaning(stored) != meaning(given):
         began = f"--start {stored}" if stored else "no --start"
-        raise UserError(f"cannot resume {folder} with another --start: it began with {began}")
+        raise cannot_resume(folder, "another --start", f"it began with {began}")
 
 
 def _program() -> list[str]:

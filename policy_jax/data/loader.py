@@ -1,5 +1,6 @@
 """Reads a dataset of any size as shuffled batches. A step's batch depends only on the seed and the step."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -34,9 +35,10 @@ class DataLoader:
         self.counts = np.array([self._side(*dataset.games_and_results(i), held_out=False).sum() for i in shards])
         self.rows = int(self.counts.sum())
         if not self.rows:
-            raise UserError(f"{dataset.folder} has nothing to train on" + ": no game was won" * self.winning_only)
+            cause = ": no game was won" if self.winning_only else ""
+            raise UserError(f"{dataset.folder} has nothing to train on{cause}")
         self._read = lru_cache(SHARDS_AT_ONCE)(lambda shard: self._rows(shard, held_out=False))
-        self.steps = -(-settings.epochs * self.rows // settings.batch)
+        self.steps = math.ceil(settings.epochs * self.rows / settings.batch)
         self._batches: Iterator[Samples] = iter(())
         self._next_step: int | None = None
         self._held_out: Samples | None = None
@@ -51,9 +53,13 @@ class DataLoader:
         return jnp.asarray(observations)
 
     def _side(self, game: np.ndarray, won: np.ndarray, *, held_out: bool) -> Bool[np.ndarray, " rows"]:
-        if self.winning_only and np.isnan(won).any():
+        """Which rows to use on one side of the validation split."""
+        is_on_side = is_held_out(game, self.validation) == held_out
+        if not self.winning_only:
+            return is_on_side
+        if np.isnan(won).any():
             raise UserError("this data has no game results, so it cannot be filtered to winning games")
-        return (is_held_out(game, self.validation) == held_out) & ((won == 1) | (not self.winning_only))
+        return is_on_side & (won == 1)
 
     def _rows(self, shard: int, held_out: bool) -> Samples:
         samples = self.dataset.read(shard)

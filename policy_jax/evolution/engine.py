@@ -55,7 +55,8 @@ class Evolved:
 
 def _summarise(scores: Float[np.ndarray, "generations population"], maximise: bool) -> Iterator[tuple[float, float]]:
     for row in scores:
-        best, finite = np.nanmax(row) if maximise else np.nanmin(row), row[np.isfinite(row)]
+        best = np.nanmax(row) if maximise else np.nanmin(row)
+        finite = row[np.isfinite(row)]
         yield best, finite.mean() if len(finite) else best
 
 
@@ -90,9 +91,12 @@ def evolve(
         identity: anything else, as JSON data, that must be the same for a search to resume.
         on_generation: called with each generation's number, best fitness and mean fitness, a few at a time.
     """
-    began, settings, mesh = time.perf_counter(), settings or EvolutionSettings(), devices.job_mesh()
+    began = time.perf_counter()
+    settings = settings or EvolutionSettings()
+    mesh = devices.job_mesh()
     search = Search(fitness, start, settings, mesh, lower=lower, upper=upper, maximise=maximise)
-    state, history = jax.device_get(search.init(seed)), np.zeros((0, 2))
+    state = jax.device_get(search.init(seed))
+    history = np.zeros((0, 2))
     if not checkpoints.is_finite(state):
         raise UserError(f"the first generation overflows float32: use a smaller sigma than {settings.sigma:g}")
     run = settings.model_dump(exclude={"generations"}) | (identity or {})
@@ -107,14 +111,16 @@ def evolve(
                     state, history = _resume(path, run, state, settings.generations)
         state = hosts.from_first(state)
         rows = list(hosts.from_first(np.resize(history, (state.generation, 2))))
-        stop, state = Stop(int(state.stop)), hosts.put(state, jax.NamedSharding(mesh, P()))
+        stop = Stop(int(state.stop))
+        state = hosts.put(state, jax.NamedSharding(mesh, P()))
         is_over = stop != Stop.NONE or len(rows) == settings.generations
         if not is_over:
             generations = search.generations.lower(state, np.int32(0)).compile()
 
         ready = saved = time.perf_counter()
         while not is_over:
-            first, count = len(rows), min(search.generations_per_call, settings.generations - len(rows))
+            first = len(rows)
+            count = min(search.generations_per_call, settings.generations - first)
             state, totals = generations(state, np.int32(count))
             code, reached, totals = jax.device_get((state.stop, state.generation, totals))
             rows += _summarise(search.fitness.read(totals[: reached - first]), maximise)

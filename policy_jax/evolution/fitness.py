@@ -1,5 +1,6 @@
 """Scores a whole population on every device: by playing games, or by a user's own function."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -52,19 +53,21 @@ def _sum_jobs(
 
     The devices meet after every chunk, since a CPU collective gives up on a device that is long in coming.
     """
-    jobs, device_count = len(zeros) * jobs_each, jax.lax.axis_size(AXIS)
+    jobs = len(zeros) * jobs_each
+    device_count = jax.lax.axis_size(AXIS)
     if jobs > MAX_JOBS:
         raise UserError(f"population x games is past the limit of {MAX_JOBS:,} games a generation")
     size = capacity * device_count
 
     def chunk(totals: Array, first: Int[Array, ""]) -> tuple[Array, None]:
-        count, job = jnp.minimum(size, jobs - first), jnp.arange(size, dtype=jnp.int32)
+        count = jnp.minimum(size, jobs - first)
+        job = jnp.arange(size, dtype=jnp.int32)
         rows = jax.lax.all_gather(work(*own_share(first, count)), AXIS)
         each = -(-count // device_count)
         individual = jnp.where(job < count, (first + job) // jobs_each, len(zeros))
         return totals.at[individual].add(rows[job // each, job % each], mode="drop"), None
 
-    return jax.lax.scan(chunk, zeros, size * jnp.arange(-(-jobs // size), dtype=jnp.int32))[0]
+    return jax.lax.scan(chunk, zeros, size * jnp.arange(math.ceil(jobs / size), dtype=jnp.int32))[0]
 
 
 class PopulationFitness(ABC):
@@ -100,7 +103,7 @@ class FunctionFitness(PopulationFitness):
     def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
         size = population_size(population)
         genes = sum(leaf.size for leaf in jax.tree.leaves(population)) // size
-        capacity = min(max(1, GENES_AT_ONCE // genes), INDIVIDUALS_AT_ONCE, -(-size // mesh.size))
+        capacity = min(max(1, GENES_AT_ONCE // genes), INDIVIDUALS_AT_ONCE, math.ceil(size / mesh.size))
 
         def score(first: Int[Array, ""], _: Int[Array, ""]) -> Float[Array, "capacity 1"]:
             individuals = take(population, first + jnp.arange(capacity))
@@ -127,11 +130,11 @@ class _PlayedFitness(PopulationFitness):
 
 @dataclass(eq=False)
 class GameFitness(_PlayedFitness):
-    """The mean of `measure` over the same games for every individual. Population x games is one stream of jobs.
+    """The mean of `measure` over the same games for every individual. Population x games is one stream of episodes.
 
     Attributes:
         measure: a whole number for each finished game, in JAX.
-        params: the policy's parameters for a batch of individuals, one for each lane.
+        params: the policy's parameters for a batch of individuals, one for each env.
         handicap: puts a batch of individuals into their opening states, where they are part of the game.
     """
 
@@ -142,29 +145,29 @@ class GameFitness(_PlayedFitness):
     lane_steps: int = field(default=0, init=False)
 
     def _play(
-        self, lane_count: int, capacity: int, population: PyTree, root: Key[Array, ""], first: Array, jobs: Array
+        self, envs: int, capacity: int, population: PyTree, root: Key[Array, ""], first: Array, count: Array
     ) -> Int[Array, "capacity 3"]:
-        """Each game's measure and turns. The last column counts lane-steps, all in its first row."""
+        """Each game's measure and turns. The last column counts env-steps, all in its first row."""
         openings = new_episodes(self.game, root, jnp.arange(self.games, dtype=jnp.int32))
 
-        def individuals(job: Int[Array, " lanes"]) -> PyTree:
-            return take(population, (first + job) // self.games)
+        def individuals(numbers: Int[Array, " envs"]) -> PyTree:
+            return take(population, (first + numbers) // self.games)
 
-        def start(job: Int[Array, " lanes"]) -> EpisodeState:
-            episodes = take(openings, (first + job) % self.games)
-            return episodes._replace(state=self.handicap(episodes.state, individuals(job)))
+        def start(numbers: Int[Array, " envs"]) -> EpisodeState:
+            episodes = take(openings, (first + numbers) % self.games)
+            return episodes._replace(state=self.handicap(episodes.state, individuals(numbers)))
 
-        def decide(job: Array, episodes: EpisodeState, keys: Key[Array, " lanes"]) -> tuple[Array, None]:
-            return self.policy.act(self.params(individuals(job)), episodes.state, keys), None
+        def decide(numbers: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, None]:
+            return self.policy.act(self.params(individuals(numbers)), episodes.state, keys), None
 
-        outcomes, lane_steps, _ = play_episodes(self.game, decide, start, jobs, capacity, lane_count)
-        columns = [self.measure(outcomes), outcomes.turns, jnp.where(jnp.arange(capacity) == 0, lane_steps, 0)]
+        outcomes, env_steps, _ = play_episodes(self.game, decide, start, count, capacity, envs)
+        columns = [self.measure(outcomes), outcomes.turns, jnp.where(jnp.arange(capacity) == 0, env_steps, 0)]
         return jnp.stack(columns, 1, dtype=jnp.int32)
 
     def _sums(self, population: PyTree, key: Key[Array, ""], mesh: Mesh, games_per_sum: int) -> Totals:
         jobs = population_size(population) * self.games
-        lane_count, capacity = plan_envs(self.policy, mesh, jobs, GAMES_PER_ENV)
-        play = partial(self._play, lane_count, capacity, population, key)
+        envs, capacity = plan_envs(self.policy, mesh, jobs, GAMES_PER_ENV)
+        play = partial(self._play, envs, capacity, population, key)
         return _sum_jobs(play, jnp.zeros((jobs // games_per_sum, 3), jnp.int32), games_per_sum, capacity)
 
     def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
@@ -198,15 +201,16 @@ class NetworkFitness(_PlayedFitness):
     def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
         size, tuning = population_size(population), devices.tuning(mesh)
         # Planned as if each device had one network, so that its products have one shape on any number of devices.
-        lane_count, batch = plan_envs(self.policy, mesh, self.games * mesh.size, games_per_env=4)
-        batches = -(-self.games // batch)
-        fitting = self.policy.cpu_lanes * tuning.lane_factor // lane_count
-        capacity = min(tuning.networks_at_once, fitting, -(-size * batches // mesh.size))
+        envs, batch = plan_envs(self.policy, mesh, self.games * mesh.size, games_per_env=4)
+        batches = math.ceil(self.games / batch)
+        fitting = self.policy.cpu_lanes * tuning.lane_factor // envs
+        capacity = min(tuning.networks_at_once, fitting, math.ceil(size * batches / mesh.size))
 
         def play(job: Int[Array, ""]) -> Int[Array, " 3"]:
-            params, first = self.params(take(population, job // batches)), job % batches * batch
+            params = self.params(take(population, job // batches))
+            first = job % batches * batch
             games = jnp.minimum(batch, self.games - first)
-            outcomes = play_range(self.game, self.policy.act, batch, lane_count, params, key, first, games)
+            outcomes = play_range(self.game, self.policy.act, batch, envs, params, key, first, games)
             columns = jnp.stack([outcomes.won, *jnp.divmod(outcomes.score, SCORE_BASE)], 1, dtype=jnp.int32)
             return columns.sum(0, jnp.int32, where=jnp.arange(batch)[:, None] < games)
 

@@ -60,10 +60,14 @@ def _space(start: PyTree, lower: PyTree, upper: PyTree) -> Space:
         return np.concatenate(jax.tree.leaves(filled))
 
     lower, upper = flat(lower), flat(upper)
-    for gene in np.flatnonzero(~(lower <= upper))[:1]:
+    is_ordered = lower <= upper
+    if not is_ordered.all():
+        gene = is_ordered.argmin()
         raise UserError(f"the bounds of weight {gene} are crossed: {lower[gene]:g} to {upper[gene]:g}")
     genes = np.clip(flat(start), lower, upper)
-    for gene in np.flatnonzero(~np.isfinite(genes))[:1]:
+    is_finite = np.isfinite(genes)
+    if not is_finite.all():
+        gene = is_finite.argmin()
         raise UserError(f"weight {gene} must start as a finite number, not {genes[gene]}")
     return Space(*jax.device_put((genes, lower, upper)))
 
@@ -99,7 +103,8 @@ class Search:
             raise UserError(f"population x weights is past the limit of {MAX_GENES:,}: use a smaller population")
         self.fitness = fitness if isinstance(fitness, PopulationFitness) else FunctionFitness(fitness)
         self.settings, self.mesh, self.maximise = settings, mesh, maximise
-        self.space, self.unravel = _space(start, lower, upper), ravel_pytree(start)[1]
+        self.space = _space(start, lower, upper)
+        _, self.unravel = ravel_pytree(start)
         with _in_float32():
             self._algorithm = make_algorithm(settings, self.space)
         fitting = devices.tuning(mesh).jobs_per_call // (settings.population * self.fitness.games)
@@ -112,8 +117,16 @@ class Search:
     def init(self, seed: int = 0) -> SearchState:
         @jax.jit
         def first_state(space: Space, keys: list[Key[Array, ""]]) -> SearchState:
-            algorithm, zero = self._algorithm_in(space).init(jax.random.fold_in(keys[0], 0)), jnp.int32(0)
-            state = SearchState(space, jax.random.key_data(jnp.stack(keys)), algorithm, space.start, zero, zero, zero)
+            algorithm = self._algorithm_in(space).init(jax.random.fold_in(keys[0], 0))
+            state = SearchState(
+                space=space,
+                key_data=jax.random.key_data(jnp.stack(keys)),
+                algorithm=algorithm,
+                best=space.start,
+                generation=jnp.int32(0),
+                flat_generations=jnp.int32(0),
+                stop=jnp.int32(Stop.NONE),
+            )
             return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)  # no weak types
 
         with _in_float32():
@@ -124,7 +137,7 @@ class Search:
 
     def _generation(self, state: SearchState) -> tuple[SearchState, Totals]:
         games = jax.random.wrap_key_data(state.key_data[1])
-        games = jax.random.fold_in(games, state.generation * self.settings.fresh_games)
+        games = jax.random.fold_in(games, state.generation if self.settings.fresh_games else 0)
         with _in_float32():
             population = self._algorithm_in(state.space).population(state.algorithm)
         totals = self.fitness.totals(jax.vmap(self.unravel)(population), games, self.mesh)

@@ -1,5 +1,6 @@
 """Gradient steps over every device of every host."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -59,16 +60,18 @@ class Learner:
             raise UserError(
                 f"a batch of {settings.batch} does not split over {mesh.size} devices x {settings.accumulate} parts"
             )
-        self.settings, self.mesh, self.tuning = settings, mesh, devices.tuning(mesh)
-        self.tables, self.weight_count = model.variables["tables"], model.weight_count
+        self.settings, self.mesh = settings, mesh
+        self.tuning = devices.tuning(mesh)
+        self.tables = model.variables["tables"]
+        self.weight_count = model.weight_count
         self.shard_weights = run.shard_weights and mesh.size > 1
         self.precision: Precision = self.tuning.training_precision if run.precision == "auto" else run.precision
         self.optimiser = make_optimiser(settings, updates)
         self.copied, self.split = NamedSharding(mesh, P()), NamedSharding(mesh, P(AXIS))
 
-        rows, config = settings.batch // (mesh.size * settings.accumulate), model.spec.config
-        tokens = rows * (config.state_tokens + config.max_program_length)
-        self.parts = settings.accumulate * largest_divisor(rows, -(-tokens // self.tuning.tokens_at_once))
+        rows = settings.batch // (mesh.size * settings.accumulate)
+        parts_that_fit = math.ceil(rows * model.tokens_per_sample / self.tuning.tokens_at_once)
+        self.parts = settings.accumulate * largest_divisor(rows, parts_that_fit)
 
     def steps_per_call(self, steps: int, samples_per_step: int) -> int:
         """As many as take under a second, and about evenly fill the time between evaluations or checkpoints.
@@ -78,8 +81,8 @@ class Learner:
         work = self.weight_count * samples_per_step // self.mesh.size
         most = min(max(self.tuning.work_per_call // work, 1), MOST_STEPS_PER_CALL)
         interval = min(steps, self.settings.evaluate_every, self.settings.checkpoint_every)
-        calls = -(-interval // most)
-        return -(-interval // calls)
+        calls = math.ceil(interval / most)
+        return math.ceil(interval / calls)
 
     def _is_sharded(self, path: tuple, leaf: Array) -> bool:
         """Kernels are nearly all of a network. The optimiser's arrays have their weights' names."""

@@ -29,11 +29,11 @@ EXPLORING = Sampling(temperature=1, top_k=0)
 
 
 class _Games(NamedTuple):
-    """The games in play. Lane `l` plays games `l`, `l + lanes`, and so on."""
+    """The games in play. Env `e` plays episodes `e`, `e + lanes`, and so on."""
 
-    number: Int[Array, " lanes"]
+    number: Int[Array, " envs"]
     state: State
-    turn: Int[Array, " lanes"]
+    turn: Int[Array, " envs"]
 
 
 class _Played(NamedTuple):
@@ -54,23 +54,25 @@ class _Experience(NamedTuple):
 
 
 def estimate_advantages(
-    values: Float[Array, "turns lanes length"],
-    is_live: Bool[Array, "turns lanes length"],
-    rewards: Float[Array, "turns lanes"],
-    discounts: Float[Array, "turns lanes"],
-    last_value: Float[Array, " lanes"],
+    values: Float[Array, "turns envs length"],
+    is_live: Bool[Array, "turns envs length"],
+    rewards: Float[Array, "turns envs"],
+    discounts: Float[Array, "turns envs"],
+    last_value: Float[Array, " envs"],
     trace: float,
-) -> Float[Array, "turns lanes length"]:
+) -> Float[Array, "turns envs length"]:
     """GAE along the live tokens. A turn's reward and discount come after its last token."""
 
     def token_back(later: tuple[Array, Array], token: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
-        (next_value, next_advantage), (value, live) = later, token
+        next_value, next_advantage = later
+        value, live = token
         advantage = next_value - value + trace * next_advantage
         return select(live, (value, advantage), later), advantage * live
 
     def turn_back(later: tuple[Array, Array], turn: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
         values, live, reward, discount = turn
-        after = reward + discount * later[0], discount * later[1]
+        next_value, next_advantage = later
+        after = reward + discount * next_value, discount * next_advantage
         first, advantages = short_scan(token_back, after, (values.T, live.T), reverse=True)
         return first, advantages.T
 
@@ -105,8 +107,10 @@ def ppo_loss(
 
 
 def can_truncate(game: Game) -> bool:
-    """Only an outside cut-off truncates, so a game that stands on the base class, and is not wrapped, never does."""
-    return isinstance(game, TimeLimit) or Game not in type(game).__mro__
+    """A `Game`'s own limits terminate, unless it says `can_truncate = True`. Of anything else, nothing is known."""
+    if isinstance(game, TimeLimit) or not isinstance(game, Game):
+        return True
+    return getattr(game, "can_truncate", False)
 
 
 class PPO:
@@ -223,14 +227,14 @@ class PPO:
         key = jax.random.fold_in(root_key(seed, Purpose.OPTIMISER), step)
         exploration = settings.entropy * (1 - step / self.steps)
 
-        # Each batch takes the same number of turns from every lane, so no data crosses between devices.
+        # Each batch takes the same number of turns from every env, so no data crosses between devices.
         order = jax.random.uniform(key, (settings.epochs, settings.lanes, settings.turns), jnp.float32).argsort(-1)
         order = order.reshape(settings.epochs, settings.lanes, self.batches, -1).swapaxes(1, 2)
 
-        def pick(own: tuple[_Experience, Int[Array, "lanes turns"]]) -> _Experience:
+        def pick(own: tuple[_Experience, Int[Array, "envs turns"]]) -> _Experience:
             return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), jax.vmap(take)(*own))
 
-        def learn(state: TrainState, turns: Int[Array, "lanes turns"]) -> tuple[TrainState, Sums]:
+        def learn(state: TrainState, turns: Int[Array, "envs turns"]) -> tuple[TrainState, Sums]:
             return learner.step(self._loss, state, learner.on_each_device(pick, (experience, turns)), key, exploration)
 
         state, sums = jax.lax.scan(learn, state._replace(games=None), order.reshape(-1, *order.shape[2:]))

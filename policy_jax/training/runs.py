@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 from jaxtyping import PyTree
 from pydantic import BaseModel
 
@@ -19,7 +20,7 @@ from policy_jax.data.recording import describe_source
 from policy_jax.nn import checkpoints
 from policy_jax.nn.model import Model
 from policy_jax.policy import Policy
-from policy_jax.resuming import check_same_work, held
+from policy_jax.resuming import cannot_resume, check_same_work, held
 from policy_jax.training.learner import TrainState
 from policy_jax.training.settings import TrainingSettings
 
@@ -47,6 +48,10 @@ class RunState(BaseModel):
     seconds: float = 0.0
     history: list[dict[str, Any]] = []
     teacher_rows: int | None = None
+
+
+def weight_shapes(model: Model) -> PyTree:
+    return jax.tree.map(np.shape, model.variables["params"])
 
 
 def _identity(model: Model, settings: TrainingSettings, seed: int, data: Dataset | Policy | None) -> dict[str, Any]:
@@ -97,7 +102,10 @@ class Run:
 
     def resume(self, checkpoint: Path) -> None:
         _, self.position = _read_progress(checkpoint)
-        self.model = checkpoints.load_model(checkpoint, self.model.network)
+        saved = checkpoints.load_model(checkpoint, self.model.network)
+        if weight_shapes(saved) != weight_shapes(self.model):
+            raise cannot_resume(checkpoint, "another network", "its weights have other names or shapes")
+        self.model = saved
         self.checkpoint = checkpoint
 
     def restored(self, fresh: TrainState) -> TrainState:

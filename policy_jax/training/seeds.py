@@ -4,9 +4,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path
 from policy_jax.data.datasets import Dataset
@@ -14,6 +11,7 @@ from policy_jax.game import Game
 from policy_jax.nn.model import Model
 from policy_jax.policy import Policy
 from policy_jax.randomness import check_seed
+from policy_jax.training.runs import weight_shapes
 from policy_jax.training.settings import TrainingSettings
 from policy_jax.training.trainer import OnCount, OnEvaluation, TrainingLoop, ignore
 
@@ -31,9 +29,10 @@ def _check(models: Sequence[Model], seeds: list[int]) -> None:
         raise UserError(f"seed {max(seeds, key=seeds.count)} is given twice, and would only repeat its run")
     if len(models) != len(seeds):
         raise UserError(f"each seed needs a model, but there are {len(seeds)} seeds and {len(models)} models")
-    shapes = [jax.tree.map(np.shape, model.variables) for model in models]
-    for seed, model, shape in zip(seeds, models, shapes, strict=True):
-        if shape != shapes[0] or model.spec.config != models[0].spec.config:
+    first = models[0]
+    for seed, model in zip(seeds, models, strict=True):
+        is_same = model.spec.config == first.spec.config and model.spec.network == first.spec.network
+        if not is_same or weight_shapes(model) != weight_shapes(first):
             raise UserError(f"seeds that train together need one network, but seed {seed} has another than {seeds[0]}")
 
 

@@ -1,5 +1,6 @@
 """A teacher that plays on the devices while its student learns. Its states never leave them."""
 
+import math
 from collections.abc import Callable
 from copy import copy
 from functools import lru_cache
@@ -55,15 +56,16 @@ class Teacher:
     ) -> None:
         self.game, self.policy, self.settings = game, policy, settings
         self.progress = progress
-        self.rounds = -(-settings.games // max(1, TURNS_PER_ROUND // game.max_turns))
-        self.games_per_round = -(-settings.games // self.rounds)
+        most_games = max(1, TURNS_PER_ROUND // game.max_turns)
+        self.rounds = math.ceil(settings.games / most_games)
+        self.games_per_round = math.ceil(settings.games / self.rounds)
         self.recorder = make_recorder(game, policy, settings.top_k, mesh, self.games_per_round)
         self._gather = jax.jit(_one_row_a_turn, out_shardings=NamedSharding(mesh, P()))
         self._observe = jax.jit(self.observe)
         self._start(seed)
 
         self.rows = rows or len(self._round(0).training.game)
-        self.steps_per_round = -(-settings.epochs * self.rows // settings.batch)
+        self.steps_per_round = math.ceil(settings.epochs * self.rows / settings.batch)
         self.steps = self.rounds * self.steps_per_round
 
     def _start(self, seed: int) -> None:
@@ -79,14 +81,20 @@ class Teacher:
         return other
 
     def _play(self, number: int) -> _Round:
-        first, root = number * self.games_per_round, root_key(self.seed, Purpose.DATA)
-        states, parts, max_turns = list[State](), list[Samples](), self.game.max_turns
+        first = number * self.games_per_round
+        root = root_key(self.seed, Purpose.DATA)
+        states: list[State] = []
+        parts: list[Samples] = []
         chunks = self.recorder.dispatch(self.policy.params, root, first + self.games_per_round, first)
         for (outcomes, (chunk, actions)), games in chunks:
-            places = np.arange(outcomes.won.size).reshape(outcomes.won.shape) + len(states) * outcomes.won.size
-            outcomes, actions, places = in_order((*hosts.fetch((outcomes, actions)), places), games)
+            # Each game's place among the states of the whole round, which stay on the devices.
+            earlier_places = len(states) * outcomes.won.size
+            places = earlier_places + np.arange(outcomes.won.size).reshape(outcomes.won.shape)
+            outcomes, actions = hosts.fetch((outcomes, actions))
+            outcomes, actions, places = in_order((outcomes, actions, places), games)
             samples, (game, turn), _ = samples_of(self.game, outcomes, actions, first, self.settings.winning_only)
-            parts.append(samples._replace(observations=(places[game] * max_turns + turn).astype(np.int32)))
+            rows = places[game] * self.game.max_turns + turn
+            parts.append(samples._replace(observations=rows.astype(np.int32)))
             states.append(chunk)
             first += games
             self.progress(games)

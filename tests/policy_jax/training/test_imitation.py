@@ -83,6 +83,19 @@ def test_rows_count_whatever_their_games_are_numbered(tmp_path):
     chex.assert_trees_all_equal(*weights)
 
 
+def test_muon_orthogonalises_dense_and_convolution_kernels_wherever_they_lie():
+    rng = np.random.default_rng(0)
+    shapes = {"Conv_0": (3, 3, 2, 4), "Dense_0": (18, 4), "value_head": (18, 4)}
+    matrix = np.float32(rng.normal(size=(18, 4)))
+    gradients = {name: {"kernel": matrix.reshape(shape)} for name, shape in shapes.items()} | {"scale": np.float32(1)}
+    optimiser = make_optimiser(StageSettings(optimiser="muon"), updates=10)
+    updates, _ = jax.jit(optimiser.update)(gradients, optimiser.init(gradients), gradients)
+    conv, dense, head = (np.reshape(updates[name]["kernel"], (18, 4)) for name in shapes)
+    np.testing.assert_allclose(conv, dense, atol=1e-7)
+    np.testing.assert_allclose(head, -abs(head).max() * np.sign(matrix), rtol=1e-2)  # Adam's first step is a sign
+    assert not np.allclose(dense, head, atol=1e-4)
+
+
 @pytest.mark.parametrize("name", ["adamw", "muon"])
 def test_weight_decay_shrinks_every_matrix_and_no_vector(name):
     params = {layer: {"kernel": np.ones((4, 4)), "bias": np.ones(4)} for layer in ("hidden", "policy_head")}

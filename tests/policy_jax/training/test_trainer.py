@@ -1,17 +1,28 @@
 import json
 import signal
 import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import chex
 import jax
 import numpy as np
 import pytest
+import yaml
 
+import mousehive
 from mousehive.options import TrainOptions
 from mousehive_core.config import read_config
-from policy_jax import devices
+from mousehive_core.errors import UserError
+from mousehive_core.files import locked
+from mousehive_core.model_spec import ModelConfig
+from policy_jax import Trainer, devices
+from policy_jax.data.recording import generate
 from policy_jax.nn.checkpoints import load_model, saved_steps
-from policy_jax.training.ppo import estimate_advantages
+from policy_jax.nn.model import new_model
+from policy_jax.training import trainer
+from policy_jax.training.runs import Run
+from policy_jax.training.settings import TrainingSettings
 from tests.conftest import ROOT, finish, on_two_hosts, process
 
 TINY = """
@@ -23,20 +34,40 @@ evaluation_games: 0
 """
 
 
-def start(folder, *more, dropout=0.0, cores=2):
+def arguments(folder, *more, dropout=0.0):
     config = folder.parent / f"tiny-{dropout}.yaml"
     if not config.exists():
         config.write_text(TINY % dropout)
-    return process(ROOT / "scripts/train.py", "--config", config, "--out", folder, "--json", *more, devices=cores)
+    return "train", "--config", config, "--out", folder, *more
 
 
-def stop_after_a_new_checkpoint(running, folder, number, after=0):
-    while not [path for path in saved_steps(folder) if int(path.name) > after]:
+def signal_a_process(flags, folder, number, after=0, cores=2):
+    """Signals a new process once it has a checkpoint past step `after`. Returns its exit status."""
+    running = process("-m", "mousehive", *flags, devices=cores)
+    while newest_step(folder) <= after:
         assert running.poll() is None, running.stderr.read()
         time.sleep(0.01)
     running.send_signal(number)
     running.communicate()
-    return int(saved_steps(folder)[-1].name)
+    return running.returncode
+
+
+@pytest.fixture
+def stop(command, monkeypatch):
+    """Runs a command in this process, which is much quicker, and signals it at its first checkpoint."""
+    save = Run.save
+
+    def run(flags, number):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as stopped:
+            patch.setattr(Run, "save", lambda *arguments: (save(*arguments), signal.raise_signal(number)))
+            command(*flags)
+        return stopped.value.code
+
+    return run
+
+
+def newest_step(folder):
+    return max((int(path.name) for path in saved_steps(folder)), default=0)
 
 
 def weights(folder):
@@ -44,10 +75,10 @@ def weights(folder):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs") / "whole"
-    finish(start(folder))
-    return weights(folder)
+def undisturbed():
+    """Trained from Python with no folder, which must give what the command does."""
+    config = yaml.safe_load(TINY % 0.0)
+    return mousehive.train(config).model.variables["params"]
 
 
 def test_the_quick_config_learns(command, tmp_path):
@@ -67,38 +98,52 @@ def test_reinforcement_alone_learns_from_wins(command, tmp_path):
     assert history[-1]["training_win_rate"] > history[0]["training_win_rate"] + 0.15
 
 
-def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(tmp_path):
+def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(command, stop, tmp_path):
     whole, cut = tmp_path / "whole", tmp_path / "cut"
-    last = json.loads(finish(start(whole, dropout=0.1)))["step"]
-    stopped = start(cut, dropout=0.1)
-    step = stop_after_a_new_checkpoint(stopped, cut, signal.SIGTERM)
-    assert stopped.returncode == 130 and step < last - 8
-    assert stop_after_a_new_checkpoint(start(cut, "--resume", dropout=0.1), cut, signal.SIGKILL, after=last - 8) < last
-    finish(start(cut, "--resume", dropout=0.1))
+    last = command(*arguments(whole, dropout=0.1))["step"]
+    flags = arguments(cut, "--resume", dropout=0.1)
+    assert stop(flags, signal.SIGTERM) == 130 and 0 < newest_step(cut) < last - 8
+    signal_a_process(flags, cut, signal.SIGKILL, after=last - 8)
+    assert newest_step(cut) < last
+    command(*flags)
     chex.assert_trees_all_equal(weights(cut), weights(whole))
 
 
-def test_a_sharded_run_moves_from_four_devices_to_one_and_two(undisturbed, tmp_path):
-    folder, step = tmp_path / "moved", 0
-    for cores, flags in (4, ["--shard-weights"]), (1, ["--resume", "--supervised.accumulate", 4]):
-        step = stop_after_a_new_checkpoint(start(folder, *flags, cores=cores), folder, signal.SIGINT, step)
-    finish(start(folder, "--resume", "--shard-weights", "--remat"))
+def test_a_sharded_run_moves_from_four_devices_to_one_and_two(command, stop, monkeypatch, undisturbed, tmp_path):
+    folder = tmp_path / "moved"
+    assert signal_a_process(arguments(folder, "--shard-weights"), folder, signal.SIGINT, cores=4) == 130
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer, "training_mesh", lambda _: devices.job_mesh(at_most=1))
+        assert stop(arguments(folder, "--resume", "--supervised.accumulate", 4), signal.SIGINT) == 130
+    command(*arguments(folder, "--resume", "--shard-weights", "--remat"))
     chex.assert_trees_all_close(weights(folder), undisturbed, atol=2e-3)
 
 
-def test_an_awkward_number_of_cores_still_trains():
-    code = """
-from policy_jax.training import trainer
-from policy_jax.training import settings
-print(trainer.training_mesh(settings.TrainingSettings(reinforcement={"lanes": 16, "batch": 32})).size)
-"""
-    assert finish(process("-c", code, devices=6)) == "4\n"
+def test_an_awkward_number_of_cores_still_trains(monkeypatch):
+    monkeypatch.setattr(devices, "job_mesh", lambda at_most=6: SimpleNamespace(size=at_most))
+    assert trainer.training_mesh(TrainingSettings(reinforcement={"lanes": 16, "batch": 32})).size == 4
+
+
+def test_from_python_a_folder_has_one_writer_and_one_network(tmp_path):
+    game = mousehive.make_game("battle")
+    model = new_model(game, ModelConfig(type="mlp"))
+    settings = TrainingSettings(reinforcement={"steps": 1, "lanes": 2, "turns": 1, "batch": 2}, evaluation_games=0)
+    first, second = (Trainer(game, model, settings, tmp_path) for _ in range(2))
+    with locked(tmp_path):
+        with pytest.raises(UserError, match="in use"):
+            first.run()
+        with pytest.raises(UserError, match="in use"):
+            generate(game, model.policy(game), tmp_path, 2)
+    first.run()
+    with pytest.raises(UserError, match="another process has trained"):
+        second.run()
+    params = jax.tree.map(lambda leaf: leaf[..., :1], model.variables["params"])
+    with pytest.raises(UserError, match="with another network"):
+        Trainer(game, replace(model, variables=model.variables | {"params": params}), settings, tmp_path)
 
 
 def test_two_processes_on_loopback_train_as_one_does(undisturbed, tmp_path):
-    (tmp_path / "tiny.yaml").write_text(TINY % 0)
-    flags = "--config", tmp_path / "tiny.yaml", "--shard-weights", "--evaluation-games", 9
-    for host in on_two_hosts("train", *flags, "--out", tmp_path / "shared"):
+    for host in on_two_hosts(*arguments(tmp_path / "shared", "--shard-weights", "--evaluation-games", 9)):
         assert json.loads(finish(host))["stage"] == "reinforcement"
     chex.assert_trees_all_close(weights(tmp_path / "shared"), undisturbed, atol=2e-3)
 
@@ -106,39 +151,23 @@ def test_two_processes_on_loopback_train_as_one_does(undisturbed, tmp_path):
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(
     command, mistake, undisturbed, tmp_path
 ):
-    (tmp_path / "tiny.yaml").write_text(TINY % 0)
-    arguments = "train", "--config", tmp_path / "tiny.yaml", "--out", tmp_path / "run"
-    message = mistake(*arguments, "--reinforcement.learning-rate", "1e30")
+    flags = arguments(tmp_path / "run")
+    message = mistake(*flags, "--reinforcement.learning-rate", "1e30")
     assert "not finite" in message and str(saved_steps(tmp_path / "run")[-1]) in message
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(weights(tmp_path / "run")))
-    assert "--resume" in mistake(*arguments)
-    assert "batch is 64, not 32" in mistake(*arguments, "--resume", "--supervised.batch", 32)
-    assert "learning_rate is 0.001" in mistake(*arguments, "--resume", "--supervised.learning-rate", "1e-4")
+    assert "--resume" in mistake(*flags)
+    assert "batch is 64, not 32" in mistake(*flags, "--resume", "--supervised.batch", 32)
+    assert "learning_rate is 0.001" in mistake(*flags, "--resume", "--supervised.learning-rate", "1e-4")
 
-    command(*arguments, "--resume")  # at the config's own, lower rate
+    command(*flags, "--resume")  # at the config's own, lower rate
     chex.assert_trees_all_equal(weights(tmp_path / "run"), undisturbed)
-    assert "learning_rate is 0.0003" in mistake(*arguments, "--resume", "--reinforcement.learning-rate", "1e-4")
+    assert "learning_rate is 0.0003" in mistake(*flags, "--resume", "--reinforcement.learning-rate", "1e-4")
 
 
 def test_ppo_learns_the_same_weights_on_the_accelerators_path_and_under_strict_settings(command, undisturbed, tmp_path):
-    (tmp_path / "tiny.yaml").write_text(TINY % 0)
-    flags = "--config", tmp_path / "tiny.yaml", "--precision", "float32", "--out", tmp_path / "run"
     with devices.accelerator_path(), jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
-        command("train", *flags)
+        command(*arguments(tmp_path / "run", "--precision", "float32"))
     chex.assert_trees_all_close(weights(tmp_path / "run"), undisturbed, atol=2e-3)
-
-
-def test_advantages_match_plain_gae_over_the_live_tokens():
-    rng = np.random.default_rng(0)
-    values, rewards, discounts = rng.normal(size=(6, 1, 4)), rng.normal(size=(6, 1)), rng.choice([0, 0.9], (6, 1))
-    is_live = np.arange(4) <= rng.integers(4, size=(6, 1, 1))
-    ours = estimate_advantages(np.float32(values), is_live, *map(np.float32, (rewards, discounts, [0.5])), 0.8)
-    later_value, later_advantage, later_turn = 0.5, 0, None
-    for turn, _, token in np.argwhere(is_live)[::-1]:
-        reward, discount = (rewards[turn, 0], discounts[turn, 0]) if turn != later_turn else (0, 1)
-        later_advantage = reward + discount * (later_value + 0.8 * later_advantage) - values[turn, 0, token]
-        later_value, later_turn = values[turn, 0, token], turn
-        assert ours[turn, 0, token] == pytest.approx(later_advantage, abs=1e-5)
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)

@@ -1,0 +1,68 @@
+"""PPO's loss, advantages and value targets, against plain arithmetic."""
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec as P
+
+import mousehive
+from mousehive_core.model_spec import ModelConfig
+from policy_jax import TimeLimit, devices
+from policy_jax.nn.decoding import Decoded, Scored
+from policy_jax.nn.model import new_model
+from policy_jax.training.ppo import PPO, can_truncate, estimate_advantages, ppo_loss
+from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
+from tests.reference import ppo as reference
+
+GAME = mousehive.make_game("battle")
+
+
+def test_the_loss_and_its_gradient_match_the_plain_reference():
+    rng = np.random.default_rng(0)
+    old_log_p, change, entropies, values, targets, advantages = rng.normal(size=(6, 40, 3)).astype(np.float32)
+    new_log_p, is_live = old_log_p + 0.4 * change, rng.random((40, 3)) < 0.7
+    settings = ReinforcementSettings(clip=0.3, value_weight=0.7)
+
+    def ours(log_probabilities, values):
+        old, new = Decoded(None, old_log_p, None), Scored(log_probabilities, entropies, None, values)
+        sums = ppo_loss(settings, 0.05, old, new, advantages, targets, is_live)
+        return sums["loss"], sums["tokens"]
+
+    (total, tokens), gradients = jax.jit(jax.value_and_grad(ours, (0, 1), has_aux=True))(new_log_p, values)
+    plain = np.vectorize(reference.loss)(old_log_p, new_log_p, entropies, values, targets, advantages, 0.3, 0.7, 0.05)
+    losses, *slopes = (np.where(is_live, column, 0) for column in plain)
+    assert tokens == is_live.sum() and total == pytest.approx(losses.sum(), rel=1e-5)
+    np.testing.assert_allclose(gradients, slopes, atol=1e-5)
+    assert set(np.sign(advantages[is_live & (slopes[0] == 0)])) == {-1, 1}  # both sides were clipped
+
+
+def test_advantages_match_plain_gae_over_the_live_tokens():
+    rng = np.random.default_rng(0)
+    values, rewards, discounts = rng.normal(size=(6, 1, 4)), rng.normal(size=(6, 1)), rng.choice([0, 0.9], (6, 1))
+    is_live = np.arange(4) <= rng.integers(4, size=(6, 1, 1))
+    ours = estimate_advantages(np.float32(values), is_live, *map(np.float32, (rewards, discounts, [0.5])), 0.8)
+    turns = [(values[turn][is_live[turn]], rewards[turn, 0], discounts[turn, 0]) for turn in range(6)]
+    np.testing.assert_allclose(ours[is_live], np.concatenate(reference.advantages(turns, 0.5, 0.8)), atol=1e-5)
+
+
+def test_a_truncation_bootstraps_from_the_last_state_and_a_termination_does_not(monkeypatch):
+    game = TimeLimit(GAME, 9)
+    model = new_model(game, ModelConfig(type="mlp"))
+    settings = ReinforcementSettings(lanes=32, turns=12, batch=32, discount=0.5, reward={"turns": 1.0})
+    ppo = PPO(game, model, settings, TrainingSettings(), devices.job_mesh(), seeds=[0])
+    # A state's value tells its turn, so the last state of an episode differs from the first of the next.
+    monkeypatch.setattr(ppo, "_value", lambda _, states: 100.0 + jax.vmap(game.outcome)(states).turns)
+
+    @jax.jit
+    def collect(params, seed):
+        return ppo.learner.with_weights(
+            ppo._collect, params, ppo.begin(params, seed).games, seed, out_specs=P("devices")
+        )
+
+    _, experience, (ended, _) = jax.device_get(collect(model.variables["params"], np.uint32(0)))
+    turn = np.asarray(jax.vmap(jax.vmap(game.outcome))(experience.state).turns) + 1
+    targets = experience.targets[..., 0]
+    reward, bootstrapped = 1, 1 + 0.5 * 109
+    assert targets[ended & (turn < 9)] == pytest.approx(reward) and (ended & (turn < 9)).any()
+    assert set(targets[turn == 9].round(3)) == {reward, bootstrapped}  # some duels end in the very last turn
+    assert can_truncate(game) and not can_truncate(GAME)
