@@ -1,4 +1,4 @@
-"""The docs' code, and the example game."""
+"""The docs' code, and the examples."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from examples import dice
+from examples import dice, mctx_hive, ppo
 from mousehive.options import COMMANDS
 from mousehive.table import GAMES
 from mousehive_core.commands import dispatch
@@ -42,13 +42,21 @@ def test_every_command_in_the_docs_parses_and_every_link_leads_somewhere(monkeyp
     assert set(parsed) == commands.keys()
 
 
+def test_ppo_in_one_file_learns_the_duel():
+    assert ppo.main() > 0.97
+
+
+def test_mctx_plays_the_hive_about_as_well_as_minimax():
+    assert mctx_hive.main() > 0.45
+
+
 def test_the_example_game_rolls_out_trains_and_exports(command, mistake, tmp_path, monkeypatch):
     @cache
     def chance(total):
         return float(total <= 21) if total >= 18 else sum(chance(total + die) for die in range(1, 7)) / 6
 
     monkeypatch.setitem(GAMES, "dice", dice.ENTRY)
-    assert command("rollout", "--game", "dice")["win_rate"] == pytest.approx(chance(0), abs=0.015)
+    assert dice.main() == pytest.approx(chance(0), abs=0.015)
     flags = "--game dice --model.type mlp --supervised.teacher careful --supervised.learning-rate 0.01"
     command("train", *flags.split(), "--out", tmp_path / "run")
     command("export", tmp_path / "run", tmp_path / "dice.tflite")

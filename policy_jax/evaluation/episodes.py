@@ -106,6 +106,11 @@ def recording(record: Callable[[Turn], PyTree]) -> AfterTurn:
     return lambda carry, turn: (carry, turn.after, record(turn))
 
 
+class _Loop(NamedTuple):
+    episodes: EpisodeState
+    carry: PyTree
+
+
 def play_turns(
     game: Game,
     decide: Decide,
@@ -120,18 +125,17 @@ def play_turns(
     With `goes_on(carry)` it may stop sooner, and so keeps no records. `turns` is then a bound, or None if unknown.
     """
 
-    def one_turn(loop: tuple[PyTree, EpisodeState], _: None = None) -> tuple[tuple[PyTree, EpisodeState], PyTree]:
-        carry, episodes = loop
-        carry, episodes, record = after_turn(carry, play_turn(game, decide, episodes, carry))
-        return (carry, episodes), record
+    def one_turn(loop: _Loop, _: None = None) -> tuple[_Loop, PyTree]:
+        turn = play_turn(game, decide, loop.episodes, loop.carry)
+        carry, episodes, record = after_turn(loop.carry, turn)
+        return _Loop(episodes, carry), record
 
+    first = _Loop(episodes, carry)
     if goes_on is None:
-        (carry, episodes), records = jax.lax.scan(one_turn, (carry, episodes), length=turns)
-        return carry, episodes, records
-    carry, episodes = loop_while(
-        lambda loop: goes_on(loop[0]), lambda loop: one_turn(loop)[0], (carry, episodes), turns
-    )
-    return carry, episodes, None
+        last, records = jax.lax.scan(one_turn, first, length=turns)
+        return last.carry, last.episodes, records
+    last = loop_while(lambda loop: goes_on(loop.carry), lambda loop: one_turn(loop)[0], first, turns)
+    return last.carry, last.episodes, None
 
 
 def play_from_host(game: Game, policy: Policy, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> Iterator[Turn]:
