@@ -53,6 +53,7 @@ def files(tmp_path_factory):
         ("hive", {}),
         ("hive", {"cursor": False}),
         ("hive", {"type": "mlp"}),
+        ("hive", {"type": "convolution", "conv_channels": (4, 6)}),
         ("battle", {}),
     ],
 )

@@ -2,6 +2,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import mousehive
 from mouse_jax import END, ORIGINAL, MouseGame, Rules
-from mousehive.loading.models import SHIPPED_FOLDER, open_model
+from mousehive.loading.models import SHIPPED_FOLDER, open_model, searching
 from mousehive.table import load_game
 from mousehive_core.card import DECODER_GRAMMAR
 from mousehive_core.errors import UserError
@@ -157,9 +158,10 @@ def test_the_hives_mask_is_its_legal_actions(cursor):
 
 
 @pytest.mark.parametrize(
-    ("name", "at_least"), [("mouse", 0.94), ("mouse-original", 0.94), ("hive", 0.9), ("battle", 0.8)]
+    ("name", "at_least"), [("mouse", 0.955), ("mouse-original", 0.95), ("hive", 0.92), ("battle", 0.99)]
 )
 def test_shipped_models_win(name, at_least):
+    """Each bound is about three standard errors below the documented rate."""
     game = load_game(open_model(name).spec.game)
     results = rollout(game, mousehive.load_policy("transformer"), 1024)
     assert (results.sees, results.win_rate > at_least) == ("observation", True)
@@ -176,8 +178,34 @@ def test_the_hives_search_cannot_see_into_the_fog():
     assert np.take_along_axis(np.asarray(jax.vmap(game.legal_actions)(states)), actions, 1).all()
 
 
-def test_the_mouses_search_nearly_always_wins():
-    assert rollout(MouseGame(), mousehive.load_policy("transformer+search"), 128).win_rate > 0.96
+def test_the_mouses_search_makes_up_for_a_weakened_policy():
+    game, model = MouseGame(), open_model("mouse")
+    params = model.variables["params"]
+    params["policy_head"] = jax.tree.map(lambda weights: 0.4 * weights, params["policy_head"])
+    # The search draws its candidates as this policy does, so without judging them it would do no better.
+    alone = rollout(game, model.policy(game, Sampling(1, 0)), 64)
+    searched = rollout(game, searching(model, game, "search"), 64)
+    print(alone.win_rate, searched.win_rate)
+    assert searched.win_rate > alone.win_rate + 0.2
+
+
+class HealthJudge(nn.Module):
+    """Always wants to defend, but values a state by its lead in health."""
+
+    @nn.compact
+    def __call__(self, observations, tokens):
+        logits = self.param("logits", lambda _: jnp.array([0.0, 0.1, 0.0]))
+        lead = observations[:, 2] - observations[:, 0]
+        return jnp.tile(logits, (len(observations), 1, 1)), lead[:, None]
+
+
+def test_a_search_follows_any_networks_value_against_its_policy():
+    game = mousehive.make_game("battle", opponent_skill=0)
+    model = new_model(game, network=HealthJudge())
+    alone = rollout(game, model.policy(game, Sampling(0)), 256)
+    searched = rollout(game, searching(model, game, "search"), 256)
+    print(alone.win_rate, searched.win_rate)
+    assert alone.win_rate == 0 and searched.win_rate > 0.8
 
 
 def test_a_checkpoint_plays_only_under_its_own_rules(command, mistake):
