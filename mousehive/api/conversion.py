@@ -13,7 +13,7 @@ import policy_torch
 from mousehive.api.arguments import Config, given, read_options
 from mousehive.loading.models import TORCH_SUFFIXES, game_of
 from mousehive.loading.names import locate
-from mousehive.loading.twin import from_torch, to_torch
+from mousehive.loading.twin import check_has_twin, from_torch, to_torch
 from mousehive.options import ConvertOptions, ExportOptions
 from mousehive.table import GAMES
 from mousehive_core.errors import UserError
@@ -21,7 +21,7 @@ from mousehive_core.files import atomic, refuse_existing
 from mousehive_core.model_spec import ModelSpec
 from mousehive_pi import runtime
 from policy_jax.evaluation.rollouts import sample_turns
-from policy_jax.nn.checkpoints import load_model, save_model
+from policy_jax.nn.checkpoints import load_model, read_spec, save_model
 from policy_jax.nn.model import Model
 from policy_torch import Twin
 from policy_torch.export.flatbuffer import Quantize
@@ -82,6 +82,7 @@ def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
 def open_either(path: Path) -> tuple[Model | Twin, ModelSpec]:
     if path.suffix.lower() in TORCH_SUFFIXES:
         return policy_torch.load(path)
+    check_has_twin(read_spec(path))
     model = load_model(path)
     return model, model.spec
 

@@ -115,10 +115,8 @@ def sampling(
     has_difficulty = game.name in GAMES and GAMES[game.name].has_difficulty
     if not has_difficulty or not EASIEST <= difficulty <= HARDEST:
         raise UserError(f"difficulty is for the battle game, from {EASIEST} to {HARDEST}")
-    policy, behaviour = (
-        model.policy(game, Sampling(), f"{name} at level {difficulty}", precision),
-        Behaviour(difficulty),
-    )
+    policy = model.policy(game, Sampling(), f"{name} at level {difficulty}", precision)
+    behaviour = Behaviour(difficulty)
 
     def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         probabilities = jax.nn.softmax(model.first_logits(params, jax.vmap(game.observe)(states), precision))

@@ -64,7 +64,7 @@ class KeyValueCache(NamedTuple):
 
 def with_room(cache: KeyValues, room: int) -> KeyValueCache:
     packed = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (0, 0), (0, room), (0, 0))), cache)
-    filled = [KeyValues(*(leaf[:, :, at, None] for leaf in cache)) for at in range(cache.keys.shape[2])]
+    filled = [KeyValues(cache.keys[:, :, at, None], cache.values[:, :, at, None]) for at in range(cache.keys.shape[2])]
     blank = jax.tree.map(jnp.zeros_like, filled[0])
     return KeyValueCache(packed, (blank,) * (room - 1) + tuple(filled))
 

@@ -12,10 +12,12 @@ from policy_jax.nn.layers import RELU_GAIN, Linear, dropout, heads
 
 
 class MLP(nn.Module):
-    """Attributes:
-    cursor: read the game's cursor features, if it has any, in place of the observation.
-    dtype: of the hidden layers' matrix products.
-    predicts: if given, the only tokens that get logits.
+    """Dense layers with ReLUs, then the two heads.
+
+    Attributes:
+        cursor: read the game's cursor features, if it has any, in place of the observation.
+        dtype: of the hidden layers' matrix products.
+        predicts: if given, the only tokens that get logits.
     """
 
     vocabulary: int

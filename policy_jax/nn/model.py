@@ -25,9 +25,11 @@ from policy_jax.randomness import Purpose, root_key
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Attributes:
-    variables: the trained `params`, and the game's `tables`.
-    network: the user's own module, which `spec.network` describes; None for the one that `spec.config` describes.
+    """A network and its weights.
+
+    Attributes:
+        variables: the trained `params`, and the game's `tables`.
+        network: a user's own module, which `spec.network` names; None for the one that `spec.config` describes.
     """
 
     spec: ModelSpec

@@ -22,22 +22,25 @@ class _Search:
     def __init__(
         self, model: Model, game: Game, settings: SearchConfig, sampling: Sampling, precision: Precision
     ) -> None:
-        self.game, self.settings, self.sampling, self.decoder = game, settings, sampling, model.decoder(precision)
-        tables = model.variables["tables"]
-        sight = (
-            settings.privileged_features(game.rules)
-            if settings.privileged_features and tables
-            else PrivilegedFeatures(tables, game.observe)
-        )
-        self.variables, self.observe = model.variables | {"tables": sight.tables}, jax.vmap(sight.observe)
+        self.game, self.settings, self.sampling = game, settings, sampling
+        self.decoder = model.decoder(precision)
+
+        sight = PrivilegedFeatures(model.variables["tables"], game.observe)
+        if settings.privileged_features and sight.tables:  # a network without a cursor has no use for them
+            sight = settings.privileged_features(game.rules)
+        self.variables = model.variables | {"tables": sight.tables}
+        self.observe = jax.vmap(sight.observe)
+
         weights = dict(model.spec.reward)
-        self.discount, self.reward = weights.pop("discount", 1.0), partial(shaped_reward, game, weights)
+        self.discount = weights.pop("discount", 1.0)
+        self.reward = partial(shaped_reward, game, weights)
 
     def candidates(
         self, variables: PyTree, states: State, keys: Key[Array, " games"]
     ) -> tuple[Int[Array, "games n length"], Float[Array, "games n"]]:
         """Actions and their log-probabilities."""
-        decoder, count, observations = self.decoder, self.settings.candidates, self.observe(states)
+        decoder, count = self.decoder, self.settings.candidates
+        observations = self.observe(states)
         if decoder.grammar.length == 1:
             first = decoder.first(variables, observations)
             log_probabilities = jax.nn.log_softmax(first.logits[:, 0], where=first.legal[:, 0])
@@ -58,7 +61,9 @@ class _Search:
             return self.reward(before, after), after
 
         rewards, afters = jax.vmap(future)(jax.random.split(key, (futures, 2)))
-        ranked = jnp.stack([rewards.argmax(), futures - 1 - rewards[::-1].argmin()])
+        best = rewards.argmax()
+        worst = futures - 1 - rewards[::-1].argmin()  # the last of equals, so that a tie gives two futures
+        ranked = jnp.stack([best, worst])
         spread = rewards.max() - rewards.min()
         bad_luck = jnp.where(spread > 0, (rewards.max() - rewards.mean()) / spread, 0.5)
         shares = jnp.stack([1 - bad_luck, bad_luck]) if futures > 1 else jnp.ones(1, jnp.float32)
@@ -82,7 +87,7 @@ class _Search:
             _, episodes, rewards = play_turns(self.game, greedy, recording(discounted_reward), episodes, depth)
             states = episodes.state
         values = self.decoder.first(variables, self.observe(states)).values[:, 0]
-        return rewards.sum(0) + self.discount**depth * values * ~states.terminated
+        return rewards.sum(0) + jnp.where(states.terminated, 0, self.discount**depth * values)
 
     def propose(
         self, variables: PyTree, states: State, keys: Key[Array, " games"], k: int
@@ -107,7 +112,8 @@ def with_lookahead(
     model: Model, game: Game, settings: SearchConfig, sampling: Sampling, name: str, precision: Precision
 ) -> Policy:
     check_made_for(model.spec.game, game, name)
-    search, lanes = _Search(model, game, settings, sampling, precision), max(1, model.cpu_lanes // settings.candidates)
+    search = _Search(model, game, settings, sampling, precision)
+    lanes = max(1, model.cpu_lanes // settings.candidates)
     sees: Sight = "observation" if settings.blind else "state"
     given = asdict(sampling) | {"precision": precision}
     return Policy.from_search(search.propose, search.variables, name, lanes, sees, game=game, settings=given)

@@ -85,9 +85,8 @@ class Wrong(nn.Module):
         if self.fault == "dropout":
             x = nn.Dropout(0.5, deterministic=False)(x)
         logits, values = nn.Dense(3)(x), nn.Dense(1, kernel_init=nn.initializers.zeros)(x + tokens[..., None])
-        return {"logits": (logits[:, 0], values[..., 0]), "values": (logits, values), "pair": logits}.get(
-            self.fault, (logits, values[..., 0])
-        )
+        misshapen = {"logits": (logits[:, 0], values[..., 0]), "values": (logits, values), "pair": logits}
+        return misshapen.get(self.fault, (logits, values[..., 0]))
 
 
 def inputs(model, count=32):
@@ -203,6 +202,10 @@ def test_a_checkpoint_names_its_module_and_loads_only_with_it(small, tmp_path):
     for other in Small(activation=nn.gelu), MLP(3):
         with pytest.raises(UserError, match=r"weights of Small\(.*not of"):
             load_model(path, network=other)
+
+    for make, suffix in (mousehive.convert, ".pt"), (mousehive.export, ".tflite"):
+        with pytest.raises(UserError, match="no PyTorch twin"):
+            make(path, path.with_suffix(suffix))
 
     class Edited(Small):
         @nn.compact
