@@ -70,7 +70,7 @@ class MouseGame(Game, core="play"):
         maze = self.rules.maze
         word = random_word(key)
         cheese = jnp.asarray(maze.moving_cheese_starts)[below(word, len(maze.moving_cheese_starts))]
-        cells = *map(jnp.uint8, maze.cat_starts), *cheese
+        cells = [jnp.uint8(cell) for cell in maze.cat_starts] + list(cheese)
         wanderers = tuple(map(Wanderer, cells, _headings(stream(word, 0), 4)))
         zero, false = jnp.int32(0), jnp.bool(False)
         return MouseState(

@@ -86,7 +86,8 @@ def _check_scalars(owner: str, values: Any, kinds: dict[str, Any]) -> None:
 
 
 def _check_same_types(name: str, before: State, after: State) -> None:
-    _require(jax.tree.structure(before) == jax.tree.structure(after), f"{name} must return the kind of state it takes")
+    structures: set[Any] = {jax.tree.structure(before), jax.tree.structure(after)}
+    _require(len(structures) == 1, f"{name} must return the kind of state it takes")
     for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
         change = f"state{jax.tree_util.keystr(path)} goes from {_type_name(old)} to {_type_name(new)}"
         _require(_type_name(old) == _type_name(new), f"{name} must keep every shape and dtype, but {change}")
@@ -134,7 +135,7 @@ def _random_action(game: Game, state: State, key: Key[Array, ""]) -> tuple[Int[A
         token = jax.random.categorical(key, logits.astype(jnp.float32))
         return jnp.asarray(grammar.transitions, jnp.int32)[grammar_state, token], (token, is_legal[token])
 
-    positions = grammar.masks, legal, jax.random.split(key, grammar.length)
+    positions = jnp.asarray(grammar.masks), legal, jax.random.split(key, grammar.length)
     _, (tokens, are_legal) = jax.lax.scan(emit, jnp.int32(0), positions)
     return tokens, {"is_legal": are_legal.all(), "has_legal": legal.any(1).all()}
 

@@ -23,8 +23,8 @@ class Tuning(NamedTuple):
     """The sizes that suit one kind of device.
 
     Attributes:
-        lane_factor: how many games a device plays at once, as a multiple of a policy's `cpu_lanes`.
-        refills_lanes: a small batch gets fewer lanes than games, so that few lanes stand idle at its end.
+        env_factor: how many games a device plays at once, as a multiple of a policy's `cpu_envs`.
+        refills_envs: a small batch gets fewer envs than games, so that few envs stand idle at its end.
         training_precision: what `precision: auto` means.
         tokens_at_once: a gradient step is split into parts of about this many tokens.
         work_per_call: weights x samples in one call of a training stage, which then takes under a second.
@@ -32,8 +32,8 @@ class Tuning(NamedTuple):
         networks_at_once: the most networks of a population that a device plays side by side.
     """
 
-    lane_factor: int
-    refills_lanes: bool
+    env_factor: int
+    refills_envs: bool
     training_precision: Literal["float32", "bfloat16"]
     tokens_at_once: int
     work_per_call: int
@@ -43,8 +43,8 @@ class Tuning(NamedTuple):
 
 
 CPU = Tuning(
-    lane_factor=1,
-    refills_lanes=True,
+    env_factor=1,
+    refills_envs=True,
     training_precision="float32",
     tokens_at_once=2048,  # about what a core's cache holds at the default width
     work_per_call=2**27,
@@ -53,8 +53,8 @@ CPU = Tuning(
     compiler_options={"xla_backend_optimization_level": 2},  # the last level compiles slower, and no faster code
 )
 ACCELERATOR = Tuning(
-    lane_factor=256,
-    refills_lanes=False,
+    env_factor=256,
+    refills_envs=False,
     training_precision="bfloat16",
     tokens_at_once=2**40,
     work_per_call=2**39,

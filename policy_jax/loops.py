@@ -40,7 +40,7 @@ def _(size: int, batched: list[bool], values: Int[Array, " batch"]) -> tuple[Int
 def repeat(needed: Int[Array, ""], most: int, body: Callable[[Int[Array, ""], T], T], carry: T) -> T:
     """A short loop of at least `needed` and at most `most` rounds, whose body must do nothing in spare rounds.
 
-    A CPU stops when the whole `vmap` batch is done, with no per-lane masking.
+    A CPU stops when the whole `vmap` batch is done, with no per-env masking.
     """
     body, batch_needs = jax.jit(body), _batch_max(needed.astype(jnp.int32))  # jit lets both paths share one trace
 

@@ -27,7 +27,7 @@ class Policy:
         params: the pytree that `act` receives; traced, so that changing it compiles nothing.
         name: what reports call it.
         sees: whether `act` reads the full state or only what the observation shows.
-        cpu_lanes: how many games one CPU core should play at once to stay within its cache.
+        cpu_envs: how many games one CPU core should play at once to stay within its cache.
         propose: for searches, `(params, states, keys, k) -> int32[games, k, tokens]`, best first.
         on_host: `act` is plain Python on real arrays, so the games are stepped from the host around it.
         explain: `(params, states) -> {name: [games]}`, figures about a decision, shown beside it.
@@ -40,7 +40,7 @@ class Policy:
     params: PyTree = None
     name: str = "custom"
     sees: Sight = "state"
-    cpu_lanes: int = 256
+    cpu_envs: int = 256
     propose: Callable[..., Int[Array, "games k tokens"]] | None = None
     explain: Callable[[PyTree, State], dict[str, Array]] | None = None
     on_host: bool = False
@@ -54,7 +54,7 @@ class Policy:
         propose: Callable[..., Array],
         params: PyTree,
         name: str,
-        cpu_lanes: int,
+        cpu_envs: int,
         sees: Sight = "state",
         **fields: Any,
     ) -> Self:
@@ -66,7 +66,7 @@ class Policy:
         def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
             return checked(params, states, keys, 1)[:, 0]
 
-        return cls(act, params, name, sees, cpu_lanes, checked, **fields)
+        return cls(act, params, name, sees, cpu_envs, checked, **fields)
 
     def for_game(self, game: Game) -> "Policy":
         """The policy that plays this game. One that was built for another game, maze or rules is refused."""

@@ -1,4 +1,4 @@
-"""Which key each draw uses: a function of (seed, purpose, game, turn), and never of a lane."""
+"""Which key each draw uses: a function of (seed, purpose, game, turn), and never of an env."""
 
 from enum import IntEnum
 from functools import reduce

@@ -14,7 +14,7 @@ def tactician(game: BattleGame) -> Policy:
     def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         return jax.vmap(best_action)(states.ai, states.player)[:, None]
 
-    return Policy(act, None, "tactician", "state", cpu_lanes=1024, game=game)
+    return Policy(act, None, "tactician", "state", cpu_envs=1024, game=game)
 
 
 def random_player(game: BattleGame) -> Policy:
@@ -26,4 +26,4 @@ def random_player(game: BattleGame) -> Policy:
     def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         return jax.vmap(choose)(states, keys)
 
-    return Policy(act, None, "random", "observation", cpu_lanes=1024, game=game)
+    return Policy(act, None, "random", "observation", cpu_envs=1024, game=game)

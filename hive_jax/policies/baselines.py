@@ -16,7 +16,7 @@ def random_player(game: HiveGame) -> Policy:
     def act(_: None, states: HiveState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         return jax.vmap(pick)(keys, jax.vmap(game.legal_actions)(states))[:, None]
 
-    return Policy(act, None, "random", "observation", cpu_lanes=1024, game=game)
+    return Policy(act, None, "random", "observation", cpu_envs=1024, game=game)
 
 
 def minimax(game: HiveGame, weights: HeroWeights = DEFAULT_WEIGHTS, depth: int = 3) -> Policy:
@@ -33,5 +33,5 @@ def minimax(game: HiveGame, weights: HeroWeights = DEFAULT_WEIGHTS, depth: int =
 
     params = HeroWeights(*np.array(weights, np.int32))
     is_small = leaves(depth, len(game.rules.layout.monsters)) < 100_000
-    lanes = 1024 if is_small else 16
-    return Policy(act, params, "minimax", "observation", lanes, explain=explain, game=game, settings={"depth": depth})
+    envs = 1024 if is_small else 16
+    return Policy(act, params, "minimax", "observation", envs, explain=explain, game=game, settings={"depth": depth})

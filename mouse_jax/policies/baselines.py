@@ -48,7 +48,7 @@ def random_program(key: Key[Array, ""]) -> Int[Array, "12"]:
 
 def random_player(game: MouseGame) -> Policy:
     return Policy(
-        lambda _, __, keys: jax.vmap(random_program)(keys), None, "random", "observation", cpu_lanes=2048, game=game
+        lambda _, __, keys: jax.vmap(random_program)(keys), None, "random", "observation", cpu_envs=2048, game=game
     )
 
 
@@ -86,6 +86,6 @@ def running_max(game: MouseGame) -> Policy:
         lambda _, states, keys, k: jax.vmap(partial(best_programs, k))(states, keys),
         None,
         "running-max",
-        cpu_lanes=4,
+        cpu_envs=4,
         game=game,
     )

@@ -228,12 +228,12 @@ def best_programs(
 
 def planner(game: MouseGame, weights: PlannerWeights = DEFAULT_WEIGHTS) -> Policy:
     params = PlannerWeights(*np.array(weights, np.float32))
-    return Policy.from_search(partial(best_programs, game.rules, False), params, "planner", cpu_lanes=64, game=game)
+    return Policy.from_search(partial(best_programs, game.rules, False), params, "planner", cpu_envs=64, game=game)
 
 
 def blind_planner(game: MouseGame, weights: PlannerWeights = BLIND_WEIGHTS) -> Policy:
     """The planner without the cats' headings. It knows only what a network does, so it is the one to imitate."""
     params = PlannerWeights(*np.array(weights, np.float32))
     return Policy.from_search(
-        partial(best_programs, game.rules, True), params, "blind-planner", cpu_lanes=64, sees="observation", game=game
+        partial(best_programs, game.rules, True), params, "blind-planner", cpu_envs=64, sees="observation", game=game
     )

@@ -86,14 +86,15 @@ def samples_of(
     game: Game, outcomes: Outcome, actions: Int[np.ndarray, "games turns k tokens"], first: int, winning_only: bool
 ) -> tuple[Samples, tuple[np.ndarray, np.ndarray], int]:
     """Samples that still lack observations; each one's game and turn; and how many a decoder could not emit."""
-    won, turns = np.asarray(outcomes.won), np.asarray(outcomes.turns)
-    was_played = np.arange(game.max_turns) < turns[:, None]
-    is_wanted = (was_played & (won | (not winning_only))[:, None])[..., None]
+    won = np.asarray(outcomes.won)
+    is_wanted = np.arange(game.max_turns)[:, None] < np.asarray(outcomes.turns)[:, None, None]
+    if winning_only:
+        is_wanted &= won[:, None, None]
     is_emittable = game.grammar.accepts(actions)
-    row = number, turn, _ = np.nonzero(is_wanted & is_emittable)
+    number, turn, rank = np.nonzero(is_wanted & is_emittable)
     samples = Samples(
         observations=np.empty((len(turn), 0), np.float32),
-        actions=game.grammar.padded(actions[row]),
+        actions=game.grammar.padded(actions[number, turn, rank]),
         game=first + number,
         won=won[number].astype(np.float32),
         weight=np.ones(len(turn), np.float32),

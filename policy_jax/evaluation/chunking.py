@@ -20,8 +20,8 @@ def plan_envs(policy: Policy, mesh: Mesh, games: int, games_per_env: int) -> tup
     """Envs and episodes for each device in one chunk. Powers of two, so that few sizes need compiling."""
     tuning, per_device = devices.tuning(mesh), -(-games // mesh.size)
     count = 1 << (per_device - 1).bit_length()
-    wanted = max(count // games_per_env, 1) if tuning.refills_lanes else count
-    envs = min(policy.cpu_lanes * tuning.lane_factor, wanted)
+    wanted = max(count // games_per_env, 1) if tuning.refills_envs else count
+    envs = min(policy.cpu_envs * tuning.env_factor, wanted)
     return envs, min(count, envs * GAMES_PER_ENV)
 
 

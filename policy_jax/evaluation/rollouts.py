@@ -38,8 +38,8 @@ def chunk_player(game: Game, act: Act, mesh: Mesh, envs: int, capacity: int) -> 
 
 
 def _host_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -> Iterator[Outcome]:
-    for first in range(0, games, policy.cpu_lanes):
-        indices = jnp.arange(first, min(first + policy.cpu_lanes, games))
+    for first in range(0, games, policy.cpu_envs):
+        indices = jnp.arange(first, min(first + policy.cpu_envs, games))
         last_turn = deque(episodes.play_from_host(game, policy, root, indices), maxlen=1)[0]
         yield jax.device_get(jax.vmap(game.outcome)(last_turn.after.state))
 

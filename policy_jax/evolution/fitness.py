@@ -203,7 +203,7 @@ class NetworkFitness(_PlayedFitness):
         # Planned as if each device had one network, so that its products have one shape on any number of devices.
         envs, batch = plan_envs(self.policy, mesh, self.games * mesh.size, games_per_env=4)
         batches = math.ceil(self.games / batch)
-        fitting = self.policy.cpu_lanes * tuning.lane_factor // envs
+        fitting = self.policy.cpu_envs * tuning.env_factor // envs
         capacity = min(tuning.networks_at_once, fitting, math.ceil(size * batches / mesh.size))
 
         def play(job: Int[Array, ""]) -> Int[Array, " 3"]:

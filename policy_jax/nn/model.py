@@ -59,7 +59,7 @@ class Model:
         return self.spec.config.state_tokens + self.spec.grammar.length
 
     @property
-    def cpu_lanes(self) -> int:
+    def cpu_envs(self) -> int:
         return 256 if self.spec.config.hidden_dim <= 256 else 32
 
     def first_logits(
@@ -75,7 +75,7 @@ class Model:
         sampling = sampling or Sampling()
         act = _player(game, self.decoder(precision), sampling)
         settings = asdict(sampling) | {"precision": precision}
-        return Policy(act, self.variables, name, "observation", self.cpu_lanes, game=game, settings=settings)
+        return Policy(act, self.variables, name, "observation", self.cpu_envs, game=game, settings=settings)
 
 
 @lru_cache(maxsize=32)

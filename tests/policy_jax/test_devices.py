@@ -72,7 +72,7 @@ def test_the_planner_picks_the_same_programs():
 def test_rollouts_give_the_same_results(games):
     game = mousehive.make_game("battle")
     random = mousehive.load_policy("random", game)
-    policy = type(random)(random.act, cpu_lanes=1)
+    policy = type(random)(random.act, cpu_envs=1)
     results = on_both_paths(lambda: rollout(game, policy, games))
     np.testing.assert_array_equal(*([one.won, one.score, one.turns, one.ending] for one in results))
 

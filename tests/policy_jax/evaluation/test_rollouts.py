@@ -32,7 +32,7 @@ def columns(results, count=None):
 @pytest.mark.parametrize("name", ["mouse", "hive"])
 def test_a_game_does_not_depend_on_batch_lanes_or_chunks(name):
     game, policy = default_player(name)
-    many, in_small_chunks = rollout(game, policy, 300, seed=7), rollout(game, replace(policy, cpu_lanes=2), 150, seed=7)
+    many, in_small_chunks = rollout(game, policy, 300, seed=7), rollout(game, replace(policy, cpu_envs=2), 150, seed=7)
     assert columns(in_small_chunks) == columns(many, 150)
     *_, (_, _, _, last) = replay(game, policy, seed=7, index=123)
     assert list(game.outcome(last)) == [column[123] for column in columns(many)]
