@@ -68,7 +68,11 @@ class GameOptions(Options):
 
     @classmethod
     def unused_flags(cls, given: dict[str, Any]) -> list[str]:
-        return other_games_flags(given.get("game", "hive" if "swarm" in given else "mouse"))
+        implied = "hive" if "swarm" in given else "mouse"
+        for name in "policy", "start":
+            if given.get(name) in OWN_FLAGS:  # a shipped model, which has its game's name
+                implied = given[name]
+        return other_games_flags(given.get("game", implied))
 
 
 GAME_FLAGS = tuple(name for name in GameOptions.model_fields if name != "seed")

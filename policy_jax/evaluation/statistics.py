@@ -5,11 +5,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Real
-from scipy import optimize, special
 
 from policy_jax.evaluation.results import Z_95
 
 Interval: TypeAlias = tuple[float, float]
+BISECTIONS = 50  # to about the precision of a float
 
 
 class Difference(NamedTuple):
@@ -21,7 +21,9 @@ class Difference(NamedTuple):
 
 
 def _student(mean: float, variance: float, count: int) -> Interval:
-    margin = float(special.stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)
+    from scipy.special import stdtrit  # slow to import, and a single training run does not need it
+
+    margin = float(stdtrit(count - 1, 0.975)) * math.sqrt(variance / count)
     return mean - margin, mean + margin
 
 
@@ -36,20 +38,24 @@ def tango_interval(gained: int, lost: int, games: int) -> Interval:
     Unlike the normal interval, it keeps its width when few games differ, or none.
     """
 
-    def excess(difference: float) -> float:
+    def is_rejected(difference: float) -> bool:
         # The likeliest chance of a lost game, given this difference, is a quadratic's root.
         linear = (2 * games - gained + lost) * difference - gained - lost
         constant = -lost * difference * (1 - difference)
         chance = (math.sqrt(max(linear**2 - 8 * games * constant, 0)) - linear) / (4 * games)
         variance = games * (2 * chance + difference * (1 - difference))
-        return (gained - lost - games * difference) ** 2 - Z_95**2 * variance
+        return (gained - lost - games * difference) ** 2 > Z_95**2 * variance
 
     def limit(end: float) -> float:
-        observed = (gained - lost) / games
-        if observed == end:
-            return end
-        # The variance can be 0 at the observed difference, which makes that a root too, so start just beside it.
-        return float(optimize.brentq(excess, observed + end * 0.01 / games, end))
+        """Bisects between the observed difference and one end of the possible ones."""
+        inside, outside = (gained - lost) / games, end
+        for _ in range(BISECTIONS):
+            middle = (inside + outside) / 2
+            if is_rejected(middle):
+                outside = middle
+            else:
+                inside = middle
+        return outside
 
     return limit(-1.0), limit(1.0)
 
