@@ -264,6 +264,7 @@ def _evolve_network(
     if saved:
         _save_network(evolved, saved)
     won_before = rollout(game, model.policy(game), options.held_out, options.seed).won
-    won_after = rollout(game, evolved.policy(game), options.held_out, options.seed).won
+    improved = evolved.policy(game)
+    won_after = rollout(game, improved, options.held_out, options.seed).won
     report = _report(options, result, WIN_RATE, True, won_before, won_after) | {"best": saved and str(saved)}
-    return Evolution(game, evolved.policy(game), best, result.history, WIN_RATE, report)
+    return Evolution(game, improved, best, result.history, WIN_RATE, report)
