@@ -69,7 +69,7 @@ class DiceGame(Game):
         return jax.nn.one_hot(state.total, self.rules.highest + 1, dtype=jnp.float32)
 
     def outcome(self, state: State) -> Outcome:
-        ending = jnp.where(state.won, WON, LOST)
+        ending = jnp.where(state.won, WON, LOST).astype(jnp.int32)
         return Outcome(won=state.won, score=state.won.astype(jnp.int32), turns=state.turns, ending=ending)
 
 
