@@ -83,7 +83,10 @@ class ServeOptions(_ModelOptions):
     def check_used(self, given: set[str], flags: set[str]) -> None:
         from mousehive_pi.runtime import Model  # LiteRT is an extra, and --help works without it
 
-        if self.file and (game := Model.load(self.file).spec.game["name"]) != "battle":
+        if not (self.file and self.file.exists()):  # the service reports a missing file
+            return
+        game = Model.load(self.file).spec.game["name"]
+        if game != "battle":
             # As keys, the last two belong to the shared ai_config.yaml.
             for_battles = ["log", "difficulty.*", "hardware.max_cache_mb"]
             refuse_unused(flags | (given & {"log"}), for_battles, f"on a {game} model, which plays no battles")
