@@ -136,7 +136,8 @@ def _random_action(game: Game, state: State, key: Key[Array, ""]) -> tuple[Int[A
         return jnp.asarray(grammar.transitions, jnp.int32)[grammar_state, token], (token, is_legal[token])
 
     positions = jnp.asarray(grammar.masks), legal, jax.random.split(key, grammar.length)
-    _, (tokens, are_legal) = jax.lax.scan(emit, jnp.int32(0), positions)
+    _, emitted = jax.lax.scan(emit, jnp.int32(0), positions)
+    tokens, are_legal = emitted
     return tokens, {"is_legal": are_legal.all(), "has_legal": legal.any(1).all()}
 
 
