@@ -146,7 +146,7 @@ class Decoder:
 
         def is_unfinished(state: _DecodeState) -> Bool[Array, ""]:
             # Devices that fetch weights from each other must all take the same number of steps.
-            has_ended = (state.token == grammar.end_token).all() & (not is_sharded(variables))
+            has_ended = jnp.all(state.token == grammar.end_token) & (not is_sharded(variables))
             return (state.position < grammar.choices) & ~has_ended
 
         shape = grammar.length, batch
