@@ -31,6 +31,7 @@ class BattleGame(Game, core="play"):
     name: ClassVar[str] = "battle"
     endings: ClassVar[tuple[str, ...]] = ("victory", "defeat", "draw")
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
+    can_truncate: ClassVar[bool] = False
     opponent_rules: ClassVar[tuple[str, ...]] = ("opponent_skill",)
 
     @property

@@ -33,7 +33,7 @@ def genetic_algorithm() -> Figures:
         "seconds to compile": result.compile_seconds,
         "plain Python, scaled from 3 generations of 25": python,
         "ratio": python / result.seconds,
-        "% of lane-steps in live games": 100 * fitness.live_steps / fitness.lane_steps,
+        "% of env-steps in live games": 100 * fitness.live_steps / fitness.env_steps,
     }
 
 
@@ -42,7 +42,7 @@ def generation(size: int, games: int = GAMES) -> Figures:
     seconds = evolve(fitness, LOWER, settings, lower=LOWER, upper=UPPER, maximise=False).seconds
     return {
         f"population {size:,}: microseconds a game": 1e6 * seconds / (size * games),
-        f"population {size:,}: % live": 100 * fitness.live_steps / fitness.lane_steps,
+        f"population {size:,}: % live": 100 * fitness.live_steps / fitness.env_steps,
     }
 
 

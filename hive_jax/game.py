@@ -27,6 +27,7 @@ class HiveGame(Game, core="play"):
     name: ClassVar[str] = "hive"
     endings: ClassVar[tuple[str, ...]] = ("victory", "defeat", "timeout")
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
+    can_truncate: ClassVar[bool] = False
     opponent_rules: ClassVar[tuple[str, ...]] = ("swarm_weights",)
 
     @property

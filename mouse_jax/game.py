@@ -61,6 +61,7 @@ class MouseGame(Game, core="play"):
     name: ClassVar[str] = "mouse"
     endings: ClassVar[tuple[str, ...]] = ("won", "caught", "out of steps", "out of runs")
     grammar: ClassVar[Grammar] = DECODER_GRAMMAR
+    can_truncate: ClassVar[bool] = False
 
     @property
     def max_turns(self) -> int:

@@ -95,6 +95,7 @@ class Game(ABC):
         endings: the ways in which a game can end.
         grammar: the actions that a decoder may emit.
         opponent_rules: rules that only say how the other side plays, so a trained model may meet other values.
+        can_truncate: False promises that `step` never sets `truncated`, which spares PPO a forward pass a turn.
         rules: a frozen dataclass of everything that can be configured.
         max_turns: no game takes more actions than this.
     """
@@ -103,6 +104,7 @@ class Game(ABC):
     endings: ClassVar[tuple[str, ...]]
     grammar: ClassVar[Grammar]
     opponent_rules: ClassVar[tuple[str, ...]] = ()
+    can_truncate: ClassVar[bool] = True
 
     if TYPE_CHECKING:  # a subclass may give each as a field, a constant or a property
 

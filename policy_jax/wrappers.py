@@ -1,7 +1,7 @@
 """Wrappers for loops that never stop, or that stop a game from outside."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +49,8 @@ class TimeLimit:
 
     game: Game
     max_turns: int
+
+    can_truncate: ClassVar[bool] = True
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "game"), name)

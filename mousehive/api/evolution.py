@@ -217,7 +217,7 @@ def _evolve_weights(options: EvolveOptions, callbacks: Callbacks, target: Target
         identity={"target": options.target, "games": options.games, "game": describe_game(game), **settings},
     )
     best = target.tidy(result.best)
-    live_share = fitness.live_steps / max(fitness.lane_steps, 1)
+    live_share = fitness.live_steps / max(fitness.env_steps, 1)
 
     contenders = [default, best]
     if options.landscape:

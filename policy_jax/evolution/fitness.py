@@ -142,7 +142,7 @@ class GameFitness(_PlayedFitness):
     params: Callable[[PyTree], PyTree]
     handicap: Callable[[State, PyTree], State] = lambda states, _: states
     live_steps: int = field(default=0, init=False)
-    lane_steps: int = field(default=0, init=False)
+    env_steps: int = field(default=0, init=False)
 
     def _play(
         self, envs: int, capacity: int, population: PyTree, root: Key[Array, ""], first: Array, count: Array
@@ -176,7 +176,7 @@ class GameFitness(_PlayedFitness):
     def read(self, totals: Totals) -> Float[np.ndarray, "*generations population"]:
         totals = np.asarray(totals)
         self.live_steps += int(totals[..., 1].sum())
-        self.lane_steps += int(totals[..., 2].sum())
+        self.env_steps += int(totals[..., 2].sum())
         return super().read(totals)
 
     def each_game(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, "population games"]:

@@ -23,7 +23,6 @@ from policy_jax.randomness import Purpose, root_key
 from policy_jax.rewards import imagined_reward, shaped_reward
 from policy_jax.training.learner import Learner, Metrics, Seed, Sums, TrainState
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
-from policy_jax.wrappers import TimeLimit
 
 EXPLORING = Sampling(temperature=1, top_k=0)
 
@@ -106,13 +105,6 @@ def ppo_loss(
     return {name: jnp.where(is_live, values, 0).sum(dtype=jnp.float32) for name, values in per_token.items()}
 
 
-def can_truncate(game: Game) -> bool:
-    """A `Game`'s own limits terminate, unless it says `can_truncate = True`. Of anything else, nothing is known."""
-    if isinstance(game, TimeLimit) or not isinstance(game, Game):
-        return True
-    return getattr(game, "can_truncate", False)
-
-
 class PPO:
     name = "reinforcement"
 
@@ -165,7 +157,7 @@ class PPO:
             rewards = jax.vmap(imagined)(before, turn.actions, future_keys)
         else:
             rewards = jax.vmap(partial(shaped_reward, game, settings.reward))(before, after)
-        if can_truncate(game):
+        if getattr(game, "can_truncate", True):
             # An episode that is cut off would have gone on, so its last state's value stands for the rest of it.
             is_cut_off = after.truncated & ~after.terminated
             rewards += jnp.where(is_cut_off, settings.discount * self._value(variables, after), 0)

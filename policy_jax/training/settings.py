@@ -60,9 +60,9 @@ class ReinforcementSettings(StageSettings):
     steps: int = Field(default=100, ge=1, le=100_000_000)
     """Rounds of playing and then learning."""
     lanes: int = Field(default=512, ge=1, le=MAX_BATCH)
-    """Games in play at once."""
+    """Envs: games in play at once."""
     turns: int = Field(default=16, ge=1, le=1024)
-    """Turns that each lane plays in a round."""
+    """Turns that each env plays in a round."""
     epochs: int = Field(default=1, ge=1, le=100)
     """Passes over a round's turns."""
     clip: float = Field(default=0.2, gt=0)

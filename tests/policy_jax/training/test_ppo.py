@@ -10,7 +10,7 @@ from mousehive_core.model_spec import ModelConfig
 from policy_jax import TimeLimit, devices
 from policy_jax.nn.decoding import Decoded, Scored
 from policy_jax.nn.model import new_model
-from policy_jax.training.ppo import PPO, can_truncate, estimate_advantages, ppo_loss
+from policy_jax.training.ppo import PPO, estimate_advantages, ppo_loss
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
 from tests.reference import ppo as reference
 
@@ -65,4 +65,4 @@ def test_a_truncation_bootstraps_from_the_last_state_and_a_termination_does_not(
     reward, bootstrapped = 1, 1 + 0.5 * 109
     assert targets[ended & (turn < 9)] == pytest.approx(reward) and (ended & (turn < 9)).any()
     assert set(targets[turn == 9].round(3)) == {reward, bootstrapped}  # some duels end in the very last turn
-    assert can_truncate(game) and not can_truncate(GAME)
+    assert game.can_truncate and not GAME.can_truncate
