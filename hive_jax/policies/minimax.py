@@ -104,7 +104,8 @@ class _Tree(NamedTuple):
         hero_moves = ply % 2 == 1
         axes = 1 if hero_moves else len(fight.monsters)
         rank += axes
-        fight, board, ending_value = with_rank((fight, self.board, self.ending_value + (self.depth - ply) // 2), rank)
+        turns_to_spare = (self.depth - ply) // 2  # so that a sooner ending counts for more
+        fight, board, ending_value = with_rank((fight, self.board, self.ending_value + turns_to_spare), rank)
         if hero_moves:
             fight, legal = hero_tries(self.rules, board, fight, _choices(len(ACTIONS), 0, rank))
             ended = fight.escaped(board)
@@ -163,9 +164,8 @@ def _living_first(monsters: tuple[Monster, ...]) -> tuple[Monster, ...]:
     ordered = list(monsters)
     for end in range(len(ordered) - 1, 0, -1):
         for i in range(end):
-            ordered[i], ordered[i + 1] = select(
-                ordered[i].alive, (ordered[i], ordered[i + 1]), (ordered[i + 1], ordered[i])
-            )
+            first, second = ordered[i], ordered[i + 1]
+            ordered[i], ordered[i + 1] = select(first.alive, (first, second), (second, first))
     return tuple(ordered)
 
 
@@ -189,8 +189,10 @@ def search(
         board, root, own_weights = fusion_barrier(take((states.board, root, weights), block))
         ending_value = jnp.maximum(ENDING_VALUE, _largest_evaluation(rules, own_weights) + 1)
         plies = _Tree(rules, depth, board, states, block, own_weights, ending_value).expand(root, 1, 1)
-        decision = Decision(jax.lax.argmax(plies[0].values, 0, jnp.int32), plies[0].values.max(0).astype(jnp.int32))
-        return Decision(*decision[:2], *_alpha_beta_counts(plies)) if counts else decision
+        action = jax.lax.argmax(plies[0].values, 0, jnp.int32)
+        value = plies[0].values.max(0).astype(jnp.int32)
+        nodes, pruned = _alpha_beta_counts(plies) if counts else (None, None)
+        return Decision(action, value, nodes, pruned)
 
     # Most heroes see few monsters, and each one fewer makes the swarm's ply five times narrower.
     in_sight = sum(monster.alive.astype(jnp.int32) for monster in fight.monsters)

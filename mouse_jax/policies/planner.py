@@ -83,9 +83,15 @@ class _Floor(NamedTuple):
 
 @cache
 def _floor(maze: Maze) -> _Floor:
-    cells, index = np.flatnonzero(maze.floor), np.cumsum(maze.floor, dtype=np.int32) - 1
-    neighbours, is_open = index[maze.next_cell[cells]].T, maze.is_open[cells].T[..., None]
-    return _Floor(cells[:, None], index, neighbours, is_open, maze.distances[np.ix_(cells, cells)])
+    cells = np.flatnonzero(maze.floor)
+    rank = np.cumsum(maze.floor, dtype=np.int32) - 1
+    return _Floor(
+        cells=cells[:, None],
+        rank=rank,
+        neighbours=rank[maze.next_cell[cells]].T,
+        is_open=maze.is_open[cells].T[..., None],
+        distances=maze.distances[np.ix_(cells, cells)],
+    )
 
 
 class _Walks(NamedTuple):
@@ -110,7 +116,8 @@ def sample_cats(
     routes = tuple(draw_route(maze, cat, stream(seeds, 2 * futures + i), moves) for i, cat in enumerate(cats))
 
     def move(cats: tuple[Wanderer, ...], i: Int[Array, ""]) -> tuple[tuple[Wanderer, ...], Array]:
-        return move_cats(maze, cats, routes, i, jnp.bool(True), jnp.bool(True)), jnp.stack([cat.cell for cat in cats])
+        moved = move_cats(maze, cats, routes, i, running=jnp.bool(True), within_length=jnp.bool(True))
+        return moved, jnp.stack([cat.cell for cat in cats])
 
     cells = short_scan(move, cats, np.arange(moves + 1, dtype=np.int32))[1]
     first_rows = floor.cells.size * jnp.arange(moves + 1, dtype=jnp.int32).reshape(-1, 1, 1, 1)
@@ -139,9 +146,32 @@ def _cornered(floor: _Floor, cats: UInt32[Array, "moves+1 floor games"]) -> Floa
         risk = reduce(jnp.minimum, risks)
         return risk, risk
 
-    return short_scan(earlier, jnp.zeros(cats.shape[1:], jnp.float32), (cats[1:-1], cats[2:]), reverse=True)[1][
-        :WALK_MOVES
-    ]
+    no_risk = jnp.zeros(cats.shape[1:], jnp.float32)
+    _, risks = short_scan(earlier, no_risk, (cats[1:-1], cats[2:]), reverse=True)
+    return risks[:WALK_MOVES]
+
+
+def _nearest_cheese(floor: _Floor, cheese: Bitboard, at_least: Int[Array, "floor games"]) -> Int[Array, "floor games"]:
+    """A lower bound on the distance from each walk's end to the cheese that it leaves."""
+    nearest = at_least
+    for radius in RINGS:
+        none_near = bitboard.is_empty(bitboard.both(cheese, floor.within(0, radius)))
+        nearest = jnp.maximum(nearest, jnp.where(none_near, np.int8(radius + 1), 0))
+    return nearest
+
+
+def _as_programs(
+    values: Float[Array, "moves floor games"], directions: UInt32[Array, "moves floor games"], k: int
+) -> Int[Array, "games k 12"]:
+    """The `k` most valuable walks, of any length and to any cell."""
+    _, cells, games = values.shape
+    values = values.reshape(-1, games).T
+    best = values.argmax(1, keepdims=True) if k == 1 else jax.lax.top_k(values, k)[1]
+    packed = jnp.take_along_axis(directions.reshape(-1, games).T, best, 1).astype(jnp.int32)
+    positions = jnp.arange(MAX_TOKENS, dtype=jnp.int32)[None, None]
+    tokens = (packed[..., None] >> 2 * positions) & 3
+    last_move = best[..., None] // cells
+    return jnp.where(positions <= last_move, tokens, END)
 
 
 def _catch_cost(rules: Rules, weights: PlannerWeights, states: MouseState) -> Float[Array, "1 games"]:
@@ -187,7 +217,11 @@ def best_programs(
         best = reduce(jnp.maximum, values)
 
         def chosen(option: Array) -> Array:
-            return reduce(lambda rest, side: jnp.where(values[side] == best, option[side], rest), (2, 1, 0), option[3])
+            """From the first side whose value is the best."""
+            result = option[3]
+            for side in 2, 1, 0:
+                result = jnp.where(values[side] == best, option[side], result)
+            return result
 
         cheese = fusion_barrier(tuple(map(chosen, options.cheese)))
         cheese_beside = bitboard.count(bitboard.both(cheese, floor.within(1, 1)))
@@ -198,10 +232,7 @@ def best_programs(
             cheese=bitboard.without(cheese, floor.cells),
         )
 
-        nearest = nearest_now
-        for radius in RINGS:
-            none_near = bitboard.is_empty(bitboard.both(walks.cheese, floor.within(0, radius)))
-            nearest = jnp.maximum(nearest, jnp.where(none_near, np.int8(radius + 1), 0))
+        nearest = _nearest_cheese(floor, walks.cheese, nearest_now)
         outlook = -(
             nearest * weights.distance_to_cheese
             + mean_distance * weights.distance_to_all_cheese
@@ -218,12 +249,8 @@ def best_programs(
     )
     moves = np.arange(WALK_MOVES, dtype=np.uint32)
     inputs = moves, cats[:WALK_MOVES], cats[1 : WALK_MOVES + 1], _cornered(floor, cats)
-    values, directions = (rows.reshape(-1, len(keys)).T for rows in short_scan(extend, start, inputs)[1])
-
-    walk = values.argmax(1, keepdims=True) if k == 1 else jax.lax.top_k(values, k)[1]
-    positions = jnp.arange(MAX_TOKENS, dtype=jnp.int32)[None, None]
-    tokens = (jnp.take_along_axis(directions, walk, 1).astype(jnp.int32)[..., None] >> 2 * positions) & 3
-    return jnp.where(positions <= walk[..., None] // floor.cells.size, tokens, END)
+    _, (values, directions) = short_scan(extend, start, inputs)
+    return _as_programs(values, directions, k)
 
 
 def planner(game: MouseGame, weights: PlannerWeights = DEFAULT_WEIGHTS) -> Policy:

@@ -113,7 +113,7 @@ def with_lookahead(
 ) -> Policy:
     check_made_for(model.spec.game, game, name)
     search = _Search(model, game, settings, sampling, precision)
-    lanes = max(1, model.cpu_envs // settings.candidates)
+    envs = max(1, model.cpu_envs // settings.candidates)
     sees: Sight = "observation" if settings.blind else "state"
     given = asdict(sampling) | {"precision": precision}
-    return Policy.from_search(search.propose, search.variables, name, lanes, sees, game=game, settings=given)
+    return Policy.from_search(search.propose, search.variables, name, envs, sees, game=game, settings=given)
