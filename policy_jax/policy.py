@@ -83,4 +83,6 @@ class Policy:
         return zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(self.params)))
 
     def __call__(self, params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
-        return self.act(params, states, key_for_each(states, keys))
+        if states is not None:  # a function that reads no state may be called without one
+            keys = key_for_each(states, keys)
+        return self.act(params, states, keys)

@@ -255,7 +255,8 @@ def _evolve_network(
     game, model = first_model(options, game, network)
     policy = model.policy(game, precision=options.precision)
     fitness = NetworkFitness(game, policy, options.games, lambda params: model.variables | {"params": params})
-    identity = options.model_dump(include={"target", "games", "precision"}) | {"game": describe_game(game)}
+    identity = options.model_dump(include={"target", "games", "precision"})
+    identity |= {"game": describe_game(game), "network": model.spec.network}
     result = _search(options, callbacks, fitness, model.variables["params"], identity=identity)
 
     best = jax.device_get(result.best)

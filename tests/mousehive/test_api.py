@@ -62,6 +62,20 @@ def test_your_own_network_saves_resumes_plays_and_evolves():
     assert os.listdir() == ["run"]
 
 
+class Scaled(Mine):
+    gain: float = 1.0
+
+    def __call__(self, observations, tokens):
+        return super().__call__(self.gain * observations, tokens)
+
+
+def test_a_search_resumes_only_with_its_own_network():
+    search = {"game": "battle", "population": 4, "games": 8, "held_out": 64, "out": "search"}
+    mousehive.evolve(network=Scaled(), generations=1, **search)
+    with pytest.raises(UserError, match="cannot resume .* network"):
+        mousehive.evolve(network=Scaled(gain=2.0), generations=2, **search)
+
+
 def test_seeds_give_a_run_each_and_an_interval_over_them(command):
     runs = mousehive.train("battle", seeds=range(3), out="runs", **QUICK)
     losses = [run.history[-1]["loss"] for run in runs]

@@ -77,7 +77,7 @@ def test_a_file_means_that_file_and_its_own_neighbours():
         Path(f"v{number}/policy.py").write_text(f"from neighbour import NUMBER\nact = lambda *_: ({number}, NUMBER)")
     Path("random.py").write_text("choice = lambda *_: 'mine'")
     names = "v1/policy.py:act", "v2/policy.py:act", "v1/policy.py:act", "random.py:choice", "random:choice"
-    played = [mousehive.load_policy(name, battle_jax.BattleGame()).act(None, None, None) for name in names]
+    played = [mousehive.load_policy(name, battle_jax.BattleGame())(None, None, None) for name in names]
     assert played == [(1, 1), (2, 2), (1, 1), "mine", "mine"]
     assert sys.modules["random"].choice([7]) == 7
     with pytest.raises(UserError, match="No such file"):

@@ -39,9 +39,8 @@ def test_a_users_own_jit_gets_the_path_of_the_device_that_it_is_compiled_for():
     game = mousehive.make_game("mouse")
     states, keys = states_and_keys(game)
     step, programs = jax.vmap(game.step), np.zeros((8, 12), np.int32)
-    # Each round of the loop over moves is a call of its own on an accelerator, and one call in a loop on a CPU.
-    calls = [lowered(step, platform, states, programs, keys).count("call @closed_call") for platform in ("cpu", "cuda")]
-    assert calls[0] < 20 < 33 < calls[1]
+    assert "stablehlo.while" in lowered(step, "cpu", states, programs, keys)
+    assert "stablehlo.while" not in lowered(step, "cuda", states, programs, keys)
 
 
 def test_the_path_can_be_forced_even_for_a_function_that_is_compiled_already():
