@@ -72,7 +72,7 @@ class Scaled(Mine):
 def test_a_search_resumes_only_with_its_own_network():
     search = {"game": "battle", "population": 4, "games": 8, "held_out": 64, "out": "search"}
     mousehive.evolve(network=Scaled(), generations=1, **search)
-    with pytest.raises(UserError, match="cannot resume .* network"):
+    with pytest.raises(UserError, match=r"cannot resume .* network"):
         mousehive.evolve(network=Scaled(gain=2.0), generations=2, **search)
 
 
