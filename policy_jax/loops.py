@@ -37,15 +37,24 @@ def _(size: int, batched: list[bool], values: Int[Array, " batch"]) -> tuple[Int
     return _batch_max(values.max()), False
 
 
-def repeat(needed: Int[Array, ""], most: int, body: Callable[[Int[Array, ""], T], T], carry: T) -> T:
+def repeat(needed: Int[Array, ""], most: int, body: Callable[..., T], carry: T, tables: PyTree) -> T:
     """A short loop of at least `needed` and at most `most` rounds, whose body must do nothing in spare rounds.
 
-    A CPU stops when the whole `vmap` batch is done, with no per-env masking.
+    A CPU stops when the whole `vmap` batch is done, with no masking.
+
+    Args:
+        body: `(round, carry, tables) -> carry`.
+        tables: arrays from which a round picks rows.
     """
     body, batch_needs = jax.jit(body), _batch_max(needed.astype(jnp.int32))  # jit lets both paths share one trace
 
-    def one_round(carry: T, index: Int[Array, ""]) -> tuple[T, None]:
-        return body(index, carry), None
+    def needed_rounds() -> T:
+        # Under vmap a branch gets its arrays batch first. A scan's results are row first, so a row is one vector.
+        rows_first = jax.tree.map(lambda table: jax.lax.map(lambda row: row + 0, table), tables)
+        return jax.lax.fori_loop(jnp.int32(0), batch_needs, lambda index, carry: body(index, carry, rows_first), carry)
+
+    def one_round(carry: T, index: Any) -> tuple[T, None]:
+        return body(index, carry, tables), None
 
     def one_kernel(carry: T, indices: Any) -> tuple[T, None]:
         return fusion_barrier(jax.lax.scan(one_round, carry, indices, unroll=True)[0]), None
@@ -54,7 +63,7 @@ def repeat(needed: Int[Array, ""], most: int, body: Callable[[Int[Array, ""], T]
         rounds = np.arange(-(-most // ROUNDS_PER_KERNEL) * ROUNDS_PER_KERNEL, dtype=np.int32)
         return jax.lax.scan(one_kernel, carry, rounds.reshape(-1, ROUNDS_PER_KERNEL), unroll=True)[0]
 
-    return by_platform(cpu=lambda: jax.lax.fori_loop(jnp.int32(0), batch_needs, body, carry), accelerator=every_round)
+    return by_platform(cpu=needed_rounds, accelerator=every_round)
 
 
 def loop_while(
