@@ -20,7 +20,7 @@ class CursorState(NamedTuple):
     Attributes:
         marks: the nodes of the other things that move.
         repeats: how many moves the next direction token makes.
-        items: true for each node whose item has not been collected.
+        items: 1 for each node whose item has not been collected.
         exposure: the sum of `encounters` along the way.
     """
 
@@ -28,7 +28,7 @@ class CursorState(NamedTuple):
     marks: Int[Array, "batch marks"]
     moves: Int[Array, " batch"]
     repeats: Int[Array, " batch"]
-    items: Bool[Array, "batch nodes"]
+    items: Float[Array, "batch nodes"]
     exposure: Float[Array, "batch marks features"]
 
 
@@ -62,7 +62,7 @@ class WalkTables(NamedTuple):
         places = jnp.clip(observations[:, self.places] + 1, 0, len(self.node_at) - 1).astype(jnp.int32)
         nodes = self.node_at[places[..., 0], places[..., 1]]
         zero = jnp.zeros(len(nodes), jnp.int32)
-        items = observations[:, self.item_index] > 0
+        items = (observations[:, self.item_index] > 0).astype(jnp.float32)
         exposure = jnp.zeros((*nodes[:, 1:].shape, self.encounters.shape[-1]), jnp.float32)
         return CursorState(nodes[:, 0], nodes[:, 1:], zero, zero + 1, items, exposure)
 
@@ -72,7 +72,7 @@ class WalkTables(NamedTuple):
         node = self.jump[cursor.node, jnp.maximum(direction, 0), moves]
         # A straight line is the only shortest path between its ends.
         detour = self.distances[cursor.node] + self.distances[node] - self.distances[cursor.node, node][:, None]
-        items = cursor.items & (detour > 0)
+        items = cursor.items * (detour > 0)
         cursor = cursor._replace(node=node, moves=cursor.moves + moves, repeats=self.token_repeats[token], items=items)
         return cursor._replace(exposure=cursor.exposure + self._encounters(cursor, node[:, None])[:, :, 0] / 4)
 
@@ -83,17 +83,14 @@ class WalkTables(NamedTuple):
     def features(self, cursor: CursorState) -> Float[Array, "batch features"]:
         around = self.around[cursor.node]
         here, beside = around[:, :1], around[:, 1:]
-        scent = jnp.log(
-            jnp.einsum("bnri,bi->bnr", self.kernels[around], cursor.items.astype(jnp.float32), precision="highest")
-            + FAINT
-        )
+        scent = jnp.log(jnp.einsum("bnri,bi->bnr", self.kernels[around], cursor.items, precision="highest") + FAINT)
         parts = (
             jax.nn.one_hot(cursor.node, len(self.around), dtype=jnp.float32),
             beside != here,
             jnp.take_along_axis(cursor.items, beside, 1),
             jnp.tanh(scent[:, 1:] - scent[:, :1]),
             jnp.tanh(scent[:, 0] / 16),
-            jnp.stack([cursor.moves / 8, cursor.repeats / 8, cursor.items.sum(1, dtype=jnp.int32) / 32], 1),
+            jnp.stack([cursor.moves / 8, cursor.repeats / 8, cursor.items.sum(1) / 32], 1),
             self._encounters(cursor, beside),
             cursor.exposure,
         )

@@ -117,7 +117,7 @@ class Attention(nn.Module):
         batch, length, hidden = x.shape
         all_heads, depth = self.num_heads + 2 * self.num_kv_heads, hidden // self.num_heads
 
-        normed = nn.RMSNorm(NORM_EPSILON, name="attention_norm")(x.reshape(-1, hidden))
+        normed = nn.RMSNorm(NORM_EPSILON, name="attention_norm")(x)
         projected = Linear(all_heads * depth, self.dtype, name="qkv")(normed)
         projected = projected.reshape(batch, length, all_heads, depth).swapaxes(1, 2)
         queries, keys, values = jnp.split(projected, [self.num_heads, self.num_heads + self.num_kv_heads], 1)
@@ -130,9 +130,8 @@ class Attention(nn.Module):
         else:
             attended, filled = attend_to_cache(grouped, filled, cache, first)
 
-        attended = attended.reshape(queries.shape).swapaxes(1, 2).reshape(-1, self.num_heads * depth)
-        output = Linear(hidden, self.dtype, self.output_gain, name="attention_out")(attended)
-        return output.reshape(batch, -1, hidden), filled
+        attended = attended.reshape(queries.shape).swapaxes(1, 2).reshape(batch, length - skip, -1)
+        return Linear(hidden, self.dtype, self.output_gain, name="attention_out")(attended), filled
 
 
 class FeedForward(nn.Module):
@@ -174,12 +173,10 @@ class Block(nn.Module):
         nn.share_scope(self, attention)
         nn.share_scope(self, feed_forward)
 
-        batch, _, hidden = x.shape
         attended, filled = attention(x, cache, first, skip)
-        rows = x[:, skip:].reshape(-1, hidden)
-        rows += dropout(attended.reshape(rows.shape), self.dropout)
-        rows += dropout(feed_forward(rows), self.dropout)
-        return rows.reshape(batch, -1, hidden), filled
+        x = x[:, skip:] + dropout(attended, self.dropout)
+        x += dropout(feed_forward(x), self.dropout)
+        return x, filled
 
 
 def dropout(x: Array, rate: float) -> Array:
