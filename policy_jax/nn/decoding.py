@@ -11,7 +11,7 @@ from mousehive_core.grammar import Grammar
 from mousehive_core.sampling import LARGEST_LOGIT, Sampling
 from policy_jax.batching import with_rank
 from policy_jax.checks import check_shape, int32_tokens, typed_keys
-from policy_jax.devices import fusion_barrier
+from policy_jax.devices import by_platform, fusion_barrier
 from policy_jax.loops import loop_while, short_scan
 from policy_jax.nn.cursor import legal_tokens
 from policy_jax.nn.protocol import has_cache
@@ -128,7 +128,9 @@ class Decoder:
         used, transitions = jnp.asarray(grammar.used_tokens), jnp.asarray(grammar.transitions, jnp.int32)
         keys = typed_keys(keys)
         check_shape(keys, (batch,), f"{batch} observations need {batch} keys")
-        noise = fusion_barrier(gumbel_noise(grammar, keys))
+        drawn = gumbel_noise(grammar, keys)
+        # Without the barrier, an accelerator draws each position's noise in a kernel of its own.
+        noise = by_platform(cpu=lambda: drawn, accelerator=lambda: fusion_barrier(drawn))
         legal = self._legal(variables, observations)
 
         def emit(state: _DecodeState, logits: Array, values: Array, cache: PyTree) -> _DecodeState:
