@@ -127,11 +127,10 @@ class MouseGame(Game, core="play"):
         steps_left = jnp.clip(self.rules.max_steps - state.step, 0, MAX_MOVES + 1).astype(jnp.uint8)
         run = Run(plan.moves, zero, zero, state.mouse, state.cats, state.moving_cheese, state.small_cheese)
 
-        def move(i: Int[Array, ""], run: Run, routes: dict[str, tuple[Route, ...]]) -> Run:
-            return self._move(run, i, plan, draws._replace(**routes), steps_left)
+        def move(i: Int[Array, ""], run: Run, routes: tuple[tuple[Route, ...], ...]) -> Run:
+            return self._move(run, i, plan, Draws(routes[0], routes[1], draws.respawn_headings), steps_left)
 
-        routes = {"cat_routes": draws.cat_routes, "cheese_routes": draws.cheese_routes}
-        return repeat(plan.moves, MAX_MOVES, move, run, routes)
+        return repeat(plan.moves, MAX_MOVES, move, run, (draws.cat_routes, draws.cheese_routes))
 
     def _move(self, run: Run, i: Int[Array, ""], plan: Plan, draws: Draws, steps_left: UInt8[Array, ""]) -> Run:
         maze, index = self.rules.maze, i.astype(jnp.uint8)
