@@ -3,20 +3,14 @@
 from typing import Any
 
 from mousehive.api.comparison import compare
-from mousehive.cli.terminal import TERMINAL, check_devices
+from mousehive.cli.terminal import TERMINAL, check_devices, output_file
 from mousehive.loading.policies import game_and_policies
 from mousehive.options import CompareOptions
-from mousehive_core.files import refuse_existing
-from policy_jax import hosts
 from policy_jax.evaluation.compare import check_plot_path
 
 
 def run(options: CompareOptions) -> dict[str, Any]:
-    plot = options.plot if hosts.is_first() else None
-    with hosts.first_host_first():
-        if plot:
-            check_plot_path(plot)
-            refuse_existing(plot, options.overwrite)
+    plot = output_file(options.plot, check_plot_path, options.overwrite)
     game, policies = game_and_policies(options)
     check_devices(policies.values(), options.cluster)
     report = compare(game, policies, options.batch, options.seed, callbacks=TERMINAL)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from mousehive.cli.terminal import check_devices, progress_bar
+from mousehive.cli.terminal import check_devices, output_file, progress_bar
 from mousehive.loading.policies import game_and_policy
 from mousehive.options import RolloutOptions
-from mousehive_core.files import refuse_existing
-from policy_jax import hosts, rollout
+from policy_jax import rollout
 from policy_jax.evaluation.results import check_results_path
 
 REPORT = """\
@@ -20,11 +19,7 @@ REPORT = """\
 
 
 def run(options: RolloutOptions) -> dict[str, Any]:
-    out = options.out if hosts.is_first() else None
-    with hosts.first_host_first():
-        if out:
-            check_results_path(out)
-            refuse_existing(out, options.overwrite)
+    out = output_file(options.out, check_results_path, options.overwrite)
     game, policy = game_and_policy(options)
     check_devices([policy], options.cluster)
     with progress_bar("Playing", options.batch) as advance:

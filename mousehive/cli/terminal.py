@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -11,7 +12,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from mousehive.api.callbacks import Callbacks
 from mousehive.options.cluster import Cluster
 from mousehive_core.errors import UserError
-from policy_jax import Policy, devices
+from mousehive_core.files import refuse_existing
+from policy_jax import Policy, devices, hosts
 
 NOT_PRINTED = "seed", "stage", "step", "samples", "seconds"
 
@@ -51,3 +53,13 @@ def check_devices(policies: Iterable[Policy], cluster: Cluster | None) -> None:
 
 
 TERMINAL = Callbacks(_print_now, _print_evaluation, _print_generation, progress_bar)
+
+
+def output_file(path: Path | None, check_format: Callable[[Path], object], overwrite: bool) -> Path | None:
+    """The file that this host is to write, if any. All hosts refuse a bad one before the work begins."""
+    with hosts.first_host_first():
+        if not (path and hosts.is_first()):
+            return None
+        check_format(path)
+        refuse_existing(path, overwrite)
+        return path
