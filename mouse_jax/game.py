@@ -200,7 +200,9 @@ class MouseGame(Game, core="play"):
         return features.features(self.rules)
 
     def progress(self, state: MouseState) -> dict[str, Array]:
-        return {"life": state.life, "step": state.step, "cheese_left": state.small_cheese_left}
+        # A lost game forfeits its lives. Otherwise a reward for lives would pay the mouse to hide until time is up.
+        life = jnp.where(state.terminated & ~state.won, 0, state.life)
+        return {"life": life, "step": state.step, "cheese_left": state.small_cheese_left}
 
     def imagine(self, state: MouseState, key: Key[Array, ""]) -> MouseState:
         """Only headings are hidden."""
