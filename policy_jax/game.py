@@ -4,13 +4,13 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import lru_cache, wraps
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from mousehive_core.config import differences
 from mousehive_core.errors import UserError
@@ -19,6 +19,7 @@ from mousehive_core.model_spec import Segment
 from policy_jax.batching import select
 from policy_jax.checks import check_one_game
 from policy_jax.devices import by_platform
+from policy_jax.pytrees import Traced
 
 State: TypeAlias = Any
 """One game as a NamedTuple of arrays, with at least `reward`, `terminated`, `truncated` and `invalid`."""
@@ -90,6 +91,8 @@ class Game(ABC):
     finished games: this class keeps them as they are, with reward 0. Where `step` only draws its randomness and calls
     a deterministic core, `class Mine(Game, core="play")` puts that rule on the core instead.
 
+    A game is also a pytree, whose leaves are its `params`.
+
     Attributes:
         name: the game's name on the command line and in files.
         endings: the ways in which a game can end.
@@ -116,11 +119,30 @@ class Game(ABC):
 
     def __init_subclass__(cls, core: str = "step", **options: Any) -> None:
         super().__init_subclass__(**options)
+        jax.tree_util.register_pytree_node(cls, _flatten, _unflatten)
         owner = next((parent for parent in cls.__mro__ if core in vars(parent)), None)
         if owner is None:
             raise UserError(f"{cls.__name__} has no method '{core}' to be its core")
         if owner is cls or not issubclass(owner, Game):  # what comes from another game has the rule already
             setattr(cls, core, _keeping_finished_games(getattr(cls, core)))
+
+    @property
+    def params(self) -> PyTree:
+        """Arrays that the game reads, such as an opponent's weights. They are traced: new values compile nothing.
+
+        Keep them in a `ByValue` field, so that games with different arrays are unequal.
+        """
+        return None
+
+    def with_params(self, params: PyTree) -> Self:
+        """The game with other `params`. It must not look at their leaves, for which JAX may give placeholders."""
+        if params is not None:
+            raise UserError(f"{type(self).__name__} has no with_params, so it takes no params")
+        return self
+
+    def without_params(self) -> Self:
+        """The static part: all that a compiled program depends on, beside the shapes of `params`."""
+        return self.with_params(None)
 
     @abstractmethod
     def init(self, key: Key[Array, ""]) -> State:
@@ -177,6 +199,16 @@ class Game(ABC):
         return state
 
 
+def _flatten(game: Game) -> tuple[tuple[PyTree], Game]:
+    params = game.params
+    return (params,), game if params is None else game.without_params()
+
+
+def _unflatten(static: Game, children: tuple[PyTree]) -> Game:
+    (params,) = children
+    return static if params is None else static.with_params(params)
+
+
 def _keeping_finished_games(step: Callable[..., State]) -> Callable[..., State]:
     @wraps(step)
     def with_rule(game: Game, state: State, *arguments: Any, **keywords: Any) -> State:
@@ -212,9 +244,14 @@ def method_of(game: Game, name: str) -> Callable[..., Any]:
     return getattr(game, name, None) or getattr(Game, name).__get__(game)
 
 
-@lru_cache(maxsize=32)
+@jax.jit
+def _first_observation(traced: Traced) -> Float[Array, "..."]:
+    game = traced.value
+    return game.observe(game.init(jax.random.key(0)))
+
+
 def observation_shape(game: Game) -> tuple[int, ...]:
-    return jax.eval_shape(lambda: game.observe(game.init(jax.random.key(0)))).shape
+    return _first_observation.eval_shape(Traced(game)).shape
 
 
 def describe_game(game: Game) -> dict[str, Any]:

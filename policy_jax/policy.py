@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Int, Key, PyTree
 
 from policy_jax.checks import key_for_each
@@ -23,7 +24,8 @@ class Policy:
     """A player of one game. Calling it checks the shapes, and calls `act` with typed keys.
 
     Attributes:
-        act: `(params, states, keys) -> int32[games, tokens]`.
+        act: `(params, states, keys) -> int32[games, tokens]`. One that needs its game should be a
+            `jax.tree_util.Partial(function, game)`: that game's params are then traced, and `for_game` replaces it.
         params: the pytree that `act` receives; traced, so that changing it compiles nothing.
         name: what reports call it.
         sees: whether `act` reads the full state or only what the observation shows.
@@ -59,14 +61,7 @@ class Policy:
         **fields: Any,
     ) -> Self:
         """The policy that plays a search's best proposal."""
-
-        def checked(params: PyTree, states: State, keys: Key[Array, " games"], k: int) -> Int[Array, "games k tokens"]:
-            return propose(params, states, key_for_each(states, keys), k)
-
-        def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
-            return checked(params, states, keys, 1)[:, 0]
-
-        return cls(act, params, name, sees, cpu_envs, checked, **fields)
+        return cls(Partial(_best, propose), params, name, sees, cpu_envs, Partial(_proposals, propose), **fields)
 
     def for_game(self, game: Game) -> "Policy":
         """The policy that plays this game. One that was built for another game, maze or rules is refused."""
@@ -76,7 +71,20 @@ class Policy:
             return replace(self.build(game), params=self.params, name=self.name)
         if self.game is not None and self.game != game:
             check_made_for(describe_game(self.game), game, self.name)
+            return self._given(game)
         return self
+
+    def _given(self, game: Game) -> "Policy":
+        """The policy with `game` in place of its own, wherever its functions take that as an argument."""
+
+        def is_own(node: Any) -> bool:
+            return type(node) is type(self.game) and node == self.game
+
+        functions = self.act, self.propose, self.explain
+        if not any(map(is_own, jax.tree.leaves(functions, is_own))):
+            return self
+        act, propose, explain = jax.tree.map(lambda node: game if is_own(node) else node, functions, is_leaf=is_own)
+        return replace(self, act=act, propose=propose, explain=explain, game=game)
 
     def fingerprint(self) -> int:
         """A checksum of the parameters."""
@@ -86,3 +94,15 @@ class Policy:
         if states is not None:  # a function that reads no state may be called without one
             keys = key_for_each(states, keys)
         return self.act(params, states, keys)
+
+
+def _proposals(
+    propose: Callable[..., Array], params: PyTree, states: State, keys: Key[Array, " games"], k: int
+) -> Int[Array, "games k tokens"]:
+    return propose(params, states, key_for_each(states, keys), k)
+
+
+def _best(
+    propose: Callable[..., Array], params: PyTree, states: State, keys: Key[Array, " games"]
+) -> Int[Array, "games tokens"]:
+    return _proposals(propose, params, states, keys, 1)[:, 0]

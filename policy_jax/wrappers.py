@@ -1,11 +1,11 @@
 """Wrappers for loops that never stop, or that stop a game from outside."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from policy_jax.batching import select
 from policy_jax.checks import check_one_game, one_key
@@ -29,6 +29,7 @@ class Transition(NamedTuple):
     last_observation: Float[Array, "..."]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class AutoReset:
     """Starts a new game in the step that ends one."""
@@ -43,17 +44,24 @@ class AutoReset:
         return Transition(state, last.reward, last.terminated, last.truncated, last, self.game.observe(last))
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TimeLimit:
     """A game that is truncated after `max_turns` actions."""
 
     game: Game
-    max_turns: int
+    max_turns: int = field(metadata={"static": True})
 
     can_truncate: ClassVar[bool] = True
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "game"), name)
+
+    def with_params(self, params: PyTree) -> Self:
+        return replace(self, game=self.game.with_params(params))
+
+    def without_params(self) -> Self:
+        return replace(self, game=self.game.without_params())
 
     @property
     def endings(self) -> tuple[str, ...]:

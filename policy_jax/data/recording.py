@@ -1,7 +1,7 @@
 """Plays a policy, and records what it saw and did."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from policy_jax.data.datasets import Dataset, Samples
 from policy_jax.evaluation.chunking import Chunked, plan_envs
 from policy_jax.evaluation.episodes import EpisodeState, checked_actions, new_episodes, play_episodes
 from policy_jax.game import Game, Outcome, State, describe_game, observation_shape
-from policy_jax.policy import Policy
+from policy_jax.policy import Act, Policy
+from policy_jax.pytrees import Traced
 from policy_jax.randomness import Purpose, root_key
 
 TURNS_PER_SHARD = 32_768  # at most, counting every game at its longest
@@ -26,11 +27,12 @@ ROWS_AT_ONCE = 1024
 
 
 def _record(
-    game: Game,
-    policy: Policy,
     top_k: int,
     envs: int,
     capacity: int,
+    game: Game,
+    act: Act,
+    propose: Callable[..., Array],
     params: PyTree,
     root: Key[Array, ""],
     first: Array,
@@ -38,26 +40,32 @@ def _record(
 ) -> PyTree:
     """Each game's outcome, and its states and best actions turn by turn."""
 
-    def propose(params: PyTree, states: PyTree, keys: Key[Array, " games"]) -> Int[Array, "games k tokens"]:
-        if top_k == 1 or policy.propose is None:
-            return checked_actions(game, policy.act(params, states, keys), len(keys))[:, None]
-        return policy.propose(params, states, keys, top_k)
+    def best_actions(params: PyTree, states: PyTree, keys: Key[Array, " games"]) -> Int[Array, "games k tokens"]:
+        if top_k == 1:
+            return checked_actions(game, act(params, states, keys), len(keys))[:, None]
+        return propose(params, states, keys, top_k)
 
     waiting = new_episodes(game, root, first + jnp.arange(capacity, dtype=jnp.int32))
     like = take(waiting.state, 0), jnp.zeros((top_k, game.grammar.length), jnp.int32)
     blank = jax.tree.map(lambda leaf: jnp.zeros((capacity, game.max_turns, *leaf.shape), leaf.dtype), like)
 
     def decide(_: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, PyTree]:
-        proposals = propose(params, episodes.state, keys)
+        proposals = best_actions(params, episodes.state, keys)
         return proposals[:, 0], (episodes.state, proposals)
 
     outcomes, _, trajectories = play_episodes(game, decide, partial(take, waiting), count, capacity, envs, blank)
     return outcomes, trajectories
 
 
-@jax.jit(static_argnums=0)
-def _observe(game: Game, states: State) -> Float[Array, "rows ..."]:
-    return jax.vmap(game.observe)(states)
+@lru_cache(maxsize=8)
+def _program(static: Hashable, mesh: Mesh, top_k: int, envs: int, capacity: int) -> Chunked:
+    """One for each `static` part of a game and a player, so that those long unused are freed."""
+    return Chunked(mesh, capacity, partial(_record, top_k, envs, capacity))
+
+
+@jax.jit
+def _observe(game: Traced, states: State) -> Float[Array, "rows ..."]:
+    return jax.vmap(game.value.observe)(states)
 
 
 def _observations(game: Game, states: State, rows: int) -> Float[np.ndarray, "rows ..."]:
@@ -65,7 +73,7 @@ def _observations(game: Game, states: State, rows: int) -> Float[np.ndarray, "ro
     observations = np.empty((rows, *observation_shape(game)), np.float32)
     for first in range(0, rows, ROWS_AT_ONCE):
         block = take(states, np.minimum(first + np.arange(ROWS_AT_ONCE), rows - 1))
-        observations[first : first + ROWS_AT_ONCE] = np.asarray(_observe(game, block))[: rows - first]
+        observations[first : first + ROWS_AT_ONCE] = np.asarray(_observe(Traced(game), block))[: rows - first]
     return observations
 
 
@@ -79,7 +87,8 @@ def make_recorder(game: Game, policy: Policy, top_k: int, mesh: Mesh, games: int
     envs, most = plan_envs(policy, mesh, games, games_per_env=8)
     chunks = -(-games // (most * mesh.size))
     capacity = -(-games // (chunks * mesh.size))
-    return Chunked(mesh, capacity, partial(_record, game, policy, top_k, min(envs, capacity), capacity))
+    leading = game, policy.act, policy.propose
+    return _program(jax.tree.structure(Traced(leading)), mesh, top_k, min(envs, capacity), capacity).given(*leading)
 
 
 def samples_of(

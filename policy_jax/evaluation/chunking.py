@@ -1,6 +1,8 @@
 """Runs numbered episodes on every device, in chunks of bounded size."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,7 @@ from jaxtyping import Array, Int, Key, PyTree
 from policy_jax import devices, hosts
 from policy_jax.devices import AXIS
 from policy_jax.policy import Policy
+from policy_jax.pytrees import Traced
 
 GAMES_PER_ENV = 32  # in one chunk: enough that few envs idle at its end
 
@@ -39,18 +42,29 @@ class Chunked:
     """
 
     def __init__(self, mesh: Mesh, capacity: int, work: Callable[..., PyTree]) -> None:
-        def on_one(shared: PyTree, key: Key[Array, ""], first: Int[Array, ""], count: Int[Array, ""]) -> PyTree:
-            return jax.tree.map(lambda leaf: leaf[None], work(shared, key, *own_share(first, count)))
+        def on_one(inputs: PyTree, key: Key[Array, ""], first: Int[Array, ""], count: Int[Array, ""]) -> PyTree:
+            leading, shared = inputs
+            return jax.tree.map(lambda leaf: leaf[None], work(*leading.value, shared, key, *own_share(first, count)))
 
-        self.mesh, self.capacity = mesh, capacity
+        self.mesh, self.capacity, self.leading = mesh, capacity, Traced(())
         self.on_all = jax.jit(
             jax.shard_map(on_one, mesh=mesh, in_specs=P(), out_specs=P(AXIS), check_vma=False),
             compiler_options=devices.tuning(mesh).compiler_options,
         )
 
+    def given(self, *leading: PyTree) -> Self:
+        """The same program, with arguments for `work` before `shared`, such as a game. Their arrays are traced."""
+        given = copy(self)
+        given.leading = Traced(leading)
+        return given
+
+    def inputs(self, shared: PyTree) -> PyTree:
+        """The first argument of `on_all`."""
+        return self.leading, shared
+
     def _everywhere(self, shared: PyTree, key: Key[Array, ""]) -> tuple[PyTree, Key[Array, ""]]:
-        shared, key_data = hosts.put((shared, jax.random.key_data(key)), jax.NamedSharding(self.mesh, P()))
-        return shared, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(key))
+        inputs, key_data = hosts.put((self.inputs(shared), jax.random.key_data(key)), jax.NamedSharding(self.mesh, P()))
+        return inputs, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(key))
 
     def compile(self, shared: PyTree, key: Key[Array, ""]) -> jax.stages.Compiled:
         return self.on_all.lower(*self._everywhere(shared, key), np.int32(0), np.int32(0)).compile()

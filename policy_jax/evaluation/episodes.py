@@ -4,6 +4,7 @@ Rollouts, recording, evolution, PPO and search differ only in how they choose ac
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -18,6 +19,7 @@ from policy_jax.checks import int32_tokens, typed_keys
 from policy_jax.game import Game, Outcome, State
 from policy_jax.loops import loop_while
 from policy_jax.policy import Act, Policy
+from policy_jax.pytrees import Traced
 
 UNFINISHED = -1  # the ending of a game that broke its promise of `max_turns`
 
@@ -53,11 +55,15 @@ AfterTurn: TypeAlias = Callable[[PyTree, Turn], tuple[PyTree, EpisodeState, PyTr
 """`(carry, turn) -> (carry, the episodes to play next, a record of the turn)`."""
 
 
-@jax.jit(static_argnums=0, inline=True)
 def new_episodes(game: Game, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> EpisodeState:
     """The openings of some episodes of the family that `root` names."""
+    return _new_episodes(Traced(game), root, numbers)
+
+
+@jax.jit(inline=True)
+def _new_episodes(game: Traced, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> EpisodeState:
     keys = jax.vmap(randomness.game_key, (None, 0))(root, numbers)
-    states = jax.vmap(game.init)(jax.vmap(randomness.start_key)(keys))
+    states = jax.vmap(game.value.init)(jax.vmap(randomness.start_key)(keys))
     return EpisodeState(states, jax.random.key_data(keys), jnp.zeros(numbers.shape, jnp.int32))
 
 
@@ -80,10 +86,11 @@ def checked_actions(game: Game, actions: Int[Array, "envs ..."], envs: int) -> I
     return int32_tokens(actions)
 
 
-@jax.jit(static_argnums=0, inline=True)
+@jax.jit(inline=True)
 def _step(
-    game: Game, states: State, turn: Int[Array, " envs"], actions: Array, keys: Key[Array, " envs"]
+    traced: Traced, states: State, turn: Int[Array, " envs"], actions: Array, keys: Key[Array, " envs"]
 ) -> tuple[State, Int[Array, " envs"], Int[Array, "envs tokens"]]:
+    game = traced.value
     actions = checked_actions(game, actions, len(keys))
     return jax.vmap(game.step)(states, actions, keys), turn + 1, actions
 
@@ -92,7 +99,7 @@ def play_turn(game: Game, decide: Decide, episodes: EpisodeState, carry: PyTree 
     """One turn. Its parts are compiled one by one, so that outside `jit` `decide` may be plain Python."""
     player_keys, world_keys = turn_keys(episodes.key, episodes.turn)
     actions, extras = decide(carry, episodes, player_keys)
-    states, turn, actions = _step(game, episodes.state, episodes.turn, actions, world_keys)
+    states, turn, actions = _step(Traced(game), episodes.state, episodes.turn, actions, world_keys)
     return Turn(episodes, actions, extras, EpisodeState(states, episodes.key, turn))
 
 
@@ -138,9 +145,14 @@ def play_turns(
     return last.carry, last.episodes, None
 
 
+@jax.jit
+def _compiled_act(act: Traced, params: PyTree, states: State, keys: Key[Array, " envs"]) -> Array:
+    return act.value(params, states, keys)
+
+
 def play_from_host(game: Game, policy: Policy, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> Iterator[Turn]:
     """Yields each turn until all the episodes have ended, for viewers and for policies that do not run in JAX."""
-    decide = acting(policy.act if policy.on_host else jax.jit(policy.act), policy.params)
+    decide = acting(policy.act if policy.on_host else partial(_compiled_act, Traced(policy.act)), policy.params)
     episodes = new_episodes(game, root, numbers)
     while not np.logical_or(episodes.state.terminated, episodes.state.truncated).all():
         turn = play_turn(game, decide, episodes)

@@ -2,9 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from numbers import Integral
 
 import jax
@@ -21,6 +21,7 @@ from policy_jax.evaluation.chunking import Chunked, plan_envs
 from policy_jax.evaluation.results import Results
 from policy_jax.game import Game, Outcome, State
 from policy_jax.policy import Act, Policy
+from policy_jax.pytrees import Traced
 from policy_jax.randomness import Purpose, root_key
 
 MAX_GAMES = 100_000_000
@@ -33,8 +34,13 @@ def as_policy(game: Game, policy: Policy | Act) -> Policy:
 
 
 @lru_cache(maxsize=32)
+def _program(static: Hashable, mesh: Mesh, envs: int, capacity: int) -> Chunked:
+    """One for each `static` part of a game and a player, so that those long unused are freed."""
+    return Chunked(mesh, capacity, lambda game, act, *rest: episodes.play_range(game, act, capacity, envs, *rest))
+
+
 def chunk_player(game: Game, act: Act, mesh: Mesh, envs: int, capacity: int) -> Chunked:
-    return Chunked(mesh, capacity, partial(episodes.play_range, game, act, capacity, envs))
+    return _program(jax.tree.structure(Traced((game, act))), mesh, envs, capacity).given(game, act)
 
 
 def _host_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -> Iterator[Outcome]:

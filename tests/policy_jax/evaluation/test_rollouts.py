@@ -53,7 +53,7 @@ def test_no_key_is_reused_and_rollouts_lower_for_accelerators(name, policy):
     game = mousehive.make_game(name)
     policy = mousehive.load_policy(policy, game)
     player = chunk_player(game, policy.act, devices.job_mesh(), 4, 8)
-    arguments = policy.params, jax.random.key(0), np.int32(0), np.int32(16)
+    arguments = player.inputs(policy.params), jax.random.key(0), np.int32(0), np.int32(16)
     with jax.debug_key_reuse(True):
         jax.eval_shape(player.on_all, *arguments)
     exported = jax.export.export(player.on_all, platforms=("cuda", "tpu"))(*arguments)
