@@ -20,11 +20,14 @@ class Run:
     """A finished training run.
 
     Attributes:
-        policy: the trained network, ready for `rollout` and `compare`.
+        policy: the network that did best in validation, ready for `rollout` and `compare`.
         history: a row for each evaluation: the `COUNTERS`, the losses and, if it played games, `win_rate` and
             `mean_score`.
-        model: the network and its weights.
+        model: that network and its weights.
         out: the folder that it is saved in, if any.
+        best: the `step` of those weights, and their `win_rate` and `mean_score` in so many validation `games`. A run
+            that played none has None, and plays its last weights.
+        last_model: the weights that training ended with.
     """
 
     policy: Policy = field(repr=False)
@@ -33,6 +36,8 @@ class Run:
     game: Game
     seed: int
     out: Path | None
+    best: dict[str, Any] | None
+    last_model: Model = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from mousehive_core.files import parse_json, reporting_damage, write_json
 from policy_jax import Game, Policy, devices, hosts
 from policy_jax.data.datasets import MANIFEST, Dataset
 from policy_jax.data.recording import generate
-from policy_jax.nn.checkpoints import RUN_FOLDER, read_info, saved_steps
+from policy_jax.nn.checkpoints import BEST_FOLDER, RUN_FOLDER, read_info, saved_steps
 from policy_jax.resuming import Layout, claimed
 from policy_jax.training.seeds import SeedsTrainer, seed_folder
 from policy_jax.training.trainer import Trainer, TrainingLoop
@@ -106,15 +106,17 @@ def run_training(
                 if options.out:
                     callbacks.on_message(f"Saved step {trainer.step}. Add --resume to the same command to go on.")
                 raise
-    runs = [
-        Run(run.model.policy(game), run.position.history, run.model, game, run.seed, run.folder) for run in trainer.runs
-    ]
+    runs = []
+    for run in trainer.runs:
+        history, best = run.position.history, run.position.best.model_dump() if run.position.best else None
+        runs.append(Run(run.result.policy(game), history, run.result, game, run.seed, run.folder, best, run.model))
     return Runs(tuple(runs)) if options.seeds else runs[0]
 
 
 def _layout(options: TrainOptions, folder: Path) -> Layout:
     if not options.seeds:
-        return Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations=("data", "tensorboard", "learning_curve.png"))
+        preparations = "data", "tensorboard", "learning_curve.png", BEST_FOLDER
+        return Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations)
     runs = [seed_folder(folder, seed).name for seed in options.seeds]
     return Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/*", preparations=("data", *runs))
 

@@ -10,7 +10,15 @@ from mousehive.options import TrainOptions
 
 
 def _report(run: Run) -> dict[str, Any]:
-    return run.history[-1] | {"weights": run.model.weight_count, "out": str(run.out), "history": run.history}
+    facts = {"best": run.best, "weights": run.model.weight_count, "out": str(run.out), "history": run.history}
+    return run.history[-1] | facts
+
+
+def _print_best(run: Run, name: str) -> None:
+    last = run.history[-1]
+    if run.best and run.best["step"] != last["step"]:
+        weights = f"the weights of step {run.best['step']}" if run.best["step"] else "its starting weights"
+        print(f"{name} plays {weights}, which won {run.best['win_rate']:.1%} in validation.")
 
 
 def _print_means(runs: Runs) -> None:
@@ -29,9 +37,12 @@ def run(options: TrainOptions) -> dict[str, Any]:
     assert options.out is not None
     result = run_training(options, TERMINAL)
     if isinstance(result, Run):
+        _print_best(result, "The run")
         print(f"Saved in {options.out}. Play it with: {rollout_command(options.out)}")
         return _report(result)
     _print_means(result)
+    for one in result:
+        _print_best(one, f"Seed {one.seed}")
     first = result[0].out
     print(f"Saved in {options.out}. Play the first with: {rollout_command(first)}")
     return result.summary() | {"out": str(options.out), "runs": [_report(one) | {"seed": one.seed} for one in result]}

@@ -117,6 +117,9 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
         if not _is_log(data):
             keys = [f"training.{key}" for key in LOG_TRAINING_KEYS]
             refuse_unused(given, keys, "without a battle log: use the `supervised` or `reinforcement` keys")
+        if self.reinforcement and not self.reinforcement.replay:
+            keys_given = flags if "reinforcement.replay" in flags else given
+            refuse_unused(keys_given, ["reinforcement.replay_*"], "unless reinforcement.replay is above 0")
         if self.watch:
             refuse_unused(flags if "watch" in flags else given, REPORTING_KEYS, "with --watch")
             refuse_unused(given, ["cluster.*", "seeds"], "with --watch")

@@ -16,25 +16,34 @@ from etils import epath
 from jaxtyping import Array, PyTree
 
 from mousehive_core.errors import UserError, one_line
-from mousehive_core.files import atomic, local_path, read_json, write_json
+from mousehive_core.files import atomic, local_path, read_json, reporting_damage, write_json
 from mousehive_core.model_spec import FORMAT_VERSION, ModelSpec
 from policy_jax.nn.model import Model, check_same_network, initial_params
 from policy_jax.nn.protocol import hashable
 
 RUN_FOLDER, INFO_FILE, CHECKSUM_FILE = "checkpoints", Path("info", "metadata"), "checksums.json"
-COMMIT_MARKER = "commit_success.txt"
+BEST_FOLDER, COMMIT_MARKER = "best", "commit_success.txt"
 
 
-def saved_steps(run: Path) -> list[Path]:
+def saved_steps(run: Path, folder: str = RUN_FOLDER) -> list[Path]:
     """A run's finished checkpoints, oldest first. Orbax gives a folder its name only once it is whole."""
-    return sorted(
-        (path for path in run.glob(f"{RUN_FOLDER}/*") if path.name.isdigit()), key=lambda path: int(path.name)
-    )
+    return sorted((path for path in run.glob(f"{folder}/*") if path.name.isdigit()), key=lambda path: int(path.name))
+
+
+def best_as_of(checkpoint: Path) -> Path | None:
+    """The best weights that a run had when it wrote one of its checkpoints, if it keeps any."""
+    info = read_json(checkpoint / INFO_FILE, FORMAT_VERSION)
+    with reporting_damage(checkpoint, "a checkpoint of a training run"):
+        best = info.get("position", {}).get("best")
+        return checkpoint.parent.with_name(BEST_FOLDER) / str(int(best["step"])) if best else None
 
 
 def find_checkpoint(path: Path) -> Path | None:
-    """The checkpoint that a path means: itself, or a run's newest."""
-    return path if (path / INFO_FILE.parent).is_dir() else next(reversed(saved_steps(path)), None)
+    """The checkpoint that a path means: itself, a run's best, or the newest of a run that has no best."""
+    if (path / INFO_FILE.parent).is_dir():
+        return path
+    saved = saved_steps(path)
+    return (best_as_of(saved[-1]) or saved[-1]) if saved else None
 
 
 @contextmanager

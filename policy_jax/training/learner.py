@@ -32,11 +32,17 @@ MOST_STEPS_PER_CALL = 64
 
 
 class TrainState(NamedTuple):
-    """All that a stage changes. `games` holds reinforcement learning's games in play."""
+    """All that a stage changes.
+
+    Attributes:
+        games: reinforcement learning's games in play, split over the devices.
+        replay: its levels to replay, copied to each device.
+    """
 
     params: PyTree
     optimiser: PyTree
     games: PyTree = None
+    replay: PyTree = None
 
 
 def largest_divisor(number: int, at_most: int) -> int:
@@ -98,12 +104,13 @@ class Learner:
     def placed(self, state: TrainState) -> TrainState:
         """Inside `jit`: puts each leaf where it belongs."""
         games = jax.tree.map(lambda _: self.split, state.games)
+        replay = jax.tree.map(lambda _: self.copied, state.replay)
         return jax.lax.with_sharding_constraint(
-            state, TrainState(self.shardings(state.params), self.shardings(state.optimiser), games)
+            state, TrainState(self.shardings(state.params), self.shardings(state.optimiser), games, replay)
         )
 
-    def begin(self, params: PyTree, games: PyTree = None) -> TrainState:
-        return self.placed(TrainState(params, self.optimiser.init(params), games))
+    def begin(self, params: PyTree, games: PyTree = None, replay: PyTree = None) -> TrainState:
+        return self.placed(TrainState(params, self.optimiser.init(params), games, replay))
 
     def on_each_device(self, work: Callable[[PyTree], PyTree], own: PyTree) -> PyTree:
         """`work` on each device's rows of `own`."""
@@ -159,7 +166,7 @@ class Learner:
         params = optax.apply_updates(state.params, updates)
         # Weights that overflow must stop the run now, before they can be saved.
         sums["loss"] = jnp.where(jnp.isfinite(optax.tree.norm(params)), sums["loss"], jnp.nan)
-        return self.placed(TrainState(params, optimiser, state.games)), sums
+        return self.placed(state._replace(params=params, optimiser=optimiser)), sums
 
     def many_steps(self, one_step: Callable[..., tuple[TrainState, Sums]], length: int) -> jax.stages.Wrapped:
         """Compiles up to `length` steps of every seed as one call, `(states, first, count, inputs, shared)`.

@@ -1,7 +1,7 @@
 """PPO over tokens, wholly on the device. Every token has its own value and its own advantage."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,17 @@ from policy_jax.game import Game, State
 from policy_jax.loops import short_scan
 from policy_jax.nn.decoding import Decoded, Scored
 from policy_jax.nn.model import Model
-from policy_jax.randomness import Purpose, root_key
+from policy_jax.randomness import Purpose, game_key, root_key
 from policy_jax.rewards import imagined_reward, shaped_reward
+from policy_jax.training import replay
 from policy_jax.training.learner import Learner, Metrics, Seed, Sums, TrainState
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
 
 EXPLORING = Sampling(temperature=1, top_k=0)
+REPLAY_DRAWS = 2**31 - 1  # folded into a round's key, as each device's number also is
+
+Levels: TypeAlias = Int[Array, "envs openings"]
+"""The numbers of the episodes whose openings each env plays next."""
 
 
 class _Games(NamedTuple):
@@ -136,7 +141,8 @@ class PPO:
     def begin(self, params: PyTree, seed: Seed) -> TrainState:
         numbers = jnp.arange(self.settings.lanes, dtype=jnp.int32)
         episodes = new_episodes(self.game, root_key(seed, Purpose.TRAINING), numbers)
-        return self.learner.begin(params, _Games(numbers, episodes.state, episodes.turn))
+        replaying = replay.begin(self.settings, numbers) if self.settings.replay else None
+        return self.learner.begin(params, _Games(numbers, episodes.state, episodes.turn), replaying)
 
     def update(self, states: list[TrainState], first: int, count: int) -> tuple[list[TrainState], list[Metrics], int]:
         seeds = [np.uint32(seed) for seed in self.seeds]
@@ -163,17 +169,29 @@ class PPO:
             rewards += jnp.where(is_cut_off, settings.discount * self._value(variables, after), 0)
         return rewards
 
-    def _play(self, variables: PyTree, games: _Games, seed: Seed) -> tuple[_Games, _Played]:
+    def _sample(self, variables: PyTree, states: State, keys: Key[Array, " envs"]) -> Decoded:
+        return self.decoder.sample(variables, jax.vmap(self.game.observe)(states), keys, EXPLORING)
+
+    def _next_numbers(self, games: _Games, count: int) -> Int[Array, "envs count"]:
+        return games.number[:, None] + self.settings.lanes * jnp.arange(1, count + 1, dtype=jnp.int32)[None]
+
+    def _new_levels(self, games: _Games) -> Levels:
+        return self._next_numbers(games, self.settings.openings or self.settings.turns)
+
+    def _play(self, variables: PyTree, games: _Games, seed: Seed, levels: Levels) -> tuple[_Games, _Played]:
         """One device's envs play their turns."""
         game, settings = self.game, self.settings
         root = root_key(seed, Purpose.TRAINING)
         # Every episode that an env could begin in these turns, made in one batch and not once a turn.
-        later = settings.lanes * jnp.arange(1, settings.turns + 1, dtype=jnp.int32)
-        waiting = new_episodes(game, root, (games.number[:, None] + later[None]).ravel())
+        waiting = new_episodes(game, root, levels.ravel())
+        # An episode's turn keys come from its own number, whichever level it plays.
+        waiting_keys = jax.vmap(game_key, (None, 0))(root, self._next_numbers(games, settings.turns).ravel())
+        waiting_keys = jax.random.key_data(waiting_keys)
+        envs, openings = jnp.arange(len(levels)), levels.shape[1]
 
         def decide(_: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, tuple]:
             action_keys, future_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-            decoded = self.decoder.sample(variables, jax.vmap(game.observe)(episodes.state), action_keys, EXPLORING)
+            decoded = self._sample(variables, episodes.state, action_keys)
             return decoded.tokens, (decoded, future_keys)
 
         def after_turn(resets: Int[Array, " envs"], turn: Turn) -> tuple[Array, EpisodeState, _Played]:
@@ -182,7 +200,8 @@ class PPO:
             rewards = self._rewards(variables, turn, future_keys)
             won = jax.vmap(game.outcome)(turn.after.state).won
             played = _Played(turn.before.state, decoded, rewards, ended, won)
-            fresh = take(waiting, jnp.arange(len(resets)) * settings.turns + resets)
+            fresh = take(waiting, envs * openings + resets % openings)
+            fresh = fresh._replace(key=waiting_keys[envs * settings.turns + resets])
             return resets + ended, select(ended, fresh, turn.after), played
 
         episodes = new_episodes(game, root, games.number)
@@ -191,10 +210,12 @@ class PPO:
         resets, episodes, played = play_turns(game, decide, after_turn, episodes, settings.turns, no_resets)
         return _Games(games.number + settings.lanes * resets, episodes.state, episodes.turn), played
 
-    def _collect(self, params: PyTree, games: _Games, seed: Seed) -> tuple[_Games, _Experience, tuple[Array, Array]]:
+    def _collect(
+        self, params: PyTree, games: _Games, seed: Seed, levels: Levels | None = None
+    ) -> tuple[_Games, _Experience, tuple[Array, Array]]:
         """One device's experience, and which of its turns ended and won an episode. Envs are the first axis."""
         settings, variables = self.settings, {"params": params, "tables": self.learner.tables}
-        games, played = self._play(variables, games, seed)
+        games, played = self._play(variables, games, seed, self._new_levels(games) if levels is None else levels)
         values, is_live = played.decoded.values, self.decoder.is_live(played.decoded.tokens)
         discounts = jnp.where(played.ended, 0, jnp.float32(settings.discount))
         last_value = self._value(variables, games.state)
@@ -212,11 +233,28 @@ class PPO:
         is_live = self.decoder.is_live(old.tokens)
         return ppo_loss(self.settings, exploration, old, new, batch.advantages, batch.targets, is_live)
 
+    def _scored_levels(
+        self, before: replay.ReplayState, levels: Levels, experience: _Experience, ended: Array, step: Int[Array, ""]
+    ) -> replay.ReplayState:
+        advantages = (experience.targets - experience.decoded.values)[..., 0]  # of whole turns, and not yet scaled
+        gathered = jax.lax.with_sharding_constraint((levels, advantages, ended), self.learner.copied)
+        in_play, played, scores = replay.score_episodes(before.in_play, *gathered)
+        return replay.ReplayState(replay.remember(before.buffer, played.ravel(), scores.ravel(), step), in_play)
+
     def _one_step(self, state: TrainState, step: Int[Array, ""], _: None, seed: Seed) -> tuple[TrainState, Sums]:
         settings, learner = self.settings, self.learner
-        collected = learner.with_weights(self._collect, state.params, state.games, seed, out_specs=P(AXIS))
-        games, experience, (ended, won) = collected
         key = jax.random.fold_in(root_key(seed, Purpose.OPTIMISER), step)
+        levels, replaying = self._new_levels(state.games), state.replay
+        if replaying:
+            levels = replay.choose(settings, replaying.buffer, levels, step, jax.random.fold_in(key, REPLAY_DRAWS))
+
+        def collect(params: PyTree, own: tuple[_Games, Levels], seed: Seed) -> tuple:
+            return self._collect(params, own[0], seed, own[1])
+
+        collected = learner.with_weights(collect, state.params, (state.games, levels), seed, out_specs=P(AXIS))
+        games, experience, (ended, won) = collected
+        if replaying:
+            replaying = self._scored_levels(replaying, levels, experience, ended, step)
         exploration = settings.entropy * (1 - step / self.steps)
 
         # Each batch takes the same number of turns from every env, so no data crosses between devices.
@@ -229,8 +267,10 @@ class PPO:
         def learn(state: TrainState, turns: Int[Array, "envs turns"]) -> tuple[TrainState, Sums]:
             return learner.step(self._loss, state, learner.on_each_device(pick, (experience, turns)), key, exploration)
 
-        state, sums = jax.lax.scan(learn, state._replace(games=None), order.reshape(-1, *order.shape[2:]))
+        state, sums = jax.lax.scan(
+            learn, TrainState(state.params, state.optimiser), order.reshape(-1, *order.shape[2:])
+        )
         tokens = sums.pop("tokens").sum()
         metrics = {name: values.sum() / tokens for name, values in sums.items()}
         metrics["training_win_rate"] = won.sum() / jnp.maximum(ended.sum(), 1)
-        return learner.placed(state._replace(games=games)), metrics
+        return learner.placed(state._replace(games=games, replay=replaying)), metrics

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from mousehive_core.errors import UserError
 from mousehive_core.files import read_json, reporting_damage, write_json
@@ -40,6 +41,15 @@ MAY_CHANGE: dict[str, Any] = {
 }
 
 
+class Best(BaseModel):
+    """The step whose weights did best so far, and how they did in so many validation games."""
+
+    step: int
+    games: int
+    win_rate: float
+    mean_score: float
+
+
 class RunState(BaseModel):
     """How far a run has come. Every key and every batch follows from the seed and `step`."""
 
@@ -48,6 +58,8 @@ class RunState(BaseModel):
     seconds: float = 0.0
     history: list[dict[str, Any]] = []
     teacher_rows: int | None = None
+    best: Best | None = None
+    keeps_best: bool = False  # a run that release 0.1 began ends with its last weights, as it would have
 
 
 def weight_shapes(model: Model) -> PyTree:
@@ -66,10 +78,22 @@ def _identity(model: Model, settings: TrainingSettings, seed: int, data: Dataset
     return identity
 
 
+def _add_new_settings(stored: dict[str, Any], wanted: dict[str, Any], settings: BaseModel) -> None:
+    """A setting that is newer than a checkpoint had its default there."""
+    for name, field in type(settings).model_fields.items():
+        value = getattr(settings, name)
+        if name in wanted and name not in stored:
+            stored[name] = to_jsonable_python(field.get_default(call_default_factory=True))
+        elif name in wanted and isinstance(value, BaseModel) and isinstance(stored[name], dict):
+            _add_new_settings(stored[name], wanted[name], value)
+
+
 class Run:
     """With no folder, it reads and writes nothing.
 
     Attributes:
+        model: its last weights, from which it goes on.
+        best_model: the weights of `position.best`.
         saved: the checkpoints in its folder, oldest first.
         checkpoint: the one that it last loaded or wrote.
     """
@@ -79,7 +103,9 @@ class Run:
     ) -> None:
         self.model, self.seed, self.folder = model, seed, folder
         self.identity = _identity(model, settings, seed, data)
-        self.position = RunState()
+        self.position = RunState(keeps_best=True)
+        self.best_model: Model | None = None
+        self.is_best_saved = False
         self.saved: list[Path] = []
         self.checkpoint: Path | None = None
         self.logs: Logs | None = None
@@ -87,10 +113,16 @@ class Run:
             with held(folder):
                 self.saved = checkpoints.saved_steps(folder)
                 if self.saved:
-                    self._check_identity(folder)
+                    self._check_identity(folder, settings)
 
-    def _check_identity(self, folder: Path) -> None:
+    @property
+    def result(self) -> Model:
+        """What the run plays: its best weights or, if it has validated none, its last."""
+        return self.best_model or self.model
+
+    def _check_identity(self, folder: Path, settings: TrainingSettings) -> None:
         stored, _ = _read_progress(self.saved[-1])
+        _add_new_settings(stored, self.identity, settings)
         failure_file = folder / FAILURE_FILE
         if failure_file.exists():  # the stage whose loss was not finite may have a new learning rate
             failure = read_json(failure_file, FAILURE_VERSION)
@@ -107,13 +139,25 @@ class Run:
             raise cannot_resume(checkpoint, "another network", "its weights have other names or shapes")
         self.model = saved
         self.checkpoint = checkpoint
+        if best := checkpoints.best_as_of(checkpoint):
+            self.best_model, self.is_best_saved = checkpoints.load_model(best, self.model.network), True
+
+    def consider(self, games: int, figures: dict[str, float]) -> None:
+        """Keeps the last weights as the best, unless others won more validation games, or as many with more points."""
+        best, new = self.position.best, Best(step=self.position.step, games=games, **figures)
+        is_worse = best and (new.win_rate, new.mean_score) < (best.win_rate, best.mean_score)
+        if self.position.keeps_best and not is_worse:
+            self.position.best, self.best_model, self.is_best_saved = new, self.model, False
+
+    def forget_best(self) -> None:
+        self.position.best = self.best_model = None
 
     def restored(self, fresh: TrainState) -> TrainState:
-        """The checkpoint's optimiser and games in play, on the devices where `fresh` has its own."""
+        """The checkpoint's optimiser, games in play and levels, on the devices where `fresh` has its own."""
         assert self.checkpoint
-        leaves, structure = jax.tree.flatten((fresh.optimiser, fresh.games))
-        optimiser, games = jax.tree.unflatten(structure, checkpoints.restore(self.checkpoint, "training", leaves))
-        return TrainState(fresh.params, optimiser, games)
+        leaves, structure = jax.tree.flatten(fresh._replace(params=None))
+        stored = jax.tree.unflatten(structure, checkpoints.restore(self.checkpoint, "training", leaves))
+        return stored._replace(params=fresh.params)
 
     def with_params(self, params: PyTree) -> Model:
         return replace(self.model, variables=self.model.variables | {"params": params})
@@ -132,6 +176,7 @@ class Run:
             # A kill can leave one seed a checkpoint ahead of the others. It takes those steps again.
             while self.saved and self.saved[-1] != self.checkpoint:
                 shutil.rmtree(self.saved.pop())
+            self._remove_former_bests(self.folder)
             self.logs = Logs(self.folder, self.position.step)
             with closing(self.logs.writer):
                 yield
@@ -153,9 +198,12 @@ class Run:
     def save(self, state: TrainState) -> None:
         """Every host calls this."""
         if self.folder:
+            if self.position.best and not self.is_best_saved:  # first, since the checkpoint names it
+                checkpoints.write(self.folder / checkpoints.BEST_FOLDER / str(self.position.best.step), self.result)
+                self.is_best_saved = True
             self.checkpoint = self.folder / checkpoints.RUN_FOLDER / str(self.position.step)
             info = {"run": self.identity, "position": self.position.model_dump()}
-            training = jax.tree.leaves((state.optimiser, state.games))
+            training = jax.tree.leaves(state._replace(params=None))
             checkpoints.write(self.checkpoint, self.with_params(state.params), info, training)
             self.saved.append(self.checkpoint)
 
@@ -164,6 +212,14 @@ class Run:
             (self.folder / FAILURE_FILE).unlink(missing_ok=True)
             while len(self.saved) > CHECKPOINTS_KEPT:
                 shutil.rmtree(self.saved.pop(0))
+            self._remove_former_bests(self.folder)
+
+    def _remove_former_bests(self, folder: Path) -> None:
+        """The run may resume from any checkpoint that it has, so each keeps the best that it names."""
+        named = {checkpoints.best_as_of(checkpoint) for checkpoint in self.saved}
+        for best in checkpoints.saved_steps(folder, checkpoints.BEST_FOLDER):
+            if best not in named:
+                shutil.rmtree(best)
 
     def allow_new_learning_rate(self, stage: str) -> None:
         if self.folder and hosts.is_first():

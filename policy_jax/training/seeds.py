@@ -57,9 +57,9 @@ class SeedsTrainer(TrainingLoop):
     def run(
         self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore
     ) -> list[tuple[Model, list[dict[str, Any]]]]:
-        """As `train`, and returns each seed's trained model and history."""
+        """As `train`, and returns each seed's best model and its history."""
         self.train(on_steps, on_evaluation)
-        return [(run.model, run.position.history) for run in self.runs]
+        return [(run.result, run.position.history) for run in self.runs]
 
 
 def train_seeds(

@@ -76,11 +76,23 @@ class ReinforcementSettings(StageSettings):
     futures: int = Field(default=0, ge=0, le=256)
     """Average each reward over this many imagined replays of its turn, to take luck out of it."""
     reward: dict[str, float] = Field(default={"won": 1.0})
+    openings: int | None = Field(default=None, ge=1, le=1024)
+    """New games made for each env in a round; one for each turn by default. An env that runs out reuses its own."""
+    replay: float = Field(default=0.0, ge=0, lt=1)
+    """The share of episodes that replay an earlier opening, such as a maze, with much still to teach."""
+    replay_levels: int = Field(default=16_384, ge=1, le=MAX_BATCH)
+    """How many openings are kept for replay."""
+    replay_temperature: float = Field(default=1.0, gt=0)
+    """Lower values put more of the replays on the highest scores."""
+    replay_staleness: float = Field(default=0.3, ge=0, le=1)
+    """The share of replays that are chosen by the time since they were played, and not by score."""
 
     @model_validator(mode="after")
     def _splits_evenly(self) -> Self:
         if self.batch % self.lanes or self.turns % (self.batch // self.lanes):
             raise ValueError("batch must be a multiple of lanes, and must divide lanes x turns")
+        if self.openings and self.openings > self.turns:
+            raise ValueError("openings cannot be more than turns, since an env ends at most one game a turn")
         return self
 
 
@@ -95,4 +107,4 @@ class TrainingSettings(Settings):
     shard_weights: bool = False
     """Split weights and optimiser state over the devices, instead of copying them to each."""
     evaluation_games: int = Field(default=1024, ge=0, le=1_000_000)
-    """Games in each evaluation; 0 plays none."""
+    """Games in each evaluation, by which the best weights are chosen; 0 plays none, and keeps the last."""

@@ -28,7 +28,7 @@ from policy_jax.randomness import Purpose, check_seed
 from policy_jax.training.imitation import Imitation, Source
 from policy_jax.training.learner import Learner, Metrics, Seed, TrainState, largest_divisor
 from policy_jax.training.ppo import PPO
-from policy_jax.training.runs import Run, RunState, resume_together
+from policy_jax.training.runs import Best, Run, RunState, resume_together
 from policy_jax.training.settings import StageSettings, SupervisedSettings, TrainingSettings
 from policy_jax.training.stopping import stop_requests
 from policy_jax.training.teaching import Teacher
@@ -145,10 +145,22 @@ class TrainingLoop:
             run.model = replace(run.model, spec=replace(run.model.spec, reward=stage.reward))
         return states
 
+    def _set_weights_to_beat(self, stage: Stage, run: Run) -> None:
+        """The weights that PPO starts from are a candidate for the best. Imitation's are not: it may copy anyone."""
+        games, best = self.settings.evaluation_games, run.position.best
+        if not games:
+            run.forget_best()
+        elif best and best.games != games:  # a resumed run has changed their number
+            run.position.best = Best(step=best.step, games=games, **self._play(run.result, run.seed))
+        elif not best and run.position.keeps_best and not isinstance(stage, Imitation):
+            run.consider(games, self._play(run.model, run.seed))
+
     def _run_stage(
         self, stage: Stage, step: int, should_stop: Callable[[], bool], on_steps: OnCount, on_evaluation: OnEvaluation
     ) -> None:
         """`step` counts from the start of the stage."""
+        for run in self.runs:
+            self._set_weights_to_beat(stage, run)
         states = self._begin(stage, is_resuming=step > 0)
         running: deque[tuple[list[Metrics], int]] = deque()
         since_evaluation: list[list[dict[str, float]]] = []
@@ -221,14 +233,17 @@ class TrainingLoop:
             run.model = run.with_params(params[index])
             rows = [step[index] for step in steps]
             means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
-            evaluation = run.add_evaluation(stage.name, means, validation[index] | self._play(run))
+            figures = self._play(run.model, run.seed)
+            if figures:
+                run.consider(self.settings.evaluation_games, figures)
+            evaluation = run.add_evaluation(stage.name, means, validation[index] | figures)
             on_evaluation(evaluation if len(self.runs) == 1 else {"seed": run.seed} | evaluation)
 
-    def _play(self, run: Run) -> dict[str, float]:
+    def _play(self, model: Model, seed: int) -> dict[str, float]:
         games = self.settings.evaluation_games
         if not games:
             return {}
-        results = rollout(self.game, run.model.policy(self.game), games, run.seed, purpose=Purpose.VALIDATION)
+        results = rollout(self.game, model.policy(self.game), games, seed, purpose=Purpose.VALIDATION)
         return {"win_rate": results.win_rate, "mean_score": results.mean_score}
 
     def _save(self, states: list[TrainState]) -> None:
@@ -262,13 +277,13 @@ class Trainer(TrainingLoop):
 
     @property
     def model(self) -> Model:
-        return self.runs[0].model
+        return self.runs[0].result
 
     @property
     def position(self) -> RunState:
         return self.runs[0].position
 
     def run(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> Model:
-        """As `train`, and returns the trained model."""
+        """As `train`, and returns the model that did best in validation."""
         self.train(on_steps, on_evaluation)
         return self.model

@@ -71,7 +71,8 @@ def newest_step(folder):
 
 
 def weights(folder):
-    return load_model(folder).variables["params"]
+    """The last, which need not be the best."""
+    return load_model(saved_steps(folder)[-1]).variables["params"]
 
 
 @pytest.fixture(scope="module")
