@@ -1,7 +1,7 @@
 """The twin of `policy_jax.nn.cursor`, which documents the tables."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -106,10 +106,33 @@ class WalkTables(Tables):
         return torch.cat(parts, 1)
 
 
-class WindowTables(Tables):
+def _find(
+    observations: Float[Tensor, "batch state_dim"], anchors: Int[Tensor, "anchors cells"]
+) -> tuple[Int[Tensor, "batch anchors"], Bool[Tensor, "batch anchors"]]:
+    planes = observations[:, anchors]
+    return planes.argmax(-1), planes.amax(-1) > 0
+
+
+class _Windows(Tables):
     anchors: Tensor
     window: Tensor
     bearings: Tensor
+
+    def _view_from(
+        self,
+        observations: Float[Tensor, "batch state_dim"],
+        cell: Int[Tensor, " batch"],
+        anchors: Int[Tensor, "batch anchors"],
+        is_present: Bool[Tensor, "batch anchors"],
+    ) -> tuple[Float[Tensor, "batch width"], Float[Tensor, "batch features"]]:
+        column = observations.shape[0], 1
+        padded = torch.cat([observations, observations.new_zeros(column), observations.new_ones(column)], 1)
+        window = _per_row(padded, self.window[cell])
+        bearings = self.bearings[cell[:, None], anchors].float() * is_present[..., None]
+        return window, torch.cat([one_hot(cell, len(self.window)), window, bearings.flatten(1)], 1)
+
+
+class WindowTables(_Windows):
     clauses: Tensor
 
     @property
@@ -119,10 +142,37 @@ class WindowTables(Tables):
     def look(
         self, observations: Float[Tensor, "batch state_dim"]
     ) -> tuple[Float[Tensor, "batch features"], Bool[Tensor, "batch vocabulary"]]:
-        planes, column = observations[:, self.anchors], (observations.shape[0], 1)
-        cells, is_present = planes.argmax(-1), planes.amax(-1) > 0
-        padded = torch.cat([observations, observations.new_zeros(column), observations.new_ones(column)], 1)
-        window = _per_row(padded, self.window[cells[:, 0]])
-        bearings = self.bearings[cells[:, :1], cells[:, 1:]].float() * is_present[:, 1:, None]
-        legal = (window[:, :, None, None] * self.clauses).sum(1).amin(1) > 0
-        return torch.cat([one_hot(cells[:, 0], len(self.window)), window, bearings.flatten(1)], 1), legal
+        cells, is_present = _find(observations, self.anchors)
+        window, features = self._view_from(observations, cells[:, 0], cells[:, 1:], is_present[:, 1:])
+        return features, (window[:, :, None, None] * self.clauses).sum(1).amin(1) > 0
+
+
+class TeamState(NamedTuple):
+    views: Float[Tensor, "batch positions features"]
+
+
+class TeamTables(_Windows):
+    members: Tensor
+
+    @property
+    def feature_count(self) -> int:
+        return sum(self.window.shape) + len(self.anchors) * self.bearings.shape[-1]
+
+    def begin(self, observations: Float[Tensor, "batch state_dim"]) -> TeamState:
+        anchors, (cells, is_present) = _find(observations, self.anchors), _find(observations, self.members)
+        views = [self._view_from(observations, cells[:, i], *anchors)[1][:, None] for i in range(len(self.members))]
+        return TeamState(torch.cat(views, 1) * is_present[..., None])
+
+    def follow(self, cursor: TeamState, token: Int[Tensor, " batch"]) -> TeamState:
+        return TeamState(torch.cat([cursor.views[:, 1:], cursor.views[:, :1]], 1))
+
+    def features(self, cursor: TeamState) -> Float[Tensor, "batch features"]:
+        return cursor.views[:, 0]
+
+
+KINDS: dict[str, Any] = {"encounters": WalkTables, "clauses": WindowTables, "members": TeamTables}
+
+
+def cursor_tables(shapes: dict[str, tuple[int, ...]]) -> Any:
+    """Empty tables, of the kind that has these names."""
+    return next((kind for name, kind in KINDS.items() if name in shapes), WalkTables)(shapes)

@@ -132,43 +132,100 @@ class WindowTables(NamedTuple):
         self, observations: Float[Array, "batch state_dim"]
     ) -> tuple[Float[Array, "batch features"], Bool[Array, "batch vocabulary"]]:
         """The features, and which tokens are legal."""
-        planes = observations[:, self.anchors]
-        cells, is_present = planes.argmax(-1), planes.max(-1) > 0
-        padded = jnp.concatenate(
-            [observations, jnp.zeros_like(observations[:, :1]), jnp.ones_like(observations[:, :1])], 1
-        )
-        window = jnp.take_along_axis(padded, self.window[cells[:, 0]], 1)
-        bearings = self.bearings[cells[:, :1], cells[:, 1:]] * is_present[:, 1:, None]
+        cells, is_present = _find(observations, self.anchors)
+        window, features = _view_from(self, observations, cells[:, 0], cells[:, 1:], is_present[:, 1:])
         legal = (jnp.einsum("bw,wcv->bcv", window, self.clauses, precision="highest") > 0).all(1)
-        parts = (
-            jax.nn.one_hot(cells[:, 0], len(self.window), dtype=jnp.float32),
-            window,
-            bearings.reshape(len(cells), -1),
-        )
-        return jnp.concatenate(parts, 1, dtype=jnp.float32), legal
+        return features, legal
+
+
+class TeamTables(NamedTuple):
+    """A window for each member of a team: position i sees the observation from where member i stands.
+
+    The cursor's state is the features of all the members, the next to act first. The other tables are as in
+    `WindowTables`.
+
+    Attributes:
+        members: each finds a member's cell, as an anchor does. A member that is absent has no features.
+    """
+
+    members: Int[Array, "positions cells"]
+    anchors: Int[Array, "anchors cells"]
+    window: Int[Array, "cells width"]
+    bearings: Int[Array, "cells cells features"]
+
+    def begin(self, observations: Float[Array, "batch state_dim"]) -> Float[Array, "batch positions features"]:
+        anchors, members = _find(observations, self.anchors), _find(observations, self.members)
+
+        def view(cell: Int[Array, " batch"], is_present: Bool[Array, " batch"]) -> Float[Array, "batch features"]:
+            return _view_from(self, observations, cell, *anchors)[1] * is_present[:, None]
+
+        return jax.vmap(view, in_axes=1, out_axes=1)(*members)
+
+    def follow(self, views: Float[Array, "batch positions features"], token: Int[Array, " batch"]) -> Array:
+        return jnp.roll(views, -1, 1)
+
+    def features(self, views: Float[Array, "batch positions features"]) -> Float[Array, "batch features"]:
+        return views[:, 0]
+
+    def features_along(
+        self, views: Float[Array, "batch positions features"], prefix: Int[Array, "batch tokens"]
+    ) -> tuple[Float[Array, "batch 1+tokens features"], Float[Array, "batch positions features"]]:
+        tokens = prefix.shape[1]
+        return views[:, : 1 + tokens], jnp.roll(views, -tokens, 1)
+
+
+def _find(
+    observations: Float[Array, "batch state_dim"], anchors: Int[Array, "anchors cells"]
+) -> tuple[Int[Array, "batch anchors"], Bool[Array, "batch anchors"]]:
+    """Each anchor's cell, and whether anything is there."""
+    planes = observations[:, anchors]
+    return planes.argmax(-1), planes.max(-1) > 0
+
+
+def _view_from(
+    tables: WindowTables | TeamTables,
+    observations: Float[Array, "batch state_dim"],
+    cell: Int[Array, " batch"],
+    anchors: Int[Array, "batch anchors"],
+    is_present: Bool[Array, "batch anchors"],
+) -> tuple[Float[Array, "batch width"], Float[Array, "batch features"]]:
+    """The window around a cell, and all the features of standing there."""
+    padded = jnp.concatenate([observations, jnp.zeros_like(observations[:, :1]), jnp.ones_like(observations[:, :1])], 1)
+    window = jnp.take_along_axis(padded, tables.window[cell], 1)
+    bearings = tables.bearings[cell[:, None], anchors] * is_present[..., None]
+    parts = jax.nn.one_hot(cell, len(tables.window), dtype=jnp.float32), window, bearings.reshape(len(cell), -1)
+    return window, jnp.concatenate(parts, 1, dtype=jnp.float32)
+
+
+# Each kind of tables, by a table that no other kind has.
+KINDS: dict[str, Any] = {"encounters": WalkTables, "clauses": WindowTables, "members": TeamTables}
 
 
 def on_device(tables: Mapping[str, Any]) -> dict[str, Array]:
     return {name: jnp.asarray(table) for name, table in tables.items()}
 
 
+def cursor_tables(tables: Mapping[str, Any]) -> Any:
+    """The tables as the kind that they are. All kinds but `WindowTables` have the methods of `WalkTables`."""
+    kind = next((kind for name, kind in KINDS.items() if name in tables), WalkTables)
+    return kind(**on_device(tables))
+
+
 def cursor_features(
     tables: Mapping[str, Any], observations: Float[Array, "batch ..."], prefix: Int[Array, "batch tokens"]
-) -> tuple[Float[Array, "batch positions features"], CursorState | None]:
-    """The features from either kind of tables, and the cursor's state if it is one that moves."""
-    flat = observations.reshape(len(observations), -1)
-    if "window" in tables:
-        features, _ = WindowTables(**on_device(tables)).look(flat)
-        return features[:, None], None
-    walk = WalkTables(**on_device(tables))
-    return walk.features_along(walk.begin(flat), prefix)
+) -> tuple[Float[Array, "batch positions features"], Any]:
+    """The features from any kind of tables, and the cursor's state if it is one that moves."""
+    cursor, flat = cursor_tables(tables), observations.reshape(len(observations), -1)
+    if isinstance(cursor, WindowTables):
+        return cursor.look(flat)[0][:, None], None
+    return cursor.features_along(cursor.begin(flat), prefix)
 
 
 def legal_tokens(
     tables: Mapping[str, Any], observations: Float[Array, "batch ..."], vocabulary: int
 ) -> Bool[Array, "batch vocabulary"]:
     """The tokens that each state allows, whichever network reads it."""
-    if "window" not in tables:
+    if "clauses" not in tables:
         return jnp.ones((len(observations), vocabulary), bool)
-    _, legal = WindowTables(**on_device(tables)).look(observations.reshape(len(observations), -1))
+    _, legal = cursor_tables(tables).look(observations.reshape(len(observations), -1))
     return legal
