@@ -1,6 +1,7 @@
 """A mouse steered through a maze by short token programs."""
 
 from mouse_jax.game import MouseGame
+from mouse_jax.layout import Layout
 from mouse_jax.maze import LEVEL_3, Maze
 from mouse_jax.policies.baselines import random_player, running_max
 from mouse_jax.policies.planner import PlannerWeights, blind_planner, planner
@@ -16,6 +17,7 @@ __all__ = [
     "LOOP",
     "ORIGINAL",
     "STANDARD",
+    "Layout",
     "LightweightGameSimulator",
     "Maze",
     "MouseGame",

@@ -1,27 +1,35 @@
 """The mouse game: its state, and what one program does to it."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt8
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt, UInt8
 
 from mouse_jax import features, observation
-from mouse_jax.maze import GONE
+from mouse_jax.board import Board, as_cell
+from mouse_jax.layout import Layout, check_layout
+from mouse_jax.limits import Limits, highest_limits
+from mouse_jax.maze import LEVEL_3, SIZE
+from mouse_jax.maze_sources import TracedMazes, stored_layouts
 from mouse_jax.programs import MAX_MOVES, Plan, check_program, expand
 from mouse_jax.rules import STANDARD, Rules
-from mouse_jax.state import MouseState
-from mouse_jax.wanderers import Route, Wanderer, draw_route, move_cats, neighbour, wander, with_unknown_heading
+from mouse_jax.starts import moving_cheese_cells
+from mouse_jax.state import MouseState, board_of
+from mouse_jax.wanderers import Route, Wanderer, draw_route, move_cats, move_cheeses, with_unknown_heading
 from mousehive_core.card import DECODER_GRAMMAR, MAX_TOKENS
+from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
-from policy_jax.batching import select
-from policy_jax.checks import check_one_game, check_shape, int32_tokens
+from policy_jax.batching import select, take
+from policy_jax.checks import check_one_game, check_shape, int32_tokens, one_key
 from policy_jax.game import Features, Game, Outcome
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
 from policy_jax.loops import repeat
+from policy_jax.pytrees import ByValue
 from policy_jax.randomness import below, random_word, stream
 
 
@@ -39,7 +47,7 @@ class Run(NamedTuple):
     moves: UInt8[Array, ""]
     steps: UInt8[Array, ""]
     catches: UInt8[Array, ""]
-    mouse: UInt8[Array, ""]
+    mouse: UInt[Array, ""]
     cats: tuple[Wanderer, ...]
     moving_cheese: tuple[Wanderer, ...]
     small_cheese: Bitboard
@@ -64,21 +72,73 @@ class MouseGame(Game, core="play"):
     can_truncate: ClassVar[bool] = False
 
     @property
+    def size(self) -> int:
+        """The side of its boards, to which smaller mazes are padded."""
+        return max(self.rules.maze.size, SIZE)
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The names of a list's mazes, or of a generator's kinds of maze."""
+        return self.rules.maze.kinds
+
+    @property
     def max_turns(self) -> int:
-        return self.rules.max_runs
+        return int(highest_limits(self.size, self.rules.max_steps, self.rules.max_runs)[1])
+
+    @cached_property
+    def params(self) -> Layout | None:
+        """A maze's or a list's arrays. The card's maze alone is compiled in, since look-up tables play it faster."""
+        return None if self.rules.maze == LEVEL_3 else stored_layouts(self.rules.maze)
+
+    def with_params(self, params: Layout | None) -> Self:
+        return replace(self, rules=replace(self.rules, maze=TracedMazes(self.size, ByValue(params))))
+
+    def without_params(self) -> Self:
+        return self._without_params
+
+    @cached_property
+    def _without_params(self) -> Self:
+        return self if self.params is None else self.with_params(None)
+
+    def board(self, state: MouseState) -> Board:
+        """The maze of a game, or of each game in a batch."""
+        return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, jnp.shape(state.mouse)), board_of(state))
+
+    def kind(self, state: MouseState) -> Int[Array, ""]:
+        return self.board(state).kind
+
+    def limits(self, state: MouseState) -> Limits:
+        return Limits.on(board_of(state), self.rules.max_steps, self.rules.max_runs)
 
     def init(self, key: Key[Array, ""]) -> MouseState:
-        maze = self.rules.maze
-        word = random_word(key)
-        cheese = jnp.asarray(maze.moving_cheese_starts)[below(word, len(maze.moving_cheese_starts))]
-        cells = [jnp.uint8(cell) for cell in maze.cat_starts] + list(cheese)
-        wanderers = tuple(map(Wanderer, cells, _headings(stream(word, 0), 4)))
+        layouts = self.params
+        if self.rules.maze == LEVEL_3:
+            return self.start(LEVEL_3.layout, key)._replace(board=None)
+        if layouts is not None and jnp.ndim(layouts.mouse) == 0:
+            return self.start(layouts, key)
+        maze_key, start_key = jax.random.split(one_key(key))
+        if layouts is None:
+            return self.start(self.rules.maze(maze_key), start_key)
+        index = below(random_word(maze_key), len(layouts.mouse))
+        return self.start(take(jax.tree.map(jnp.asarray, layouts), index), start_key)
+
+    def start(self, layout: Layout, key: Key[Array, ""]) -> MouseState:
+        """A new game on any maze up to this game's size, with as many cats and moving cheeses as that maze has."""
+        check_layout(layout)
+        if layout.size > self.size:
+            raise UserError(f"a layout of size {layout.size} needs a game whose mazes are as large, not {self.size}")
+        layout, word = layout.padded(self.size), random_word(key)
+        board, cats = Board.of(layout), len(layout.cats)
+        cheeses = [as_cell(cell, self.size) for cell in moving_cheese_cells(jnp.asarray(layout.moving_cheese), word)]
+        cells = [*board.cat_starts, *cheeses]
+        wanderers = tuple(map(Wanderer, cells, _headings(stream(word, 0), len(cells))))
         zero, false = jnp.int32(0), jnp.bool(False)
         return MouseState(
-            mouse=jnp.uint8(maze.mouse_start),
-            cats=wanderers[:2],
-            moving_cheese=wanderers[2:],
-            small_cheese=bitboard.pack(~maze.mask("#M")),
+            board=board,
+            mouse=board.mouse_start,
+            cats=wanderers[:cats],
+            moving_cheese=wanderers[cats:],
+            small_cheese=bitboard.without(board.floor, board.mouse_start),
             score=zero,
             life=jnp.int32(self.rules.lives),
             step=zero,
@@ -96,19 +156,20 @@ class MouseGame(Game, core="play"):
             action = check_program(action)  # type: ignore[assignment]
         return self._step(state, action, key)
 
-    @jax.jit(static_argnums=0)
+    @jax.jit
     def _step(self, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> MouseState:
         return self.play(state, program, self.draw(state, key))
 
     def draw(self, state: MouseState, key: Key[Array, ""]) -> Draws:
         check_one_game(state)
-        word = random_word(key)
-        seeds = [stream(word, index) for index in range(5)]
+        board, word, cats = board_of(state), random_word(key), len(state.cats)
         cheese_moves = MAX_MOVES if self.rules.cheese_moves_every_move else MAX_TOKENS
-        lengths = MAX_TOKENS, MAX_MOVES, cheese_moves, cheese_moves
-        wanderers = state.cats + state.moving_cheese
-        routes = tuple(draw_route(self.rules.maze, wanderers[i], seeds[i], lengths[i]) for i in range(4))
-        return Draws(routes[:2], routes[2:], _headings(seeds[4], 2))
+        lengths = [MAX_MOVES if cat else MAX_TOKENS for cat in range(cats)] + [cheese_moves] * len(state.moving_cheese)
+        routes = tuple(
+            draw_route(board, wanderer, stream(word, index), lengths[index])
+            for index, wanderer in enumerate(state.cats + state.moving_cheese)
+        )
+        return Draws(routes[:cats], routes[cats:], _headings(stream(word, len(routes)), cats))
 
     def play(self, state: MouseState, program: Int[Array, "12"], draws: Draws) -> MouseState:
         """The deterministic core of `step`."""
@@ -123,35 +184,35 @@ class MouseGame(Game, core="play"):
         return check_program(action)
 
     def make_moves(self, state: MouseState, plan: Plan, draws: Draws) -> Run:
-        zero = jnp.uint8(0)
-        steps_left = jnp.clip(self.rules.max_steps - state.step, 0, MAX_MOVES + 1).astype(jnp.uint8)
+        board, zero = board_of(state), jnp.uint8(0)
+        steps_left = jnp.clip(self.limits(state).steps - state.step, 0, MAX_MOVES + 1).astype(jnp.uint8)
         run = Run(plan.moves, zero, zero, state.mouse, state.cats, state.moving_cheese, state.small_cheese)
 
         def move(i: Int[Array, ""], run: Run, routes: tuple[tuple[Route, ...], ...]) -> Run:
-            return self._move(run, i, plan, Draws(routes[0], routes[1], draws.respawn_headings), steps_left)
+            return self._move(board, run, i, plan, Draws(routes[0], routes[1], draws.respawn_headings), steps_left)
 
         return repeat(plan.moves, MAX_MOVES, move, run, (draws.cat_routes, draws.cheese_routes))
 
-    def _move(self, run: Run, i: Int[Array, ""], plan: Plan, draws: Draws, steps_left: UInt8[Array, ""]) -> Run:
-        maze, index = self.rules.maze, i.astype(jnp.uint8)
+    def _move(
+        self, board: Board, run: Run, i: Int[Array, ""], plan: Plan, draws: Draws, steps_left: UInt8[Array, ""]
+    ) -> Run:
+        index = i.astype(jnp.uint8)
         running, within_length = index < run.moves, index < plan.length
 
-        mouse = jnp.where(running, neighbour(maze, run.mouse, plan.direction(i)), run.mouse)
+        mouse = jnp.where(running, board.neighbour(run.mouse, plan.direction(i)), run.mouse)
         steps = run.steps + (mouse != run.mouse)
 
-        cats = move_cats(maze, run.cats, draws.cat_routes, i, running, within_length)
+        cats = move_cats(board, run.cats, draws.cat_routes, i, running, within_length)
         roams = running & (self.rules.cheese_moves_every_move | within_length)
-        first, second = run.moving_cheese
-        first = wander(maze, first, draws.cheese_routes[0].direction(i), roams, *cats, second)
-        second = wander(maze, second, draws.cheese_routes[1].direction(i), roams, *cats, first)
+        cheeses = move_cheeses(board, run.moving_cheese, draws.cheese_routes, i, roams, cats)
 
         def meets(before: Wanderer, now: Wanderer) -> Bool[Array, ""]:
             return running & ((now.cell == mouse) | ((now.cell == run.mouse) & (before.cell == mouse)))
 
-        catches = run.catches + meets(run.cats[0], cats[0]) + meets(run.cats[1], cats[1])
+        catches = sum(map(meets, run.cats, cats), run.catches)
         moving_cheese = tuple(
-            now._replace(cell=jnp.where(meets(before, now), GONE, now.cell))
-            for before, now in zip(run.moving_cheese, (first, second), strict=True)
+            now._replace(cell=jnp.where(meets(before, now), board.gone, now.cell))
+            for before, now in zip(run.moving_cheese, cheeses, strict=True)
         )
         small_cheese = bitboard.without(run.small_cheese, mouse)
 
@@ -160,22 +221,21 @@ class MouseGame(Game, core="play"):
 
     def _settle(self, state: MouseState, run: Run, plan: Plan, draws: Draws) -> MouseState:
         """Scores a run, and decides how it ended."""
-        rules = self.rules
+        rules, board, limits = self.rules, self.board(state), self.limits(state)
         steps, catches = run.steps.astype(jnp.int32), run.catches.astype(jnp.int32)
         moved = run.applied_to(state)
         life, step = jnp.maximum(state.life - catches, 0), moved.step
         won = (life > 0) & bitboard.is_empty(run.small_cheese)
-        over = (life == 0) | won | (step >= rules.max_steps)
+        over = (life == 0) | won | (step >= limits.steps)
 
         respawned = moved._replace(
-            mouse=jnp.uint8(rules.maze.mouse_start),
-            cats=tuple(map(Wanderer, map(jnp.uint8, rules.maze.cat_starts), draws.respawn_headings)),
+            mouse=board.mouse_start, cats=tuple(map(Wanderer, board.cat_starts, draws.respawn_headings))
         )
         bonus = plan.moves.astype(jnp.int32) - plan.length + 2 * plan.loops + 1
         points = (
             rules.program_bonus * jnp.where(plan.valid, bonus, 0)
             + rules.small_cheese_points * (state.small_cheese_left - moved.small_cheese_left)
-            + rules.big_cheese_points * (state.big_cheese_left(rules.maze) - moved.big_cheese_left(rules.maze))
+            + rules.big_cheese_points * (state.big_cheese_left(board) - moved.big_cheese_left(board))
             - rules.wall_penalty * (run.moves - steps)
             - rules.catch_penalty * catches
             + jnp.where(won, rules.win_points_per_run * state.run + step, 0)
@@ -187,14 +247,14 @@ class MouseGame(Game, core="play"):
             won=won,
             invalid=~plan.valid,
             reward=points.astype(jnp.float32),
-            terminated=over | (state.run + 1 >= rules.max_runs),
+            terminated=over | (state.run + 1 >= limits.runs),
         )
 
-    def observe(self, state: MouseState) -> Float[Array, "828"]:
+    def observe(self, state: MouseState) -> Float[Array, " numbers"]:
         return observation.observe(state, self.rules)
 
-    def observation_bounds(self) -> tuple[Float[ArrayLike, "828"], Float[ArrayLike, "828"]]:
-        return observation.bounds(self.rules)
+    def observation_bounds(self) -> tuple[Float[ArrayLike, " numbers"], Float[ArrayLike, " numbers"]]:
+        return observation.bounds(self.rules, self.size)
 
     def features(self) -> Features:
         return features.features(self.rules)
@@ -209,13 +269,13 @@ class MouseGame(Game, core="play"):
         check_one_game(state)
         word = random_word(key)
         wanderers = tuple(
-            with_unknown_heading(self.rules.maze, wanderer, stream(word, index))
+            with_unknown_heading(board_of(state), wanderer, stream(word, index))
             for index, wanderer in enumerate(state.cats + state.moving_cheese)
         )
-        return state._replace(cats=wanderers[:2], moving_cheese=wanderers[2:])
+        return state._replace(cats=wanderers[: len(state.cats)], moving_cheese=wanderers[len(state.cats) :])
 
     def outcome(self, state: MouseState) -> Outcome:
-        ending = jnp.select([state.won, state.life == 0, state.step >= self.rules.max_steps], [0, 1, 2], 3)
+        ending = jnp.select([state.won, state.life == 0, state.step >= self.limits(state).steps], [0, 1, 2], 3)
         return Outcome(state.won, state.score, state.run, ending.astype(jnp.int32))
 
 

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, Key
+from jaxtyping import Array, Bool, Int, Key
 
 from mouse_jax.game import MouseGame, Run
-from mouse_jax.maze import CELLS, GONE, SIZE
+from mouse_jax.maze import SIZE
 from mouse_jax.programs import MAX_MOVES, expand, program_to_text
-from mouse_jax.state import MouseState
+from mouse_jax.state import MouseState, board_of
 from mousehive_core.errors import UserError
 from policy_jax.batching import take
 from policy_jax.grid import bitboard
@@ -30,7 +30,7 @@ LOOKS = {
 }
 
 
-@jax.jit(static_argnums=0)
+@jax.jit
 def _after_each_move(game: MouseGame, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> Run:
     plan, draws = expand(program, game.rules), game.draw(state, key)
     moves = jnp.minimum(plan.moves, jnp.arange(MAX_MOVES + 1, dtype=jnp.uint8))
@@ -55,30 +55,39 @@ class MouseView:
         return [run.applied_to(state) for run in shown]
 
     def status(self, state: MouseState) -> str:
-        rules = self.game.rules
+        steps, runs = self.game.limits(state)
         ending = ending_text(self.game, state)
         return (
-            f"run {state.run}/{rules.max_runs}  step {state.step}/{rules.max_steps}  "
-            f"lives {state.life}  score {state.score}  {ending}"
+            f"run {state.run}/{runs}  step {state.step}/{steps}  lives {state.life}  score {state.score}  {ending}"
         ).strip()
 
-    def _pieces(self, state: MouseState) -> dict[str, Int[np.ndarray, " cells"]]:
-        return {
-            "small cheese": np.flatnonzero(bitboard.unpack(state.small_cheese, CELLS)),
-            "still cheese": np.flatnonzero(bitboard.unpack(state.still_cheese(self.game.rules.maze), CELLS)),
-            "moving cheese": np.array([cheese.cell for cheese in state.moving_cheese if cheese.cell != GONE], int),
-            "mouse": np.array([state.mouse]),
-            "cats": np.array([cat.cell for cat in state.cats]),
+    def _pieces(self, state: MouseState) -> dict[str, tuple[Int[np.ndarray, " pieces"], Int[np.ndarray, " pieces"]]]:
+        """Their rows and columns."""
+        board = board_of(state)
+        cells = {
+            "small cheese": np.flatnonzero(bitboard.unpack(state.small_cheese, board.size**2)),
+            "still cheese": np.flatnonzero(bitboard.unpack(state.still_cheese(board), board.size**2)),
+            "moving cheese": np.array([cheese.cell for cheese in state.moving_cheese], int),
+            "mouse": np.array([state.mouse], int),
+            "cats": np.array([cat.cell for cat in state.cats], int),
         }
+        return {name: np.divmod(places[places != board.gone], board.size) for name, places in cells.items()}
+
+    def _floor(self, state: MouseState) -> Bool[np.ndarray, "size size"]:
+        """Without the walls that pad the game's mazes to a board."""
+        floor = np.asarray(board_of(state).floor_grid)
+        size = max(self.game.rules.maze.size, np.argwhere(floor).max() + 1)
+        return floor[:size, :size]
 
     def text(self, state: MouseState) -> str:
-        letters = np.where(self.game.rules.maze.floor.ravel(), " ", "#")
-        for name, cells in self._pieces(state).items():
-            letters[cells] = LOOKS[name][0]
-        return "\n".join(" ".join(row) for row in letters.reshape(SIZE, SIZE))
+        letters = np.where(self._floor(state), " ", "#")
+        for name, places in self._pieces(state).items():
+            letters[places] = LOOKS[name][0]
+        return "\n".join(" ".join(row) for row in letters)
 
     def draw(self, axes: "Axes", state: MouseState) -> None:
-        axes.imshow(np.where(self.game.rules.maze.floor[..., None], FLOOR, WALL), interpolation="nearest")
-        for name, cells in self._pieces(state).items():
+        floor = self._floor(state)
+        axes.imshow(np.where(floor[..., None], FLOOR, WALL), interpolation="nearest")
+        for name, (rows, columns) in self._pieces(state).items():
             _, marker, size, colour = LOOKS[name]
-            axes.plot(cells % SIZE, cells // SIZE, linestyle="", marker=marker, markersize=size, color=colour)
+            axes.plot(columns, rows, linestyle="", marker=marker, markersize=size * SIZE / len(floor), color=colour)

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mouse_jax.game import MouseGame
-from mouse_jax.maze import CELLS, GONE, SIZE
 from mouse_jax.programs import check_program
 from mouse_jax.rules import RULE_SETS, Rules
-from mouse_jax.state import MouseState
+from mouse_jax.state import MouseState, board_of
 from mousehive_core.errors import UserError
 from policy_jax.grid import bitboard
 from policy_jax.interop.packing import Packed
@@ -56,20 +55,23 @@ class LightweightGameSimulator:
 
     def get_state_dict(self) -> dict[str, Any]:
         """The card's keys. Places are [row, column], and an eaten big cheese is at [-1, -1]."""
-        state, maze = self.state, self.game.rules.maze
-        cheese = np.asarray(bitboard.unpack(state.small_cheese, CELLS))
+        state = self.state
+        board = board_of(state)
+        size = board.size
+        planes = (self.observe()[: 4 * size**2] > 0).reshape(4, size, size).astype(int)
+        grids = dict(zip(("wall", "sc", "junc", "deadend"), planes, strict=True))
+        still_cheese = np.flatnonzero(bitboard.unpack(board.still_cheese, size**2))
 
         def place(cell: Any) -> list[int]:
-            return [-1, -1] if cell == GONE else list(divmod(int(cell), SIZE))
+            return [-1, -1] if cell == board.gone else list(divmod(int(cell), size))
 
-        grids = {"wall": ~maze.floor, "sc": cheese, "junc": maze.junctions, "deadend": maze.dead_ends}
-        return {name: grid.reshape(SIZE, SIZE).astype(int).tolist() for name, grid in grids.items()} | {
+        return {name: grid.tolist() for name, grid in grids.items()} | {
             "mouse": place(state.mouse),
             "cat": [place(cat.cell) for cat in state.cats],
             "crzbc": [place(moving.cell) for moving in state.moving_cheese],
-            "movbc": [place(cell if cheese[cell] else GONE) for cell in maze.cells("C")],
+            "movbc": [place(cell if grids["sc"].flat[cell] else board.gone) for cell in still_cheese],
             **{name: int(getattr(state, name)) for name in ("score", "life", "run", "step")},
-            "step_limit": self.game.rules.max_steps,
+            "step_limit": int(self.game.limits(state).steps),
             "win_sign": self.win_sign,
             "lose_sign": self.lose_sign,
         }

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, UInt
 
-from mouse_jax.maze import GONE, Maze
+from mouse_jax.board import Board, fixed_board
+from mouse_jax.maze import LEVEL_3
 from mouse_jax.wanderers import Wanderer
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
@@ -14,17 +15,17 @@ class MouseState(NamedTuple):
     """Every leaf is a scalar, so that a batch of games is a set of flat vectors.
 
     Attributes:
-        mouse: its cell, `row * 11 + column`.
-        cats: cat 0 and cat 1.
-        moving_cheese: two wanderers; an eaten one is on the cell `GONE`.
+        mouse: its cell, `row * size + column`.
+        moving_cheese: an eaten one is on the cell `board.gone`.
         small_cheese: the cells that still hold one.
         step: the moves so far that did not hit a wall.
         run: the programs played so far.
         invalid: whether the last program broke the grammar.
         reward: the last program's change in score.
+        board: the maze. Read it with `game.board(state)`, since the card's is a constant and takes no room here.
     """
 
-    mouse: UInt8[Array, ""]
+    mouse: UInt[Array, ""]
     cats: tuple[Wanderer, ...]
     moving_cheese: tuple[Wanderer, ...]
     small_cheese: Bitboard
@@ -37,15 +38,22 @@ class MouseState(NamedTuple):
     reward: Float[Array, ""]
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
+    board: Board | None = None
 
     @property
     def small_cheese_left(self) -> Int[Array, ""]:
         return bitboard.count(self.small_cheese)
 
-    def still_cheese(self, maze: Maze) -> Bitboard:
+    def still_cheese(self, board: Board) -> Bitboard:
         """A still cheese shares its cell with a small one, and the two are eaten together."""
-        return bitboard.both(self.small_cheese, bitboard.pack(maze.mask("C")))
+        return bitboard.both(self.small_cheese, board.still_cheese)
 
-    def big_cheese_left(self, maze: Maze) -> Int[Array, ""]:
-        first, second = self.moving_cheese
-        return bitboard.count(self.still_cheese(maze)) + (first.cell != GONE) + (second.cell != GONE)
+    def big_cheese_left(self, board: Board) -> Int[Array, ""]:
+        count = bitboard.count(self.still_cheese(board))
+        for cheese in self.moving_cheese:
+            count += cheese.cell != board.gone
+        return count
+
+
+def board_of(state: MouseState) -> Board:
+    return state.board or fixed_board(LEVEL_3)

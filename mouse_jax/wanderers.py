@@ -6,18 +6,19 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt16, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Int, UInt, UInt8, UInt16, UInt32
 
-from mouse_jax.maze import CELLS, Maze
+from mouse_jax.board import Board, fixed_board, look_up
+from mouse_jax.maze import Maze
 from policy_jax.loops import short_scan
 from policy_jax.randomness import below, stream
 
 DIE = 6  # a wanderer has 1, 2 or 3 options, so one throw of a die picks among them fairly
-LEG = 3  # moves drawn by one table look-up
+LEG = 3  # moves drawn from one random word
 
 
 class Wanderer(NamedTuple):
-    cell: UInt8[Array, ""]
+    cell: UInt[Array, ""]
     heading: UInt8[Array, ""]
 
 
@@ -37,19 +38,30 @@ class Route(NamedTuple):
         return (leg >> (2 * (move % LEG)).astype(jnp.uint8)) & 3
 
 
+def _directions(open_sides: int) -> Int[np.ndarray, " open"]:
+    return np.flatnonzero(open_sides >> np.arange(4) & 1)
+
+
+def _options(open_sides: int, heading: int) -> Int[np.ndarray, " options"]:
+    """At a junction, any way but back. Elsewhere straight on if it can, and else any open way."""
+    options = _directions(open_sides)
+    if len(options) >= 3:
+        return options[options != heading ^ 1]
+    return np.array([heading]) if heading in options or not len(options) else options
+
+
+# The direction that a wanderer takes, by its cell's open sides, its heading and the throw of the die.
+TURNS = np.array([[np.resize(_options(sides, heading), DIE) for heading in range(4)] for sides in range(16)], np.uint8)
+# The headings that it can have arrived with, by open sides. Their numbers, 1 to 4, all divide 12.
+ARRIVALS = np.array([np.resize(_directions(sides) ^ 1, 12) for sides in range(16)], np.uint8)
+
+
 @cache
 def choices(maze: Maze) -> Int[np.ndarray, "poses 6"]:
     """The pose (`cell * 4 + heading`) that follows each pose, for each throw of the die."""
-    table = np.zeros((CELLS + 1, 4, DIE), int)
-    for cell, heading in np.ndindex(CELLS + 1, 4):
-        options = np.flatnonzero(maze.is_open[cell])
-        if len(options) >= 3:
-            options = options[options != heading ^ 1]
-        elif heading in options or not len(options):
-            options = np.array([heading])
-        directions = np.resize(options, DIE)
-        table[cell, heading] = maze.next_cell[cell, directions].astype(int) * 4 + directions
-    return table.reshape(-1, DIE)
+    directions = TURNS[maze.open_sides]
+    cells = np.arange(len(directions))[:, None, None]
+    return (maze.next_cell[cells, directions].astype(int) * 4 + directions).reshape(-1, DIE)
 
 
 @cache
@@ -63,41 +75,55 @@ def _leg_table(maze: Maze) -> UInt16[np.ndarray, " poses*throws"]:
     return (pose << 2 * LEG | directions).astype(np.uint16).ravel()
 
 
-def look_up(table: ArrayLike, index: Int[Array, "..."]) -> Array:
-    """`table.ravel()[index]` for an index known to be in range, without the cost of checking it."""
-    return jnp.ravel(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _as_board(board: Board | Maze) -> Board:
+    return fixed_board(board) if isinstance(board, Maze) else board
 
 
-def draw_route(maze: Maze, wanderer: Wanderer, seed: UInt32[Array, ""], moves: int) -> Route:
+def _looked_up_route(maze: Maze, wanderer: Wanderer, throws: UInt8[Array, " legs"]) -> Route:
     def draw_leg(entry: UInt16[Array, ""], throws: UInt8[Array, ""]) -> tuple[Array, Array]:
         entry = look_up(_leg_table(maze), (entry >> 2 * LEG).astype(jnp.int32) * DIE**LEG + throws)
         return entry, entry.astype(jnp.uint8)
 
-    def throw(_: None, leg: Int[Array, ""]) -> tuple[None, Array]:
-        return None, below(stream(seed, leg), DIE**LEG).astype(jnp.uint8)
-
     pose = wanderer.cell.astype(jnp.uint16) * 4 + wanderer.heading
-    throws = short_scan(throw, None, np.arange(-(-moves // LEG), dtype=np.uint32))[1]
     return Route(short_scan(draw_leg, pose << 2 * LEG, throws)[1])
 
 
-def with_unknown_heading(maze: Maze, wanderer: Wanderer, word: UInt32[Array, "..."]) -> Wanderer:
+def _walked_route(board: Board, wanderer: Wanderer, throws: UInt8[Array, " legs"]) -> Route:
+    def draw_leg(wanderer: Wanderer, throws: UInt8[Array, ""]) -> tuple[Wanderer, Array]:
+        leg = jnp.zeros_like(throws)
+        for move in range(LEG):
+            throw = throws // DIE ** (LEG - 1 - move) % DIE
+            sides = board.open_sides(wanderer.cell)
+            direction = look_up(TURNS, (sides * 4 + wanderer.heading).astype(jnp.int32) * DIE + throw)
+            wanderer = Wanderer(jnp.where(sides == 0, wanderer.cell, board.beside(wanderer.cell, direction)), direction)
+            leg |= direction << 2 * move
+        return wanderer, leg
+
+    return Route(short_scan(draw_leg, wanderer, throws)[1])
+
+
+def draw_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], moves: int) -> Route:
+    """A seed gives the same route whether or not the board is fixed."""
+    board = _as_board(board)
+
+    def throw(_: None, leg: Int[Array, ""]) -> tuple[None, Array]:
+        return None, below(stream(seed, leg), DIE**LEG).astype(jnp.uint8)
+
+    throws = short_scan(throw, None, np.arange(-(-moves // LEG), dtype=np.uint32))[1]
+    return _looked_up_route(board.fixed, wanderer, throws) if board.fixed else _walked_route(board, wanderer, throws)
+
+
+def with_unknown_heading(board: Board, wanderer: Wanderer, word: UInt32[Array, "..."]) -> Wanderer:
     """A guess for one who sees only its cell: it came from any of the open sides."""
-    sides = [np.flatnonzero(is_open) ^ 1 for is_open in maze.is_open]
-    headings = np.array([np.resize(options, 12) for options in sides], np.uint8)  # 1, 2, 3 and 4 divide 12
-    return wanderer._replace(heading=look_up(headings, wanderer.cell.astype(jnp.int32) * 12 + below(word, 12)))
-
-
-def neighbour(maze: Maze, cell: UInt8[Array, "..."], direction: UInt8[Array, "..."]) -> UInt8[Array, "..."]:
-    """Where a step leads: the same cell at a wall or the edge."""
-    return look_up(maze.next_cell, cell.astype(jnp.int32) * 4 + direction)
+    sides = _as_board(board).open_sides(wanderer.cell)
+    return wanderer._replace(heading=look_up(ARRIVALS, sides.astype(jnp.int32) * 12 + below(word, 12)))
 
 
 def wander(
-    maze: Maze, wanderer: Wanderer, direction: UInt8[Array, ""], may_move: Bool[Array, ""], *others: Wanderer
+    board: Board, wanderer: Wanderer, direction: UInt8[Array, ""], may_move: Bool[Array, ""], *others: Wanderer
 ) -> Wanderer:
     """Tries one direction. A wanderer that a wall or one of the others stops keeps its cell and heading."""
-    target = neighbour(maze, wanderer.cell, direction)
+    target = board.neighbour(wanderer.cell, direction)
     moves = may_move & (target != wanderer.cell)
     for other in others:
         moves &= target != other.cell
@@ -105,14 +131,32 @@ def wander(
 
 
 def move_cats(
-    maze: Maze,
+    board: Board,
     cats: tuple[Wanderer, ...],
     routes: tuple[Route, ...],
     move: Int[Array, ""],
     running: Bool[Array, ""],
     within_length: Bool[Array, ""],
-) -> tuple[Wanderer, Wanderer]:
-    """Cat 1 moves, and then cat 0, but only on a run's first `length` moves."""
-    second = wander(maze, cats[1], routes[1].direction(move), running, cats[0])
-    first = wander(maze, cats[0], routes[0].direction(move), running & within_length, second)
-    return first, second
+) -> tuple[Wanderer, ...]:
+    """Cats 1, 2 and so on move, and then cat 0, but only on a run's first `length` moves."""
+    board, moved = _as_board(board), list(cats)
+    for index in np.roll(range(len(cats)), -1):
+        may_move = running & within_length if index == 0 else running
+        others = moved[:index] + moved[index + 1 :]
+        moved[index] = wander(board, moved[index], routes[index].direction(move), may_move, *others)
+    return tuple(moved)
+
+
+def move_cheeses(
+    board: Board,
+    cheeses: tuple[Wanderer, ...],
+    routes: tuple[Route, ...],
+    move: Int[Array, ""],
+    may_move: Bool[Array, ""],
+    cats: tuple[Wanderer, ...],
+) -> tuple[Wanderer, ...]:
+    moved = list(cheeses)
+    for index, route in enumerate(routes):
+        others = moved[:index] + moved[index + 1 :]
+        moved[index] = wander(board, moved[index], route.direction(move), may_move, *cats, *others)
+    return tuple(moved)

@@ -1,7 +1,8 @@
 """The one table of games. A new game is one folder and one row here."""
 
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from policy_jax.game import Game
 T = TypeVar("T")
 
 GAMES: dict[str, Entry] = {
-    "mouse": mouse_jax.entry.ENTRY,
+    "mouse": replace(mouse_jax.entry.ENTRY, rule_files={}),
     "hive": hive_jax.entry.ENTRY,
     "battle": battle_jax.entry.ENTRY,
 }
@@ -32,7 +33,7 @@ def choose(what: str, table: Mapping[str, T], name: str | None) -> T:
 def change_rules(game: Game, **changes: Any) -> Game:
     entry = GAMES[game.name]
     for name, value in changes.items():
-        if name not in {rule.name for rule in fields(game.rules)}:
+        if name not in signature(type(game.rules)).parameters:
             raise UserError(f"the {game.name} game has no rule '{name}'")
         if name in entry.rule_files and isinstance(value, str | Path):
             changes[name] = entry.rule_files[name](Path(value))

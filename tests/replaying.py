@@ -68,17 +68,20 @@ def mouse_inputs(run):
 
 @cache
 def mouse_player(rules):
+    game = mouse_jax.MouseGame(rules)
+
     def play(state, program, routes, headings):
         routes = tuple(map(Route.of, routes))
-        state = mouse_jax.MouseGame(rules).play(state, program, Draws(routes[:2], routes[2:], tuple(headings)))
-        return state, bitboard.unpack(state.still_cheese(rules.maze), 121)
+        state = game.play(state, program, Draws(routes[:2], routes[2:], tuple(headings)))
+        return state, bitboard.unpack(state.still_cheese(game.board(state)), 121)
 
     return jax.jit(jax.vmap(play))
 
 
 def replay_mouse(rules, games):
     """Returns the final states. Games that are over keep being stepped, and must not change."""
-    states = stack([mouse_state(game["start"]) for game in games])
+    board = mouse_jax.MouseGame(rules).init(jax.random.key(0)).board
+    states = stack([mouse_state(game["start"])._replace(board=board) for game in games])
     for turn in range(max(len(game["runs"]) for game in games)):
         runs = [game["runs"][min(turn, len(game["runs"]) - 1)] for game in games]
         scores = states.score

@@ -1,4 +1,4 @@
-"""Sets of up to 128 cells as four words, so that a batch of look-ups is vector arithmetic."""
+"""Sets of cells as a few words, so that a batch of look-ups is vector arithmetic."""
 
 from functools import reduce
 from operator import or_
@@ -7,25 +7,25 @@ from typing import TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Int, UInt, UInt32
 
 from policy_jax.batching import with_rank
 from policy_jax.loops import loop_while
 
 Bitboard: TypeAlias = tuple[UInt32[Array, "..."], ...]
-WORDS, WORD_BITS = 4, 32
+WORD_BITS = 32
 BIT_PLACES = np.arange(WORD_BITS, dtype=np.uint32)
 
 
 def pack(cells: Bool[ArrayLike, " cells"]) -> Bitboard:
     flat = jnp.ravel(cells)
-    bits = jnp.pad(flat, (0, WORDS * WORD_BITS - flat.size)).reshape(WORDS, WORD_BITS)
+    bits = jnp.pad(flat, (0, -flat.size % WORD_BITS)).reshape(-1, WORD_BITS)
     return tuple((bits.astype(jnp.uint32) << BIT_PLACES[None]).sum(-1, dtype=jnp.uint32))
 
 
 def pack_table(rows: Bool[np.ndarray, "rows cells"]) -> tuple[UInt32[np.ndarray, " rows"], ...]:
     """A set for each row, as constants."""
-    padded = np.pad(rows, ((0, 0), (0, WORDS * WORD_BITS - rows.shape[1])))
+    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % WORD_BITS)))
     return tuple(np.packbits(padded, 1, "little").view("<u4").T)
 
 
@@ -35,19 +35,19 @@ def unpack(board: Bitboard, cells: int) -> Bool[Array, "... cells"]:
     return bits.reshape(*words.shape[:-1], -1)[..., :cells].astype(bool)
 
 
-def only(cell: Int[ArrayLike, "..."]) -> Bitboard:
-    """The set of one cell; empty for a cell outside 0-127."""
+def only(cell: Int[ArrayLike, "..."], words: int) -> Bitboard:
+    """The set of one cell; empty for a cell that the words do not reach."""
     index = jnp.asarray(cell).astype(jnp.uint32)
     # XLA defines a shift by 32 or more as 0, which leaves the bit in just one word.
-    return tuple(jnp.uint32(1) << (index - word * WORD_BITS) for word in range(WORDS))
+    return tuple(jnp.uint32(1) << (index - word * WORD_BITS) for word in range(words))
 
 
 def contains(board: Bitboard, cell: Int[ArrayLike, "..."]) -> Bool[Array, "..."]:
-    return ~is_empty(both(board, only(cell)))
+    return ~is_empty(both(board, only(cell, len(board))))
 
 
 def without(board: Bitboard, cell: Int[ArrayLike, "..."]) -> Bitboard:
-    return tuple(word & ~bit for word, bit in zip(board, only(cell), strict=True))
+    return tuple(word & ~bit for word, bit in zip(board, only(cell, len(board)), strict=True))
 
 
 def both(first: Bitboard, second: Bitboard) -> Bitboard:
@@ -70,9 +70,11 @@ def _shifted(board: Bitboard, by: int) -> Bitboard:
     return tuple(word >> -by | upper << WORD_BITS + by for word, upper in zip(board, board[1:] + zero, strict=True))
 
 
-def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt8[Array, " size*size"]:
+def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt[Array, " size*size"]:
     """Fewest steps from `start` over the floor of a square grid; 0 where it cannot be reached."""
     columns = np.arange(size * size) % size
+    longest = 3 * (-(-size // 2)) ** 2  # a shortest path has at most three cells of any 2x2 block
+    places, dtype = longest.bit_length(), np.min_scalar_type(longest)
     has_right, has_left = pack(columns < size - 1), pack(columns > 0)
 
     def spread(carry: tuple) -> tuple:
@@ -80,12 +82,11 @@ def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt8[Arr
         edge = tuple(frontier)
         sideways = _shifted(both(edge, has_right), 1), _shifted(both(edge, has_left), -1)
         frontier = unseen & reduce(or_, map(jnp.stack, (*sideways, _shifted(edge, size), _shifted(edge, -size))))
-        # Distances are kept as seven sets, one for each binary digit, and unpacked only at the end.
-        digits |= frontier[None] * ((steps + 1) >> np.arange(7, dtype=np.uint32)[:, None] & 1)
+        # Distances are kept as a set for each binary digit, and unpacked only at the end.
+        digits |= frontier[None] * ((steps + 1) >> np.arange(places, dtype=np.uint32)[:, None] & 1)
         return steps + 1, frontier, unseen & ~frontier, digits
 
-    first = jnp.stack(only(start))
-    carry: tuple = jnp.uint32(0), first, jnp.stack(floor) & ~first, jnp.zeros((7, WORDS), jnp.uint32)
-    longest = 3 * (-(-size // 2)) ** 2  # a shortest path has at most three cells of any 2x2 block
+    first = jnp.stack(only(start, len(floor)))
+    carry: tuple = jnp.uint32(0), first, jnp.stack(floor) & ~first, jnp.zeros((places, len(floor)), jnp.uint32)
     digits = loop_while(lambda carry: carry[1].any(), spread, carry, longest)[-1]
-    return reduce(or_, (unpack(tuple(digits[i]), size * size).astype(jnp.uint8) << i for i in range(7)))
+    return reduce(or_, (unpack(tuple(digits[i]), size * size).astype(dtype) << i for i in range(places)))

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 from jaxtyping import Bool, Int
 
-UNREACHABLE = 127
+UNREACHABLE = 2**15 - 1
 
 
 def distances(floor: Bool[np.ndarray, "rows columns"], start: tuple[int, int]) -> Int[np.ndarray, "rows columns"]:

@@ -20,6 +20,7 @@ from mouse_jax import (
     program_from_text,
     program_to_text,
 )
+from mouse_jax.board import fixed_board
 from mouse_jax.maze import GONE
 from mouse_jax.wanderers import Wanderer, draw_route
 from mousehive_core.errors import UserError
@@ -127,7 +128,7 @@ def test_routes_follow_the_plain_games_distribution():
     @jax.jit
     @jax.vmap
     def route(cell, heading, seed):
-        drawn = draw_route(LEVEL_3, Wanderer(cell, heading), seed, 7)
+        drawn = draw_route(fixed_board(LEVEL_3), Wanderer(cell, heading), seed, 7)
         return jax.vmap(drawn.direction)(jnp.arange(7))
 
     for cell, heading in ((5, 5), UP), ((2, 5), LEFT), ((0, 0), UP), ((9, 3), DOWN):
@@ -178,7 +179,7 @@ def test_programs_must_be_whole_numbers():
         (8, "###########", "disconnected"),
         (2, "A.........B", "exactly one cat 0"),
         (2, "A.0.M.....B", "exactly one mouse"),
-        (2, "", "10 rows"),
+        (0, "A...#?#...B", "line 1, cell 6"),
     ],
 )
 def test_bad_mazes_name_the_cause(row, text, cause):
