@@ -6,10 +6,12 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pydantic
+
 import battle_jax.entry
 import hive_jax.entry
 import mouse_jax.entry
-from mousehive_core.errors import UserError
+from mousehive_core.errors import UserError, one_line
 from policy_jax.entry import Entry
 from policy_jax.game import Game
 
@@ -20,7 +22,7 @@ GAMES: dict[str, Entry] = {
     "hive": hive_jax.entry.ENTRY,
     "battle": battle_jax.entry.ENTRY,
 }
-SHIPPED = [name for entry in GAMES.values() for name in entry.checkpoints.values()]
+SHIPPED = sorted(folder.name for folder in (Path(__file__).parent / "checkpoints").iterdir() if folder.is_dir())
 
 
 def choose(what: str, table: Mapping[str, T], name: str | None) -> T:
@@ -37,7 +39,10 @@ def change_rules(game: Game, **changes: Any) -> Game:
             raise UserError(f"the {game.name} game has no rule '{name}'")
         if name in entry.rule_files and isinstance(value, str | Path):
             changes[name] = entry.rule_files[name](Path(value))
-    return entry.game(replace(game.rules, **changes))
+    try:
+        return entry.game(replace(game.rules, **changes))
+    except pydantic.ValidationError as error:
+        raise UserError(one_line(error)) from None
 
 
 def make_game(name: str | None = None, rules: str | None = None, **changes: Any) -> Game:

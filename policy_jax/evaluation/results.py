@@ -41,6 +41,8 @@ class Results:
         ending: indices into `endings`.
         sees: whether the policy read the full state or only the observation.
         seconds: time spent playing, without `compile_seconds`.
+        kind: indices into `kinds`, if the game names some, such as the mazes of a list.
+        opponent: who played the other side, if the game names one.
     """
 
     won: Bool[np.ndarray, " games"]
@@ -55,6 +57,9 @@ class Results:
     seconds: float
     compile_seconds: float
     device: str
+    kind: Int[np.ndarray, " games"] | None = None
+    kinds: tuple[str, ...] = ()
+    opponent: str | None = None
 
     @property
     def games(self) -> int:
@@ -68,18 +73,33 @@ class Results:
     def mean_score(self) -> float:
         return float(self.score.mean())
 
-    def summary(self) -> dict[str, Any]:
-        counts = np.bincount(self.ending, minlength=len(self.endings)).tolist()
-        plain = ("game", "policy", "sees", "seed", "games", "win_rate", "mean_score", "seconds", "compile_seconds")
-        return {name: getattr(self, name) for name in plain} | {
-            "win_rate_interval": wilson_interval(int(self.won.sum()), self.games),
-            "mean_score_interval": mean_interval(self.score),
-            "mean_turns": float(self.turns.mean()),
+    def _figures(self, games: Int[np.ndarray, " some"] | slice) -> dict[str, Any]:
+        won, score = self.won[games], self.score[games]
+        counts = np.bincount(self.ending[games], minlength=len(self.endings)).tolist()
+        return {
+            "games": len(won),
+            "win_rate": float(won.mean()),
+            "win_rate_interval": wilson_interval(int(won.sum()), len(won)),
+            "mean_score": float(score.mean()),
+            "mean_score_interval": mean_interval(score),
+            "mean_turns": float(self.turns[games].mean()),
             "endings": dict(zip(self.endings, counts, strict=True)),
-            "games_per_second": self.games / self.seconds,
-            "turns_per_second": int(self.turns.sum()) / self.seconds,
-            "device": self.device,
         }
+
+    def by_kind(self) -> dict[str, dict[str, Any]]:
+        """The figures of each kind, or maze of a list, that was played."""
+        if self.kind is None:
+            return {}
+        groups = np.split(np.argsort(self.kind, kind="stable"), np.bincount(self.kind).cumsum()[:-1])
+        return {name: self._figures(games) for name, games in zip(self.kinds, groups, strict=False) if len(games)}
+
+    def summary(self) -> dict[str, Any]:
+        plain = ("game", "policy", "sees", "seed", "seconds", "compile_seconds", "device")
+        summary = {name: getattr(self, name) for name in plain} | self._figures(slice(None))
+        summary["games_per_second"] = self.games / self.seconds
+        summary["turns_per_second"] = int(self.turns.sum()) / self.seconds
+        optional = {"opponent": self.opponent, "by_kind": self.by_kind()}
+        return summary | {name: value for name, value in optional.items() if value}
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Writes a row a game, as CSV, JSON or NumPy's npz, by the name's ending."""
@@ -92,16 +112,20 @@ class Results:
             "turns": self.turns,
             "ending": np.array(self.endings, object)[self.ending],
         }
+        if self.kind is not None:
+            columns["kind"] = np.array(self.kinds, object)[self.kind]
         header = {"format_version": FORMAT_VERSION, **self.summary()}
         with atomic(path, overwrite) as draft:
             if path.suffix.lower() == ".npz":
                 with open(draft, "wb") as binary:
                     columns |= {"ending": self.ending, "endings": np.array(self.endings)}
+                    if self.kind is not None:
+                        columns |= {"kind": self.kind, "kinds": np.array(self.kinds)}
                     np.savez_compressed(binary, summary=json.dumps(header), **columns)
             elif path.suffix.lower() == ".json":
                 draft.write_text(json.dumps(header | {"results": {k: v.tolist() for k, v in columns.items()}}))
             else:
-                with open(draft, "w", newline="") as text:
+                with open(draft, "w", newline="", encoding="utf-8") as text:
                     writer = csv.writer(text)
                     writer.writerow([*columns, "format_version"])
                     writer.writerows((*row, FORMAT_VERSION) for row in zip(*columns.values(), strict=True))
