@@ -18,6 +18,7 @@ from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.evaluation import episodes
 from policy_jax.evaluation.chunking import Chunked, plan_envs
+from policy_jax.evaluation.kinds import kinds_played
 from policy_jax.evaluation.results import Results
 from policy_jax.game import Game, Outcome, State
 from policy_jax.policy import Act, Policy
@@ -100,6 +101,9 @@ def rollout(
         seconds=time.perf_counter() - ready,
         compile_seconds=ready - began,
         device=devices.describe(mesh),
+        kind=kinds_played(game, root, games),
+        kinds=getattr(game, "kinds", ()),
+        opponent=getattr(game, "opponent_name", None),
     )
 
 
