@@ -6,7 +6,7 @@ import numpy as np
 
 from mouse_jax.features import privileged_features
 from mouse_jax.game import MouseGame
-from mouse_jax.maze import Maze
+from mouse_jax.maze import LEVEL_3, Maze
 from mouse_jax.original_data import read_shards
 from mouse_jax.policies.baselines import random_player, running_max
 from mouse_jax.policies.planner import (
@@ -45,12 +45,19 @@ def _planner_target(build: Callable[..., Policy], default: PlannerWeights) -> Ta
     )
 
 
+def _checkpoint_for(game: MouseGame) -> str:
+    if game.rules.maze != LEVEL_3:
+        return "mouse-any"
+    return "mouse-original" if game.rules.repeats == ORIGINAL.repeats else "mouse"
+
+
 ENTRY = Entry(
     game=MouseGame,
     rule_sets=RULE_SETS,
     policies={"planner": planner, "blind-planner": blind_planner, "running-max": running_max, "random": random_player},
     view=MouseView,
-    checkpoints={"standard": "mouse", "original": "mouse-original"},
+    checkpoints={"standard": "mouse", "original": "mouse-original", "any maze": "mouse-any"},
+    checkpoint_for=_checkpoint_for,
     lookahead=SearchConfig(
         candidates=4, futures=32, blind=False, prior_weight=0.015, privileged_features=privileged_features
     ),

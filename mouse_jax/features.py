@@ -1,15 +1,19 @@
-"""The tables behind the network's cursor: facts about the maze, and how wanderers spread through it."""
+"""The tables behind the cursor of a network for one maze: facts about it, and how wanderers spread through it."""
+
+from collections.abc import Collection
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from mouse_jax.any_maze import any_maze_features, token_tables
 from mouse_jax.maze import CELLS, GONE, SIZE, Maze
 from mouse_jax.observation import observe
 from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
 from mouse_jax.wanderers import DIE, choices
 from mousehive_core import card
+from mousehive_core.errors import UserError
 from mousehive_core.model_spec import CARD_SEGMENTS
 from policy_jax.game import Features, PrivilegedFeatures
 
@@ -43,7 +47,27 @@ def _encounters(presence: np.ndarray, beside: np.ndarray, distances: np.ndarray)
     return np.round(255 * np.stack([*chances, np.clip(1 - lead[:, :HORIZON] / 8, 0, 1)], -1)).astype(np.uint8)
 
 
+def _has_the_cards_shape(rules: Rules) -> bool:
+    if not isinstance(rules.maze, Maze):
+        return False
+    layout = rules.maze.layout
+    return (rules.maze.size, len(layout.cats), len(layout.moving_cheese)) == (SIZE, 2, 2)
+
+
 def features(rules: Rules) -> Features:
+    """Tables of the maze itself, if the game has just one and it is like the card's. Otherwise, those for any."""
+    return features_like(rules, ["encounters" if _has_the_cards_shape(rules) else "turns"])
+
+
+def features_like(rules: Rules, tables: Collection[str]) -> Features:
+    if "encounters" not in tables:
+        return any_maze_features(max(rules.maze.size, SIZE), rules.repeats)
+    if not _has_the_cards_shape(rules):
+        raise UserError("it reads tables of one 11x11 maze with two cats and two moving cheeses; mouse-any plays any")
+    return _one_maze_features(rules)
+
+
+def _one_maze_features(rules: Rules) -> Features:
     maze = rules.maze
     cells = np.append(np.flatnonzero(maze.floor), GONE)
     nowhere = len(cells) - 1
@@ -55,8 +79,6 @@ def features(rules: Rules) -> Features:
     jump = [np.repeat(np.arange(len(cells))[:, None], 4, 1)]
     for _ in range(max(rules.repeats)):
         jump.append(beside[jump[-1], np.arange(4)])
-    token_repeats = np.ones(card.VOCABULARY, int)
-    token_repeats[card.FIRST_NUM : card.LOOP] = rules.repeats
     starts = card.MOUSE, card.CATS, card.CATS + 2, card.MOVING_CHEESE, card.MOVING_CHEESE + 2
     # Far scents are floored, since numbers too small for float32 make processors slow.
     kernels = np.maximum(np.array(SCENT_DECAYS)[:, None] ** distances[:, None], 1e-30)
@@ -65,8 +87,7 @@ def features(rules: Rules) -> Features:
         "places": np.array(starts)[:, None] + np.arange(2),
         "node_at": np.pad(node[:CELLS].reshape(SIZE, SIZE), (1, 0), constant_values=nowhere),
         "item_index": np.append(card.SMALL_CHEESE + cells[:-1], card.PADDING),
-        "token_direction": np.where(np.arange(card.VOCABULARY) < 4, np.arange(card.VOCABULARY), -1),
-        "token_repeats": token_repeats,
+        **token_tables(rules.repeats),
         "jump": np.stack(jump, -1),
         "around": np.column_stack([np.arange(len(cells)), beside]),
         "distances": distances,
@@ -84,7 +105,7 @@ def privileged_features(rules: Rules) -> PrivilegedFeatures:
     A cat's place moves to unused padding, with its heading folded into the row, and so finds a row of its own in
     `encounters`. The network itself is unchanged.
     """
-    maze, tables = rules.maze, features(rules).tables
+    maze, tables = rules.maze, _one_maze_features(rules).tables
     cells, node_at = np.append(np.flatnonzero(maze.floor), GONE), tables["node_at"]
     known = (_presence(maze, cells, np.tile(heading, (len(cells), 1))) for heading in np.eye(4))
     encounters = [_encounters(presence, tables["around"][:, 1:], tables["distances"]) for presence in known]

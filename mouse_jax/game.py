@@ -1,5 +1,6 @@
 """The mouse game: its state, and what one program does to it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
@@ -69,6 +70,7 @@ class MouseGame(Game, core="play"):
     name: ClassVar[str] = "mouse"
     endings: ClassVar[tuple[str, ...]] = ("won", "caught", "out of steps", "out of runs")
     grammar: ClassVar[Grammar] = DECODER_GRAMMAR
+    token_rules: ClassVar[tuple[str, ...]] = ("repeats",)
     can_truncate: ClassVar[bool] = False
 
     @property
@@ -258,6 +260,9 @@ class MouseGame(Game, core="play"):
 
     def features(self) -> Features:
         return features.features(self.rules)
+
+    def features_like(self, tables: Collection[str]) -> Features:
+        return features.features_like(self.rules, tables)
 
     def progress(self, state: MouseState) -> dict[str, Array]:
         # A lost game forfeits its lives. Otherwise a reward for lives would pay the mouse to hide until time is up.

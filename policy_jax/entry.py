@@ -78,12 +78,13 @@ class Entry:
 
     Attributes:
         policies: each is called with the game, and with any settings that it names.
-        checkpoints: the shipped model for each rule set that has one.
+        checkpoints: the names of its shipped models, by what each is for.
         lookahead: how `transformer+search` searches.
         rule_files: how to read the rules that users give as files.
         targets: what `evolve --target` can tune, beside a network.
         importers: the files that `train --data` can read, beside a dataset.
         has_difficulty: its networks can play at the levels of the Pi's service.
+        checkpoint_for: which shipped model `transformer` means in a game, if not always the first.
         watched_samples: what `train --watch` learns from the rows of that service's log.
     """
 
@@ -99,3 +100,4 @@ class Entry:
     importers: tuple[Importer, ...] = ()
     has_difficulty: bool = False
     watched_samples: Callable[[Sequence[Any]], Samples] | None = None
+    checkpoint_for: Callable[[Any], str] | None = None

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from functools import wraps
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
@@ -49,12 +49,19 @@ class Features(NamedTuple):
         constants: the observation indices that the tables depend on, and their values.
         masks_actions: the tables also decide which actions are legal, so they stay when the cursor is off.
         segments: the stretches of a flat observation that become state tokens. By default it is one, whole.
+        cursor_segments: fewer of them, if these are enough beside the tables.
     """
 
     tables: dict[str, np.ndarray]
     constants: tuple[list[int], list[float]] = ([], [])
     masks_actions: bool = False
     segments: tuple[Segment, ...] | None = None
+    cursor_segments: tuple[Segment, ...] | None = None
+
+    def for_network(self, reads_tables: bool) -> "Features":
+        if reads_tables:
+            return self._replace(segments=self.cursor_segments or self.segments)
+        return Features({}, segments=self.segments)
 
 
 class PrivilegedFeatures(NamedTuple):
@@ -97,7 +104,8 @@ class Game(ABC):
         name: the game's name on the command line and in files.
         endings: the ways in which a game can end.
         grammar: the actions that a decoder may emit.
-        opponent_rules: rules that only say how the other side plays, so a trained model may meet other values.
+        opponent_rules: rules that only say how the other side plays, which no table or dataset depends on.
+        token_rules: rules that say what a token means. A network may play under other values of any rule but these.
         can_truncate: False promises that `step` never sets `truncated`, which spares PPO a forward pass a turn.
         rules: a frozen dataclass of everything that can be configured.
         max_turns: no game takes more actions than this.
@@ -107,6 +115,7 @@ class Game(ABC):
     endings: ClassVar[tuple[str, ...]]
     grammar: ClassVar[Grammar]
     opponent_rules: ClassVar[tuple[str, ...]] = ()
+    token_rules: ClassVar[tuple[str, ...]] = ()
     can_truncate: ClassVar[bool] = True
 
     if TYPE_CHECKING:  # a subclass may give each as a field, a constant or a property
@@ -190,6 +199,10 @@ class Game(ABC):
         """Tables for the network."""
         return Features({})
 
+    def features_like(self, tables: Collection[str]) -> Features:
+        """Features for a network that was trained, under other rules, with tables of these names."""
+        return self.features()
+
     def progress(self, state: State) -> dict[str, Array]:
         """Named scalars whose changes a training config may reward, beside `won`, `score` and `turns`."""
         return {}
@@ -260,7 +273,7 @@ def describe_game(game: Game) -> dict[str, Any]:
 
 
 def check_made_for(description: dict[str, Any], game: Game, name: str) -> None:
-    """Refuses a policy, model or dataset that was made for another game. Only the opponent may differ."""
+    """Refuses a built-in policy or a dataset that was made for another game. Only the opponent may differ."""
     if description["name"] != game.name:
         raise UserError(f"{name} plays the {description['name']} game, not {game.name}")
     if changes := differences(description, describe_game(game), ignore=game.opponent_rules):

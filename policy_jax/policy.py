@@ -35,7 +35,8 @@ class Policy:
         explain: `(params, states) -> {name: [games]}`, figures about a decision, shown beside it.
         game: the game that `act` was built for, and is refused outside; None if it can play any.
         settings: what decides its play besides `params`, such as a temperature, as JSON data.
-        build: for a policy that was loaded without a game, builds it for the one that it is given to.
+        build: builds the policy for another game that it is given to, if it can play one.
+        transfer: for a network, how `game` differs from the one that it was trained on.
     """
 
     act: Act
@@ -49,6 +50,7 @@ class Policy:
     game: Game | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     build: "Callable[[Game], Policy] | None" = field(default=None, repr=False)
+    transfer: tuple[str, ...] = ()
 
     @classmethod
     def from_search(
@@ -64,11 +66,14 @@ class Policy:
         return cls(Partial(_best, propose), params, name, sees, cpu_envs, Partial(_proposals, propose), **fields)
 
     def for_game(self, game: Game) -> "Policy":
-        """The policy that plays this game. One that was built for another game, maze or rules is refused."""
+        """The policy that plays this game. One that is tied to another game, maze or rules is refused."""
         if self.build and self.game is None:
             return self.build(game)
         if self.build and self.game != game:  # a search must simulate the opponent that it will meet
-            return replace(self.build(game), params=self.params, name=self.name)
+            built, params = self.build(game), self.params
+            if isinstance(params, dict) and "tables" in params:  # a network's tables belong to its game
+                params = params | {"tables": built.params["tables"]}
+            return replace(built, params=params, name=self.name)
         if self.game is not None and self.game != game:
             check_made_for(describe_game(self.game), game, self.name)
             return self._given(game)

@@ -1,7 +1,7 @@
 """The twin of `policy_jax.nn.cursor`, which documents the tables."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from mousehive_core.model_spec import FAINT
 
-DTYPES = {"kernels": torch.float32, "clauses": torch.float32, "encounters": torch.uint8, "bearings": torch.uint8}
+DTYPES = {"encounters": torch.uint8, "bearings": torch.uint8}
+DTYPES |= dict.fromkeys(("kernels", "node_inputs", "clauses", "turns"), torch.float32)
 
 
 class CursorState(NamedTuple):
@@ -58,10 +59,13 @@ class WalkTables(Tables):
     distances: Tensor
     kernels: Tensor
     encounters: Tensor
+    node_inputs: Tensor  # only after a transfer to another maze
 
     @property
     def feature_count(self) -> int:
         (nodes, places), ranges = self.around.shape, self.kernels.shape[1]
+        if hasattr(self, "node_inputs"):
+            nodes = self.node_inputs.shape[1]
         return nodes + 2 * (places - 1) + 3 + places * (ranges + (len(self.places) - 1) * self.encounters.shape[-1])
 
     def begin(self, observations: Float[Tensor, "batch state_dim"]) -> CursorState:
@@ -92,7 +96,7 @@ class WalkTables(Tables):
         here, beside = around[:, :1], around[:, 1:]
         scent = torch.log((self.kernels[around] * cursor.items[:, None, None]).sum(-1) + FAINT)
         parts = (
-            one_hot(cursor.node, len(self.around)),
+            self.node_inputs[cursor.node] if hasattr(self, "node_inputs") else one_hot(cursor.node, len(self.around)),
             (beside != here).float(),
             _per_row(cursor.items, beside),
             torch.tanh(scent[:, 1:] - scent[:, :1]).flatten(1),
@@ -168,11 +172,3 @@ class TeamTables(_Windows):
 
     def features(self, cursor: TeamState) -> Float[Tensor, "batch features"]:
         return cursor.views[:, 0]
-
-
-KINDS: dict[str, Any] = {"encounters": WalkTables, "clauses": WindowTables, "members": TeamTables}
-
-
-def cursor_tables(shapes: dict[str, tuple[int, ...]]) -> Any:
-    """Empty tables, of the kind that has these names."""
-    return next((kind for name, kind in KINDS.items() if name in shapes), WalkTables)(shapes)

@@ -14,7 +14,11 @@ from mousehive_core import card
 from mousehive_core.grammar import Grammar
 from mousehive_core.model_spec import START_TOKEN, ModelConfig, check_observations
 from mousehive_core.sampling import Sampling, decode
-from policy_torch.cursor import CursorState, WalkTables, WindowTables
+from policy_torch.cursor import TeamTables, WalkTables, WindowTables
+from policy_torch.maze_cursor import MazeTables
+
+# Each kind of tables, by a table that no other kind has.
+KINDS: dict[str, Any] = {"encounters": WalkTables, "clauses": WindowTables, "members": TeamTables, "turns": MazeTables}
 
 
 class Prediction(NamedTuple):
@@ -28,14 +32,14 @@ class DecodeCache(NamedTuple):
 
     blocks: list[Tensor]
     summary: Float[Tensor, "batch 1 hidden"]
-    cursor_state: CursorState | None
+    cursor_state: tuple | None
 
 
 class TableOutputs(NamedTuple):
     """What the game's tables make of an observation and the tokens so far."""
 
     features: Float[Tensor, "batch positions features"] | None
-    cursor_state: CursorState | None
+    cursor_state: tuple | None
     legal: Bool[Tensor, "batch vocabulary"]
 
 
@@ -63,8 +67,8 @@ class Twin(nn.Module):
         self.grammar = Grammar.from_dict(grammar) if grammar else card.DECODER_GRAMMAR
         self.constants = constants
         shapes = self.config.table_shapes
-        kind = WindowTables if "window" in shapes else WalkTables
-        self.tables = kind(shapes) if shapes else None
+        kind = next((kind for name, kind in KINDS.items() if name in shapes), WalkTables)
+        self.tables: Any = kind(shapes) if shapes else None
         feature_count = self.tables.feature_count if self.tables and self.config.reads_cursor else 0
         width = self.build_layers(feature_count)
         self.policy_head = nn.Linear(width, self.config.vocab_size)

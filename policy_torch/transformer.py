@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN, ModelConfig
-from policy_torch.cursor import WalkTables
 from policy_torch.layers import Block, Convolutions
 from policy_torch.network import DecodeCache, Prediction, Twin
 
@@ -93,7 +92,7 @@ class Transformer(Twin):
         self, cache: DecodeCache, token: Int[Tensor, " batch"], position: Int[Tensor, "1"]
     ) -> tuple[Tensor, Tensor, DecodeCache]:
         features, cursor_state = None, cache.cursor_state
-        if cursor_state and isinstance(self.tables, WalkTables):
+        if cursor_state is not None:
             cursor_state = self.tables.follow(cursor_state, token)
             features = self.tables.features(cursor_state)[:, None]
         here = position + self.config.state_tokens

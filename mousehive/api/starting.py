@@ -7,7 +7,6 @@ from mousehive.loading.models import starting_point
 from mousehive.loading.policies import game_from
 from mousehive.options import EvolveOptions, TrainOptions
 from policy_jax import Game
-from policy_jax.game import check_made_for
 from policy_jax.nn.model import Model
 
 
@@ -21,6 +20,5 @@ def first_model(
     found, model = starting_point(options, options.start, options.model, implied, network=network)
     if game is None or options.start is None:
         return found, model
-    game = game_from(options, game)  # it may have another opponent than the saved model's
-    check_made_for(model.spec.game, game, options.start)
-    return game, model
+    game = game_from(options, game)  # it may have other rules than the saved model's
+    return game, model.for_game(game)

@@ -39,6 +39,8 @@ def run(options: RolloutOptions) -> dict[str, Any]:
     reads = "the full state" if results.sees == "state" else "only the observation"
     against = f" against {results.opponent}" if results.opponent else ""
     print(REPORT.format(**summary, ending_list=endings, reads=reads, against=against))
+    if results.transfer:
+        print(f"  transfer    {'; '.join(results.transfer)}")
     if "by_kind" in summary:
         print(f"\n{_kind_table(summary['by_kind'])}")
     if out:

@@ -4,6 +4,7 @@ It gets the same sampling noise as the Flax model would, so the same weights pla
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,10 +12,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Key
 
+from mousehive.table import load_game
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelSpec
 from mousehive_core.sampling import Sampling
-from policy_jax.game import Game, State, check_made_for
+from policy_jax.game import Game, State
+from policy_jax.nn import transfer
 from policy_jax.nn.decoding import gumbel_noise
 from policy_jax.nn.precision import Precision
 from policy_jax.policy import Policy
@@ -35,7 +38,10 @@ class ExternalModel(NamedTuple):
     def policy(self, game: Game, sampling: Sampling, name: str, precision: Precision) -> Policy:
         if precision != "float32":
             raise UserError(f"{name} plays as it was saved, so its precision cannot be {precision}")
-        check_made_for(self.spec.game, game, name)
+        spec = replace(self.spec, source=name)
+        changes = transfer.changed_rules(spec, game)
+        if not transfer.keeps_its_tables(spec, game):
+            transfer.check_same_inputs(spec, load_game(spec.game), game)
         inputs = jax.jit(lambda states, keys: (jax.vmap(game.observe)(states), gumbel_noise(game.grammar, keys)))
 
         def act(_: None, states: State, keys: Key[Array, " games"]) -> Any:
@@ -45,7 +51,7 @@ class ExternalModel(NamedTuple):
             actions[is_live] = self.sample(observations[is_live], sampling, noise[:, is_live])
             return actions
 
-        return Policy(act, None, name, "observation", on_host=True, game=game)
+        return Policy(act, None, name, "observation", on_host=True, game=game, transfer=tuple(changes.values()))
 
 
 def open_torch(path: Path) -> ExternalModel:

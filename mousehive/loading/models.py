@@ -13,16 +13,15 @@ from mousehive.loading import external
 from mousehive.loading.names import SHIPPED_FOLDER, locate
 from mousehive.loading.policies import game_from
 from mousehive.options.game import GameOptions
-from mousehive.table import GAMES, load_game, make_game
+from mousehive.table import GAMES, load_game
 from mousehive_core.commands import refuse_unused
-from mousehive_core.config import differences
 from mousehive_core.difficulty import EASIEST, HARDEST, Behaviour
 from mousehive_core.errors import UserError
 from mousehive_core.files import reporting_damage
 from mousehive_core.model_spec import ModelConfig, ModelSpec
 from mousehive_core.sampling import Sampling
 from policy_jax import Game, Policy
-from policy_jax.game import State, check_made_for, describe_game
+from policy_jax.game import State, describe_game
 from policy_jax.nn.checkpoints import load_model
 from policy_jax.nn.model import Model, new_model
 from policy_jax.nn.precision import Precision
@@ -67,10 +66,9 @@ def starting_point(
         return game, new_model(game, config, options.seed, network)
     model = open_model(start, network)
     game = game_from(options, game_of(model.spec))
-    check_made_for(model.spec.game, game, start)
     if changes := model.spec.config.unlike(config):
         raise UserError(f"{start} is another model than the config describes: there, {changes[0]}")
-    return game, model
+    return game, model.for_game(game)
 
 
 def open_player(name_or_path: str | Path, network: nn.Module | None = None) -> Model | external.ExternalModel:
@@ -85,14 +83,10 @@ def open_player(name_or_path: str | Path, network: nn.Module | None = None) -> M
 
 def shipped_for(game: Game) -> Model:
     entry = GAMES[game.name]
-    for rule_set, name in entry.checkpoints.items():
-        if not differences(
-            describe_game(make_game(game.name, rule_set)), describe_game(game), ignore=game.opponent_rules
-        ):
-            return load_model(SHIPPED_FOLDER / name)
-    raise UserError(
-        f"no shipped model knows these rules, only unchanged {' or '.join(entry.checkpoints)} ones: train one"
-    )
+    if not entry.checkpoints:
+        raise UserError(f"no shipped model plays the {game.name} game: train one")
+    name = entry.checkpoint_for(game) if entry.checkpoint_for else next(iter(entry.checkpoints.values()))
+    return load_model(SHIPPED_FOLDER / name)
 
 
 def _given(**settings: Any) -> dict[str, Any]:
@@ -123,7 +117,7 @@ def sampling(
         chances = jnp.stack(behaviour.chances(*probabilities.T), 1)
         return jax.vmap(jax.random.categorical)(keys, jnp.log(chances))[:, None].astype(jnp.int32)
 
-    return replace(policy, act=act)
+    return replace(policy, act=act, build=None)
 
 
 def searching(

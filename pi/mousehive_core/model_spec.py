@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 START_TOKEN = 0
 NORM_EPSILON = 1e-6
 FAINT = 1e-30  # keeps the cursor's log finite once no item is left
+FORECAST_MOVES, RISK_DISCOUNT = 15, 0.85  # how far the any-maze cursor looks ahead, and how a later risk counts
 MLP_WIDTHS = (64, 32)
 TRANSFORMER_KEYS = "hidden_size", "hidden_dim", "num_layers", "num_heads", "num_kv_heads", "ff_dim", "conv_channels"
 UNUSED_KEYS = {
@@ -25,6 +26,11 @@ UNUSED_KEYS = {
     "mlp": TRANSFORMER_KEYS,
     "convolution": ("num_layers", "num_heads", "num_kv_heads", "ff_dim", "cursor"),
 }
+
+
+def region_radii(size: int) -> tuple[int, ...]:
+    """The distances within which the any-maze cursor counts what lies each way, on a board of this side."""
+    return 2, 3, 4, 5, 7, 9, 12, 16, 22, 3 * size + 3
 
 
 class Segment(NamedTuple):

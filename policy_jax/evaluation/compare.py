@@ -159,7 +159,7 @@ def compare(
     for name, policy in policies.items():
         if not callable(policy):
             raise UserError(f"{name} is not a policy, or a function of (params, states, keys)")
-        if isinstance(policy, Policy) and policy.game is not None:
+        if isinstance(policy, Policy) and policy.game is not None and not policy.build:
             check_made_for(describe_game(policy.game), game, name)
     players = {name: as_policy(game, policy) for name, policy in policies.items()}
     results = {name: rollout(game, policy, games, seed, progress=progress) for name, policy in players.items()}

@@ -43,6 +43,7 @@ class Results:
         seconds: time spent playing, without `compile_seconds`.
         kind: indices into `kinds`, if the game names some, such as the mazes of a list.
         opponent: who played the other side, if the game names one.
+        transfer: for a network, how the game differs from the one that it was trained on.
     """
 
     won: Bool[np.ndarray, " games"]
@@ -60,6 +61,7 @@ class Results:
     kind: Int[np.ndarray, " games"] | None = None
     kinds: tuple[str, ...] = ()
     opponent: str | None = None
+    transfer: tuple[str, ...] = ()
 
     @property
     def games(self) -> int:
@@ -98,7 +100,7 @@ class Results:
         summary = {name: getattr(self, name) for name in plain} | self._figures(slice(None))
         summary["games_per_second"] = self.games / self.seconds
         summary["turns_per_second"] = int(self.turns.sum()) / self.seconds
-        optional = {"opponent": self.opponent, "by_kind": self.by_kind()}
+        optional = {"opponent": self.opponent, "transfer": list(self.transfer), "by_kind": self.by_kind()}
         return summary | {name: value for name, value in optional.items() if value}
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:

@@ -97,6 +97,7 @@ def rollout(
         game=game.name,
         policy=policy.name,
         sees=policy.sees,
+        transfer=policy.transfer,
         seed=seed,
         seconds=time.perf_counter() - ready,
         compile_seconds=ready - began,

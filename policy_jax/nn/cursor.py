@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from mousehive_core.model_spec import FAINT
 from policy_jax.loops import short_scan
+from policy_jax.nn.maze_cursor import MazeTables
 
 
 class CursorState(NamedTuple):
@@ -45,6 +46,7 @@ class WalkTables(NamedTuple):
         around: a node, then the node that one move in each direction reaches.
         kernels: how strongly an item on each node is felt from each node, at several ranges.
         encounters: for a mark's node, the moves so far and a node: features from 0 to 255.
+        node_inputs: for a network that was trained on another graph, what stands in for each node's one-hot.
     """
 
     places: Int[Array, "1+marks 2"]
@@ -57,6 +59,7 @@ class WalkTables(NamedTuple):
     distances: Int[Array, "nodes nodes"]
     kernels: Float[Array, "nodes ranges nodes"]
     encounters: Int[Array, "nodes moves nodes features"]
+    node_inputs: Float[Array, "nodes inputs"] | None = None
 
     def begin(self, observations: Float[Array, "batch state_dim"]) -> CursorState:
         places = jnp.clip(observations[:, self.places] + 1, 0, len(self.node_at) - 1).astype(jnp.int32)
@@ -84,8 +87,9 @@ class WalkTables(NamedTuple):
         around = self.around[cursor.node]
         here, beside = around[:, :1], around[:, 1:]
         scent = jnp.log(jnp.einsum("bnri,bi->bnr", self.kernels[around], cursor.items, precision="highest") + FAINT)
+        one_hot = jax.nn.one_hot(cursor.node, len(self.around), dtype=jnp.float32)
         parts = (
-            jax.nn.one_hot(cursor.node, len(self.around), dtype=jnp.float32),
+            one_hot if self.node_inputs is None else self.node_inputs[cursor.node],
             beside != here,
             jnp.take_along_axis(cursor.items, beside, 1),
             jnp.tanh(scent[:, 1:] - scent[:, :1]),
@@ -198,7 +202,7 @@ def _view_from(
 
 
 # Each kind of tables, by a table that no other kind has.
-KINDS: dict[str, Any] = {"encounters": WalkTables, "clauses": WindowTables, "members": TeamTables}
+KINDS: dict[str, Any] = {"encounters": WalkTables, "clauses": WindowTables, "members": TeamTables, "turns": MazeTables}
 
 
 def on_device(tables: Mapping[str, Any]) -> dict[str, Array]:

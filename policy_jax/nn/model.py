@@ -1,25 +1,26 @@
 """A network with its weights, and the policy that plays it."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from functools import lru_cache
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache, partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig, ModelSpec
 from mousehive_core.sampling import Sampling
-from policy_jax.game import Features, Game, State, check_made_for, describe_game, observation_shape
-from policy_jax.nn import protocol
+from policy_jax.game import Game, State, describe_game, observation_shape
+from policy_jax.nn import protocol, transfer
 from policy_jax.nn.convolution import ConvolutionalNetwork
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.mlp import MLP
 from policy_jax.nn.precision import Precision, compute_dtype
 from policy_jax.nn.transformer import Transformer
-from policy_jax.policy import Act, Policy
+from policy_jax.policy import Policy
 from policy_jax.randomness import Purpose, root_key
 
 
@@ -67,20 +68,37 @@ class Model:
     ) -> Float[Array, "batch vocabulary"]:
         return self.decoder(precision).first(variables, observations).logits[:, 0]
 
+    def for_game(self, game: Game) -> "Model":
+        """The same weights with this game's tables. A game that the inputs or the tokens do not fit is refused."""
+        spec, tables = transfer.fitted(self.spec, self.variables["tables"], game)
+        if spec.config != self.spec.config and not _fits(self.variables["params"], spec.config, tables, self.network):
+            old, new = (list(config.observation_shape) for config in (self.spec.config, spec.config))
+            cause = f"reads observations of shape {old}, not {new}" if old != new else "has other inputs or tokens"
+            raise UserError(f"{spec.source} cannot play this game: it {cause}")
+        return Model(spec, self.variables | {"tables": tables}, self.network)
+
     def policy(
         self, game: Game, sampling: Sampling | None = None, name: str | None = None, precision: Precision = "float32"
     ) -> Policy:
         name = name or ("transformer" if self.network is None else type(self.network).__name__)
-        check_made_for(self.spec.game, game, name)
-        sampling = sampling or Sampling()
-        act = _player(game, self.decoder(precision), sampling)
-        settings = asdict(sampling) | {"precision": precision}
-        return Policy(act, self.variables, name, "observation", self.cpu_envs, game=game, settings=settings)
+        sampling, spec = sampling or Sampling(), replace(self.spec, source=name)
+        model = replace(self, spec=spec).for_game(game)
+        return Policy(
+            Partial(_player(model.decoder(precision), sampling), game),
+            model.variables,
+            name,
+            "observation",
+            model.cpu_envs,
+            game=game,
+            settings=asdict(sampling) | {"precision": precision},
+            build=partial(self.policy, sampling=sampling, name=name, precision=precision),
+            transfer=tuple(transfer.changed_rules(spec, game).values()),
+        )
 
 
 @lru_cache(maxsize=32)
-def _player(game: Game, decoder: Decoder, sampling: Sampling) -> Act:
-    def act(variables: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
+def _player(decoder: Decoder, sampling: Sampling) -> Callable[..., Int[Array, "games tokens"]]:
+    def act(game: Game, variables: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
         return decoder.sample(variables, jax.vmap(game.observe)(states), keys, sampling).tokens
 
     return act
@@ -123,12 +141,16 @@ def initial_params(
     return variables["params"]
 
 
+def _fits(params: PyTree, config: ModelConfig, tables: PyTree, network: nn.Module | None) -> bool:
+    wanted = jax.eval_shape(partial(initial_params, config, network=network), tables, jax.random.key(0))
+    return jax.tree.map(jnp.shape, wanted) == jax.tree.map(jnp.shape, params)
+
+
 def new_model(game: Game, config: ModelConfig | None = None, seed: int = 0, network: nn.Module | None = None) -> Model:
     """Random weights for a game. `network`, a Flax module that follows `nn.protocol`, replaces `config`."""
     config = (config or ModelConfig()) if network is None else ModelConfig(cursor=False)
     features = game.features()
-    if not (config.reads_cursor or features.masks_actions):
-        features = Features({}, segments=features.segments)
+    features = features.for_network(config.reads_cursor or features.masks_actions)
     config = config.for_game(observation_shape(game), game.grammar, features.tables, features.segments)
 
     description = None

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN, ModelConfig, Segment
 from policy_jax.checks import check_shape
 from policy_jax.nn.attention import KeyValueCache, with_room
-from policy_jax.nn.cursor import CursorState, WalkTables, cursor_features, on_device
+from policy_jax.nn.cursor import cursor_features, cursor_tables
 from policy_jax.nn.layers import Block, Convolution, Linear, heads
 
 
@@ -24,7 +24,7 @@ class DecodeCache(NamedTuple):
 
     blocks: tuple[Any, ...]
     summary: Float[Array, "batch 1 hidden"]
-    cursor_state: CursorState | None
+    cursor_state: PyTree
 
 
 class PictureEncoder(nn.Module):
@@ -138,9 +138,9 @@ class Transformer(nn.Module):
         """Predicts the token at `position`, given the one before it."""
         features, cursor_state = None, cache.cursor_state
         if cursor_state is not None:
-            walk = WalkTables(**on_device(self.variables["tables"]))
-            cursor_state = walk.follow(cursor_state, token)
-            features = walk.features(cursor_state)[:, None]
+            tables = cursor_tables(self.variables["tables"])
+            cursor_state = tables.follow(cursor_state, token)
+            features = tables.features(cursor_state)[:, None]
         x = self._embed(token[:, None], features, cache.summary)
         x, filled = self._run_blocks(x, cache.blocks, first=self.config.state_tokens + position, skip=0)
         logits, values = self._predict(x)

@@ -14,7 +14,7 @@ from policy_torch.export.flatbuffer import Graph, Operand, Value
 ARITHMETIC = {"add": "ADD", "sub": "SUB", "mul": "MUL", "div": "DIV"}
 COMPARISONS = {"eq": "EQUAL", "ne": "NOT_EQUAL", "gt": "GREATER", "ge": "GREATER_EQUAL", "le": "LESS_EQUAL"}
 REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "amax": "REDUCE_MAX", "amin": "REDUCE_MIN"}
-FUNCTIONS = {"log": "LOG", "tanh": "TANH", "relu": "RELU"}
+FUNCTIONS = {"log": "LOG", "tanh": "TANH", "relu": "RELU", "sqrt": "SQRT"}
 RESHAPES = {"reshape", "view", "flatten", "unflatten", "unsqueeze", "alias", "dropout", "contiguous"}
 ONLY_SHAPE_MATTERS = {"new_zeros", "new_ones", "new_full"}
 
@@ -94,6 +94,9 @@ class _Lowering(torch.fx.Interpreter):
     def lower_clamp(self, x: Operand, min: float | None = None, max: float | None = None) -> Operand:
         x = x if min is None else self._arithmetic("MAXIMUM", x, min)
         return x if max is None else self._arithmetic("MINIMUM", x, max)
+
+    def lower_minimum(self, a: Operand, b: Operand) -> Value:
+        return self._arithmetic("MINIMUM", a, b)
 
     def lower_where(self, *operands: Operand) -> Value:
         return self.out.add("SELECT_V2", list(operands), self.shape, self.dtype)
