@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt32
 
 from battle_jax import features, observation
 from battle_jax.rules import AFFLICTION_TURNS, DEFEND, FULL, LUCK, ROUNDS, Fighter, Rules, act
@@ -14,8 +14,9 @@ from battle_jax.tactics import best_action
 from mousehive_core.battle import ACTIONS
 from mousehive_core.grammar import Grammar
 from policy_jax.batching import select
-from policy_jax.checks import check_one_game, one_key, one_token
+from policy_jax.checks import check_one_game, one_key, one_token, typed_keys
 from policy_jax.game import Game, Outcome
+from policy_jax.two_player import FIRST, HasTwoSides, TwoPlayerGame
 
 
 class Draws(NamedTuple):
@@ -25,7 +26,7 @@ class Draws(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BattleGame(Game, core="play"):
+class BattleGame(HasTwoSides, Game, core="play"):
     rules: Rules = field(default_factory=Rules)
 
     name: ClassVar[str] = "battle"
@@ -33,6 +34,13 @@ class BattleGame(Game, core="play"):
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
     can_truncate: ClassVar[bool] = False
     opponent_rules: ClassVar[tuple[str, ...]] = ("opponent_skill",)
+    side: ClassVar[int] = FIRST
+
+    @property
+    def two_player(self) -> TwoPlayerGame:
+        from battle_jax.two_player import TwoPlayerBattle  # it is built on this game
+
+        return TwoPlayerBattle(self.rules)
 
     @property
     def max_turns(self) -> int:
@@ -57,35 +65,15 @@ class BattleGame(Game, core="play"):
     @jax.jit(static_argnums=0)
     def step(self, state: BattleState, action: Int[ArrayLike, "1"], key: Key[Array, ""]) -> BattleState:
         """One round: the AI's turn, and then the opponent's."""
-        chances = jax.random.uniform(one_key(key), (4,), jnp.float32)
-        draws = Draws(
-            luck=(chances[:2] * (2 * LUCK + 1)).astype(jnp.int32) - LUCK,
-            is_careful=chances[2] < self.rules.opponent_skill,
-            whim=(chances[3] * len(ACTIONS)).astype(jnp.int32),
-        )
-        return self.play(state, action, draws)
+        luck, opponent_key = draw(key)
+        return self.play(state, action, Draws(luck, *mood(self.rules.opponent_skill, opponent_key)))
 
     def play(self, state: BattleState, action: Int[ArrayLike, "1"], draws: Draws) -> BattleState:
         """The deterministic core of `step`."""
         check_one_game(state)
-        action = one_token(action)
-        ai, player = act(state.ai, state.player, action, draws.luck[0])
-        reply = jnp.where(draws.is_careful, best_action(player, ai), draws.whim)
-        player, ai = select(player.health > 0, act(player, ai, reply, draws.luck[1]), (player, ai))
-
-        is_over = (ai.health == 0) | (player.health == 0) | (state.round >= ROUNDS)
-        reward = _result(ai, player, is_over).astype(jnp.float32)
-        return BattleState(
-            ai=ai,
-            player=player,
-            round=jnp.where(is_over, state.round, state.round + 1),
-            reply=reply,
-            won=reward > 0,
-            invalid=(action < 0) | (action >= len(ACTIONS)),
-            reward=reward,
-            terminated=is_over,
-            truncated=state.truncated,
-        )
+        moved = ai_moves(state, one_token(action), draws.luck[0])
+        reply = scripted_action(moved.player, moved.ai, draws.is_careful, draws.whim)
+        return player_moves(moved, reply, draws.luck[1])._replace(invalid=moved.invalid)
 
     def legal_actions(self, state: BattleState) -> Bool[Array, "3"]:
         """A SPECIAL without the energy for it is legal, and does nothing."""
@@ -116,6 +104,49 @@ class BattleGame(Game, core="play"):
             return fighter._replace(afflicted=jnp.where(fighter.afflicted > 0, turns, 0))
 
         return state._replace(ai=guessed(state.ai, guesses[0]), player=guessed(state.player, guesses[1]))
+
+
+def _chances(words: UInt32[Array, "2"]) -> Float[Array, "2"]:
+    """Uniform in [0, 1), from the 23 bits that a float32 has room for."""
+    return (words >> 9).astype(jnp.float32) * 2.0**-23
+
+
+def draw(key: Key[Array, ""]) -> tuple[Int[Array, "2"], Key[Array, ""]]:
+    """Each fighter's luck, and a key for the opponent."""
+    words = jax.random.bits(one_key(key), (4,), jnp.uint32)
+    luck = (_chances(words[:2]) * (2 * LUCK + 1)).astype(jnp.int32) - LUCK
+    return luck, typed_keys(words[2:])
+
+
+def mood(skill: Float[ArrayLike, ""], key: Key[Array, ""]) -> tuple[Bool[Array, ""], Int[Array, ""]]:
+    """Whether the scripted opponent is careful, and its whim. A key that was drawn or split is two random words."""
+    care, whim = _chances(jax.random.key_data(key)[-2:])
+    return care < skill, (whim * len(ACTIONS)).astype(jnp.int32)
+
+
+def scripted_action(actor: Fighter, foe: Fighter, is_careful: Bool[Array, ""], whim: Int[Array, ""]) -> Int[Array, ""]:
+    return jnp.where(is_careful, best_action(actor, foe), whim)
+
+
+def ai_moves(state: BattleState, action: Int[Array, ""], luck: Int[Array, ""]) -> BattleState:
+    """The first half of a round."""
+    ai, player = act(state.ai, state.player, action, luck)
+    return _judged(state._replace(ai=ai, player=player), action, player.health == 0)
+
+
+def player_moves(state: BattleState, action: Int[Array, ""], luck: Int[Array, ""]) -> BattleState:
+    """The second half, in which an opponent that is knocked out does nothing."""
+    before = state.player, state.ai
+    player, ai = select(state.player.health > 0, act(*before, action, luck), before)
+    is_over = (ai.health == 0) | (player.health == 0) | (state.round >= ROUNDS)
+    round = jnp.where(is_over, state.round, state.round + 1)
+    return _judged(state._replace(ai=ai, player=player, round=round), action, is_over)
+
+
+def _judged(state: BattleState, action: Int[Array, ""], is_over: Bool[Array, ""]) -> BattleState:
+    reward = _result(state.ai, state.player, is_over).astype(jnp.float32)
+    invalid = (action < 0) | (action >= len(ACTIONS))
+    return state._replace(reply=action, won=reward > 0, invalid=invalid, reward=reward, terminated=is_over)
 
 
 def _result(ai: Fighter, player: Fighter, is_over: Bool[Array, ""]) -> Int[Array, ""]:

@@ -1,4 +1,4 @@
-"""The hive game's row in the table of games."""
+"""The hive game's rows in the table of games: the hero's, and the swarm's."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,10 +11,12 @@ from hive_jax.game import HiveGame
 from hive_jax.maps import Map
 from hive_jax.policies.baselines import minimax, random_player
 from hive_jax.policies.minimax import MAX_WEIGHT, HeroWeights
-from hive_jax.render import HiveView
+from hive_jax.policies.swarms import random_swarm, weighted_swarm
+from hive_jax.render import HiveView, SwarmView
 from hive_jax.rules import FIXED_MAP, RANDOM_MAPS
 from hive_jax.state import HiveState
 from hive_jax.swarm import hundredths
+from hive_jax.two_player import swarm_game
 from policy_jax.entry import Entry, Target, wins
 from policy_jax.evolution.fitness import GameFitness
 from policy_jax.game import Outcome, SearchConfig
@@ -79,4 +81,13 @@ ENTRY = Entry(
     lookahead=SearchConfig(candidates=2, futures=1, prior_weight=0.03, depth=6),
     rule_files={"map": Map.load},
     targets={"swarm": SWARM, "hero": HERO},
+)
+SWARM_ENTRY = Entry(
+    game=swarm_game,
+    rule_sets=ENTRY.rule_sets,
+    policies={"weighted": weighted_swarm, "random": random_swarm},
+    view=SwarmView,
+    checkpoints={"random": "swarm"},
+    lookahead=SearchConfig(candidates=4, futures=2, prior_weight=0.03),
+    rule_files=ENTRY.rule_files,
 )

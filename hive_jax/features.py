@@ -1,7 +1,8 @@
-"""The tables behind the network's cursor: the picture as seen from the hero, and which actions it allows."""
+"""The tables behind the networks' cursors: the picture as seen from the hero, or from each monster."""
 
 import numpy as np
 
+from hive_jax import swarm_observation
 from hive_jax.maps import CELLS, OFFSETS, SIZE
 from hive_jax.observation import AMMO, EXIT, GEM, HERO, HP, MONSTERS, WALLS
 from hive_jax.rules import Rules
@@ -9,8 +10,37 @@ from hive_jax.state import ACTIONS, FIRE
 from policy_jax.game import Features
 
 CHANNELS = 8
-ZERO, ONE = CELLS * CHANNELS, CELLS * CHANNELS + 1  # the indices of two constants after the observation
 WALL_RADIUS, VISIT_RADIUS = 5, 1
+
+
+def features(rules: Rules) -> Features:
+    entries = _entries({MONSTERS: max(rules.vision, 1), WALLS: WALL_RADIUS, HERO: VISIT_RADIUS, HP: 0, AMMO: 0})
+    tables = {
+        "anchors": _planes([HERO, GEM, EXIT], CHANNELS),
+        "window": _window(entries, CHANNELS, WALLS),
+        "bearings": _bearings().astype(np.uint8),
+        "clauses": _clauses(rules, entries),
+    }
+    return Features(tables, masks_actions=True)
+
+
+def swarm_features(rules: Rules) -> Features:
+    seen, channels = swarm_observation, swarm_observation.channels(rules)
+    members = list(range(seen.FIRST_MONSTER, channels))
+    radii = {seen.TARGET: 5, seen.WALLS: 4, seen.MONSTERS: 3, seen.EXIT: 2, seen.GEM: 2}
+    entries = _entries(radii | dict.fromkeys((seen.HP, seen.AMMO, seen.GEM_TAKEN, seen.TURN), 0))
+    tables = {
+        "members": _planes(members, channels),
+        "anchors": _planes([seen.HERO, seen.TARGET, seen.GEM, seen.EXIT, *members], channels),
+        "window": _window(entries, channels, seen.WALLS),
+        "bearings": _bearings().astype(np.uint8),
+    }
+    return Features(tables)
+
+
+def _entries(radii: dict[int, int]) -> list[tuple[int, int, int]]:
+    """A window's entries, given each channel's reach: a channel, and an offset from the centre."""
+    return [(channel, down, right) for channel, radius in radii.items() for down, right in _diamond(radius)]
 
 
 def _diamond(radius: int) -> list[tuple[int, int]]:
@@ -18,33 +48,22 @@ def _diamond(radius: int) -> list[tuple[int, int]]:
     return [(down, right) for down in span for right in span if abs(down) + abs(right) <= radius]
 
 
-def features(rules: Rules) -> Features:
-    # Each entry of the window is a channel, and an offset from the hero.
-    radii = {MONSTERS: max(rules.vision, 1), WALLS: WALL_RADIUS, HERO: VISIT_RADIUS, HP: 0, AMMO: 0}
-    entries = []
-    for channel, radius in radii.items():
-        entries += [(channel, down, right) for down, right in _diamond(radius)]
-
-    anchors = np.arange(CELLS) * CHANNELS + np.array([[HERO], [GEM], [EXIT]])
-    tables = {
-        "anchors": anchors.astype(np.int32),
-        "window": _window(entries).astype(np.int32),
-        "bearings": _bearings().astype(np.uint8),
-        "clauses": _clauses(rules, entries),
-    }
-    return Features(tables, masks_actions=True)
+def _planes(wanted: list[int], channels: int) -> np.ndarray:
+    """For each wanted channel, each cell's index in the flat observation."""
+    return (np.arange(CELLS) * channels + np.array(wanted)[:, None]).astype(np.int32)
 
 
-def _window(entries: list[tuple[int, int, int]]) -> np.ndarray:
-    """For the hero on each cell, each entry's index in the flat observation, and then ONE. Off the grid is wall."""
+def _window(entries: list[tuple[int, int, int]], channels: int, walls: int) -> np.ndarray:
+    """For a centre on each cell, each entry's index in the flat observation, and then a 1. Off the grid is wall."""
+    zero, one = CELLS * channels, CELLS * channels + 1  # the indices of two constants after the observation
     channel, down, right = np.array(entries).T
-    hero_rows, hero_columns = np.divmod(np.arange(CELLS)[:, None], SIZE)
-    rows = hero_rows + down
-    columns = hero_columns + right
+    centre_rows, centre_columns = np.divmod(np.arange(CELLS)[:, None], SIZE)
+    rows = centre_rows + down
+    columns = centre_columns + right
     on_grid = (rows >= 0) & (rows < SIZE) & (columns >= 0) & (columns < SIZE)
-    index = (rows * SIZE + columns) * CHANNELS + channel
-    window = np.where(on_grid, index, np.where(channel == WALLS, ONE, ZERO))
-    return np.pad(window, ((0, 0), (0, 1)), constant_values=ONE)
+    index = (rows * SIZE + columns) * channels + channel
+    window = np.where(on_grid, index, np.where(channel == walls, one, zero))
+    return np.pad(window, ((0, 0), (0, 1)), constant_values=one).astype(np.int32)
 
 
 def _clauses(rules: Rules, entries: list[tuple[int, int, int]]) -> np.ndarray:

@@ -8,20 +8,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from hive_jax import features, observation
-from hive_jax.maps import CELLS, Board, Cell, make_board, random_board
+from hive_jax.maps import Board, Cell
 from hive_jax.rules import RANDOM_MAPS, Rules
-from hive_jax.state import ACTIONS, Fight, HiveState, Monster, hero_tries, in_view
-from hive_jax.swarm import hundredths, perceive, swarm_acts
+from hive_jax.state import ACTIONS, Fight, HiveState, Memory, Monster, hero_tries, in_view, one_visit
+from hive_jax.swarm import hundredths, perceive, swarm_acts, tie_breaks
 from mousehive_core.grammar import Grammar
 from policy_jax.batching import select
 from policy_jax.checks import check_one_game, check_shape, one_key, one_token
 from policy_jax.devices import fusion_barrier
 from policy_jax.game import Features, Game, Outcome
-from policy_jax.randomness import random_word
+from policy_jax.two_player import FIRST, HasTwoSides, TwoPlayerGame
 
 
 @dataclass(frozen=True)
-class HiveGame(Game, core="play"):
+class HiveGame(HasTwoSides, Game, core="play"):
+    """The hero's game against the weighted swarm of its rules."""
+
     rules: Rules = RANDOM_MAPS
 
     name: ClassVar[str] = "hive"
@@ -29,6 +31,13 @@ class HiveGame(Game, core="play"):
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
     can_truncate: ClassVar[bool] = False
     opponent_rules: ClassVar[tuple[str, ...]] = ("swarm_weights",)
+    side: ClassVar[int] = FIRST
+
+    @property
+    def two_player(self) -> TwoPlayerGame:
+        from hive_jax.two_player import TwoPlayerHive  # it is built on this game
+
+        return TwoPlayerHive(self.rules)
 
     @property
     def max_turns(self) -> int:
@@ -36,12 +45,7 @@ class HiveGame(Game, core="play"):
 
     def init(self, key: Key[Array, ""], swarm_weights: Float[ArrayLike, "3"] | None = None) -> HiveState:
         """A new game. `swarm_weights` replaces the rules' own, and may be traced."""
-        layout, key = self.rules.layout, one_key(key)
-        if self.rules.map is None:
-            board = random_board(key, (layout.hero, *layout.monsters))
-        else:
-            board = make_board(layout.floor, Cell.of(layout.gem), Cell.of(layout.exit))
-        return self.start(board, swarm_weights)
+        return self.start(self.rules.board(one_key(key)), swarm_weights)
 
     def start(self, board: Board, swarm_weights: Float[ArrayLike, "3"] | None = None) -> HiveState:
         """The deterministic core of `init`."""
@@ -53,7 +57,7 @@ class HiveGame(Game, core="play"):
         return HiveState(
             board=board,
             fight=Fight(hero, jnp.int16(rules.hp), jnp.int16(rules.ammo), false, monsters),
-            visits=_one_visit(hero),
+            visits=one_visit(hero),
             target=hero,
             has_target=false,
             swarm_weights=weights,
@@ -71,27 +75,37 @@ class HiveGame(Game, core="play"):
         return self.play(state, action, self.draw(key))
 
     def draw(self, key: Key[Array, ""]) -> Int[Array, " monsters"]:
-        word = random_word(key).astype(jnp.int32)
-        return (word >> 2 * jnp.arange(len(self.rules.layout.monsters), dtype=jnp.int32)) & 3
+        return tie_breaks(self.rules, key)
 
     def play(self, state: HiveState, action: Int[ArrayLike, "1"], draws: Int[Array, " monsters"]) -> HiveState:
         """The deterministic core of `step`."""
         check_one_game(state)
-        rules = self.rules
-        tried, legal = hero_tries(rules, state.board, state.fight, one_token(action))
+        acted = self.hero_moves(state, action)
+        return self.end_turn(acted, swarm_acts(self.rules, acted, draws)[0])
+
+    def hero_moves(self, state: HiveState, action: Int[ArrayLike, "1"]) -> HiveState:
+        """The first half of a turn: the hero acts and, unless that wins, the swarm looks around."""
+        tried, legal = hero_tries(self.rules, state.board, state.fight, one_token(action))
         fight = fusion_barrier(select(legal, tried, state.fight))
-        acted = state._replace(fight=fight, visits=state.visits + _one_visit(fight.hero), turn=state.turn + 1)
         won = fight.escaped(state.board)
-
-        hunted = perceive(rules, acted)
-        hunted = hunted._replace(fight=swarm_acts(rules, hunted, draws))
-        lost = ~won & (hunted.fight.hp <= 0)
-
-        return select(won, acted, hunted)._replace(
+        acted = state._replace(
+            fight=fight,
+            visits=state.visits + one_visit(fight.hero),
+            turn=state.turn + 1,
             won=won,
             invalid=~legal,
-            reward=won.astype(jnp.float32) - lost,
-            terminated=won | lost | (acted.turn >= rules.max_turns),
+            reward=won.astype(jnp.float32),
+            terminated=won,
+        )
+        return select(won, acted, perceive(self.rules, acted))
+
+    def end_turn(self, acted: HiveState, hunted: Fight) -> HiveState:
+        """The second half, given the fight after the monsters' steps. They do not count if the hero has won."""
+        lost = ~acted.won & (hunted.hp <= 0)
+        return acted._replace(
+            fight=select(acted.won, acted.fight, hunted),
+            reward=acted.won.astype(jnp.float32) - lost,
+            terminated=acted.won | lost | (acted.turn >= self.rules.max_turns),
         )
 
     def legal_actions(self, state: HiveState) -> Bool[Array, "6"]:
@@ -114,17 +128,16 @@ class HiveGame(Game, core="play"):
         return {"hp": fight.hp, "to_go": to_go, "monster_health": fight.monster_health}
 
     def imagine(self, state: HiveState, key: Key[Array, ""]) -> HiveState:
-        """The hero knows of no monster in the fog, nor where the swarm last saw it."""
+        """The hero knows of no monster in the fog, nor what the swarm has seen."""
         check_one_game(state)
         return state._replace(
-            fight=in_view(self.rules, state.fight), target=state.fight.hero, has_target=jnp.bool(False)
+            fight=in_view(self.rules, state.fight),
+            target=state.fight.hero,
+            has_target=jnp.bool(False),
+            memory=None if state.memory is None else Memory.blank(),
         )
 
     def outcome(self, state: HiveState) -> Outcome:
         lost = state.fight.hp <= 0
         ending = jnp.select([state.won, lost], [0, 1], 2).astype(jnp.int32)
         return Outcome(state.won, state.won.astype(jnp.int32) - lost, state.turn, ending)
-
-
-def _one_visit(cell: Cell) -> Int[Array, "100"]:
-    return (jnp.arange(CELLS, dtype=jnp.uint8) == cell.flat.astype(jnp.uint8)).astype(jnp.uint8)

@@ -45,6 +45,10 @@ class Cell(NamedTuple):
         return Cell(self.row + south - north, self.column + east - west)
 
 
+def every_cell() -> Cell:
+    return Cell.of(divmod(np.arange(CELLS), SIZE))
+
+
 @dataclass(frozen=True)
 class Map:
     """A 10x10 map. Places are (row, column) from the top left."""

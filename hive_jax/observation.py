@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from hive_jax.maps import CELLS, SIZE, Cell
+from hive_jax.maps import CELLS, SIZE, Cell, every_cell
 from hive_jax.rules import Rules
 from hive_jax.state import HiveState, in_view
 from policy_jax.checks import check_one_game
@@ -16,7 +16,7 @@ HERO, MONSTERS, GEM, EXIT, WALLS, HP, AMMO, FOG = range(8)
 def observe(state: HiveState, rules: Rules) -> Float[Array, "10 10 8"]:
     check_one_game(state)
     fight, board = in_view(rules, state.fight), state.board
-    grid = Cell.of(divmod(np.arange(CELLS), SIZE))
+    grid = every_cell()
 
     def at(cell: Cell) -> Array:
         return grid.flat == cell.flat

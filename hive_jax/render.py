@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Array, Bool, Int, Key
 
-from hive_jax.game import HiveGame
 from hive_jax.maps import CELLS, SIZE, Cell
-from hive_jax.state import ACTIONS, HiveState
+from hive_jax.state import ACTIONS, STEPS, HiveState
 from hive_jax.swarm import is_spotted
+from policy_jax.game import Game
 from policy_jax.grid import bitboard
 from policy_jax.render.viewing import choice_text, ending_text
 
@@ -21,7 +21,7 @@ FLOOR, WALL, FOG_LIGHT = (0.80, 0.79, 0.74), (0.33, 0.30, 0.30), 0.42
 class HiveView:
     fps = 2.5
 
-    def __init__(self, game: HiveGame) -> None:
+    def __init__(self, game: Game) -> None:
         self.game = game
 
     def action_text(self, action: Int[np.ndarray, "1"]) -> str:
@@ -80,3 +80,10 @@ class HiveView:
             if monster.alive:
                 piece(monster.cell, "o", 23, "#d62839", str(monster.health), 0.35 if fog[monster.cell] else 1)
         piece(state.fight.hero, "o", 24, "#1d6fe0", "H")
+
+
+class SwarmView(HiveView):
+    """The same board, with the swarm's orders."""
+
+    def action_text(self, action: Int[np.ndarray, " monsters"]) -> str:
+        return "swarm: " + " ".join(choice_text(STEPS, token) for token in action[:, None])

@@ -4,10 +4,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Annotated
 
+from jaxtyping import Array, Key
 from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
-from hive_jax.maps import DEFAULT_MAP, Map, Place
+from hive_jax.maps import DEFAULT_MAP, Board, Cell, Map, Place, make_board, random_board
 
 MAX_SWARM_WEIGHT = 1_000
 Reach = Annotated[int, Field(ge=0, le=18)]
@@ -46,6 +47,13 @@ class Rules:
         """The map in play; for random maps, only its starting places count."""
         base = self.map or replace(DEFAULT_MAP, walls=())
         return base if self.monsters is None else replace(base, monsters=self.monsters)
+
+    def board(self, key: Key[Array, ""]) -> Board:
+        """The board of a new game."""
+        layout = self.layout
+        if self.map is None:
+            return random_board(key, (layout.hero, *layout.monsters))
+        return make_board(layout.floor, Cell.of(layout.gem), Cell.of(layout.exit))
 
 
 RANDOM_MAPS = Rules()

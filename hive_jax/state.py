@@ -5,16 +5,17 @@ These functions broadcast, so the search runs them on whole plies of its tree at
 
 from functools import reduce
 from operator import or_
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
 
-from hive_jax.maps import Board, Cell
+from hive_jax.maps import CELLS, Board, Cell
 from hive_jax.rules import Rules
 
 ACTIONS = ("NORTH", "EAST", "SOUTH", "WEST", "FIRE", "INTERACT")
 FIRE, INTERACT = 4, 5
+STEPS = ("NORTH", "EAST", "SOUTH", "WEST", "STAY")  # a monster's
 STAY = 4
 FAR = 99  # the distance to a dead monster
 
@@ -55,6 +56,24 @@ class Fight(NamedTuple):
         return self.has_gem & (self.hero.distance(board.exit) == 0)
 
 
+class Memory(NamedTuple):
+    """What the swarm has learned of the board.
+
+    Attributes:
+        explored: the cells that a monster has had in view.
+        found_gem: a monster has seen the gem lying on its cell.
+        gem_taken: a monster has seen that cell empty since, or the hero with the gem.
+    """
+
+    explored: Bool[Array, "100"]
+    found_gem: Bool[Array, ""]
+    gem_taken: Bool[Array, ""]
+
+    @classmethod
+    def blank(cls) -> Self:
+        return cls(jnp.zeros(CELLS, bool), jnp.bool(False), jnp.bool(False))
+
+
 class HiveState(NamedTuple):
     """One game.
 
@@ -64,6 +83,7 @@ class HiveState(NamedTuple):
         swarm_weights: pursuit, separation and aggression in whole hundredths.
         turn: the turns played so far.
         invalid: whether the last action was illegal.
+        memory: None in `HiveGame`, whose weighted swarm needs only the target.
     """
 
     board: Board
@@ -78,6 +98,7 @@ class HiveState(NamedTuple):
     reward: Float[Array, ""]
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
+    memory: Memory | None = None
 
 
 def hero_tries(
@@ -114,6 +135,10 @@ def monster_tries(
         hp=jnp.where(distance == 1, fight.hp - rules.damage, fight.hp),
     )
     return after, (is_free & monster.alive) | jnp.equal(direction, STAY)
+
+
+def one_visit(cell: Cell) -> UInt8[Array, "100"]:
+    return (jnp.arange(CELLS, dtype=jnp.uint8) == cell.flat.astype(jnp.uint8)).astype(jnp.uint8)
 
 
 def in_view(rules: Rules, fight: Fight) -> Fight:

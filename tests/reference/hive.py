@@ -48,6 +48,7 @@ class Hive:
         self.health = [rules.monster_health] * len(self.monsters)
         self.visits = Counter([self.hero])
         self.target, self.turn, self.outcome = None, 0, None
+        self.explored, self.found_gem, self.gem_taken = set(), False, False
 
     def act(self, hero, ammo, has_gem, monsters, health, action):
         """The hero's cell, ammo, gem and the monsters' health after an action, or None if it is illegal."""
@@ -66,31 +67,71 @@ class Hive:
     def play(self, action):
         """Plays one turn, and returns the monsters' draws."""
         draws = [self.rng.randrange(4) for _ in self.monsters]
+        self.hero_moves(action)
+        if not self.outcome:
+            self.swarm_moves(lambda i, cells, others: self.best_cell(cells, others, draws[i]))
+        return draws
+
+    def sees(self, cell):
+        gaps = (distance(m, cell) for m, h in zip(self.monsters, self.health, strict=True) if h)
+        return any(gap <= self.rules.monster_vision for gap in gaps)
+
+    def hero_moves(self, action):
         self.turn += 1
         if result := self.act(self.hero, self.ammo, self.has_gem, self.monsters, self.health, action):
             self.hero, self.ammo, self.has_gem, self.health = result
         self.visits[self.hero] += 1
         if self.has_gem and self.hero == self.exit:
             self.outcome = "victory"
-            return draws
+            return
 
-        living = [i for i, health in enumerate(self.health) if health]
-        if any(distance(self.monsters[i], self.hero) <= self.rules.monster_vision for i in living):
+        if self.sees(self.hero):
             self.target = self.hero
-        elif any(self.monsters[i] == self.target for i in living):
+        elif any(h and m == self.target for m, h in zip(self.monsters, self.health, strict=True)):
             self.target = None
+        self.explored |= set(filter(self.sees, GRID - self.explored))
+        if not self.has_gem:
+            self.found_gem |= self.sees(self.gem)
+        elif self.sees(self.hero) or (self.found_gem and self.sees(self.gem)):
+            self.gem_taken = True
+
+    def swarm_moves(self, choose):
+        """`choose(monster, cells, others)` picks from the cell that each direction gives, or None if it is blocked."""
+        living = [i for i, health in enumerate(self.health) if health]
         for i in living:
             others = [self.monsters[j] for j in living if j != i]
-            cells = [moved(self.monsters[i], (draws[i] + k) % 4) for k in range(4)]
-            cells = [cell for cell in cells if cell in self.floor and cell != self.hero and cell not in others]
-            self.monsters[i] = max([*cells, self.monsters[i]], key=lambda c, o=others: self.utility(c, o))
+            cells = [moved(self.monsters[i], direction) for direction in range(5)]
+            cells = [cell if cell in self.floor and cell not in [self.hero, *others] else None for cell in cells]
+            self.monsters[i] = choose(i, cells, others) or self.monsters[i]
             if distance(self.monsters[i], self.hero) == 1:
                 self.hp -= self.rules.damage
         if self.hp <= 0:
             self.outcome = "defeat"
         elif self.turn >= self.rules.max_turns:
             self.outcome = "timeout"
-        return draws
+
+    def best_cell(self, cells, others, draw):
+        in_order = [*(cells[(draw + k) % 4] for k in range(4)), cells[STAY]]
+        return max(filter(None, in_order), key=lambda cell: self.utility(cell, others))
+
+    def swarm_observation(self):
+        """For each channel, its cells that are not 0."""
+        rules, monsters = self.rules, list(zip(self.monsters, self.health, strict=True))
+        marked = [
+            {self.hero} if self.sees(self.hero) else (),
+            {self.target} - {None},
+            {self.gem} if self.found_gem and not self.gem_taken else (),
+            {self.exit} & self.explored,
+            self.explored - self.floor,
+            self.explored,
+        ]
+        everywhere = self.hp / rules.hp, self.ammo / rules.ammo, self.gem_taken, self.turn / rules.max_turns
+        return [
+            *(dict.fromkeys(cells, 1) for cells in marked),
+            {cell: health / rules.monster_health for cell, health in monsters if health},
+            *(dict.fromkeys(GRID, value) for value in everywhere),
+            *({cell: 1} if health else {} for cell, health in monsters),
+        ]
 
     def utility(self, cell, others):
         value = -self.weights[1] * sum(max(0, 5 - distance(cell, other)) ** 2 for other in others)
