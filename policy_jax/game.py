@@ -76,7 +76,8 @@ class SearchConfig(NamedTuple):
 
     Attributes:
         candidates: actions sampled from the network; where actions are single tokens, its likeliest.
-        futures: simulations of each. The value head judges the best and the worst of them.
+        futures: runs of the dice that each is tried on; for single tokens, a tree is grown for each run.
+        simulations: for single tokens, the nodes of each tree.
         depth: turns that the network plays on in those futures, before the value head is asked.
         blind: simulate from `Game.imagine`, so that the search sees no more than the observation.
         privileged_features: from the rules, a way to tell the network what a search that is not blind knows.
@@ -89,6 +90,7 @@ class SearchConfig(NamedTuple):
     prior_weight: float = 0.0
     depth: int = 0
     privileged_features: Callable[[Any], PrivilegedFeatures] | None = None
+    simulations: int = 8
 
 
 class Game(ABC):

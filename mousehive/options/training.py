@@ -120,6 +120,8 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
         if self.reinforcement and not self.reinforcement.replay:
             keys_given = flags if "reinforcement.replay" in flags else given
             refuse_unused(keys_given, ["reinforcement.replay_*"], "unless reinforcement.replay is above 0")
+        if self.reinforcement and self.reinforcement.search:
+            refuse_unused(given, ["reinforcement.clip"], "beside reinforcement.search, which takes PPO's place")
         if self.watch:
             refuse_unused(flags if "watch" in flags else given, REPORTING_KEYS, "with --watch")
             refuse_unused(given, ["cluster.*", "seeds"], "with --watch")
@@ -147,6 +149,7 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
         stages = {name.partition(".")[0] for name in given}
         if "reinforcement" not in stages:
             unused += [f"reinforcement.{key}" for key in ReinforcementSettings.model_fields if key != "steps"]
+            unused.append("reinforcement.search.*")
         if data:
             unused += TEACHER_KEYS
         elif "supervised" not in stages:

@@ -1,7 +1,7 @@
 """PPO over tokens, wholly on the device. Every token has its own value and its own advantage."""
 
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -169,8 +169,9 @@ class PPO:
             rewards += jnp.where(is_cut_off, settings.discount * self._value(variables, after), 0)
         return rewards
 
-    def _sample(self, variables: PyTree, states: State, keys: Key[Array, " envs"]) -> Decoded:
-        return self.decoder.sample(variables, jax.vmap(self.game.observe)(states), keys, EXPLORING)
+    def _sample(self, game: Game, variables: PyTree, states: State, keys: Key[Array, " envs"]) -> Any:
+        """The `tokens` to play and their `values`, with whatever else `_loss` needs."""
+        return self.decoder.sample(variables, jax.vmap(game.observe)(states), keys, EXPLORING)
 
     def _next_numbers(self, games: _Games, count: int) -> Int[Array, "envs count"]:
         return games.number[:, None] + self.settings.lanes * jnp.arange(1, count + 1, dtype=jnp.int32)[None]
@@ -191,7 +192,7 @@ class PPO:
 
         def decide(_: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, tuple]:
             action_keys, future_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-            decoded = self._sample(variables, episodes.state, action_keys)
+            decoded = self._sample(game, variables, episodes.state, action_keys)
             return decoded.tokens, (decoded, future_keys)
 
         def after_turn(resets: Int[Array, " envs"], turn: Turn) -> tuple[Array, EpisodeState, _Played]:

@@ -56,6 +56,17 @@ class SupervisedSettings(StageSettings):
         return self
 
 
+class SearchSettings(Settings):
+    simulations: int = Field(default=8, ge=1, le=1024)
+    """Learn from the network's own search in place of PPO, with this many simulations in each tree."""
+    candidates: int = Field(default=4, ge=1, le=1024)
+    """Actions tried at a tree's root."""
+    futures: int = Field(default=1, ge=1, le=256)
+    """Trees for each decision, each with its own dice."""
+    prior_weight: float = Field(default=0.1, gt=0)
+    """The gain in value that makes an action e times as likely."""
+
+
 class ReinforcementSettings(StageSettings):
     steps: int = Field(default=100, ge=1, le=100_000_000)
     """Rounds of playing and then learning."""
@@ -86,6 +97,7 @@ class ReinforcementSettings(StageSettings):
     """Lower values put more of the replays on the highest scores."""
     replay_staleness: float = Field(default=0.3, ge=0, le=1)
     """The share of replays that are chosen by the time since they were played, and not by score."""
+    search: SearchSettings | None = None
 
     @model_validator(mode="after")
     def _splits_evenly(self) -> Self:

@@ -25,6 +25,7 @@ from policy_jax.game import Game
 from policy_jax.nn.model import Model
 from policy_jax.policy import Policy
 from policy_jax.randomness import Purpose, check_seed
+from policy_jax.training.expert_iteration import ExpertIteration
 from policy_jax.training.imitation import Imitation, Source
 from policy_jax.training.learner import Learner, Metrics, Seed, TrainState, largest_divisor
 from policy_jax.training.ppo import PPO
@@ -100,7 +101,8 @@ class TrainingLoop:
             sources = self._sources(settings.supervised, data, on_games)
             self.stages.append(Imitation(sources, models[0], settings.supervised, settings, self.mesh, seeds))
         if settings.reinforcement:
-            self.stages.append(PPO(game, models[0], settings.reinforcement, settings, self.mesh, seeds))
+            method = ExpertIteration if settings.reinforcement.search else PPO
+            self.stages.append(method(game, models[0], settings.reinforcement, settings, self.mesh, seeds))
         if not self.stages:
             raise UserError("there is nothing to do: give `supervised` or `reinforcement` settings")
         self.ends = list(accumulate(stage.steps for stage in self.stages))
