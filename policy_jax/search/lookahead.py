@@ -1,7 +1,8 @@
 """A network that searches before it acts, as a policy."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,11 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_core.errors import UserError
 from mousehive_core.sampling import Sampling
-from policy_jax.game import Game, SearchConfig, State, check_made_for
+from policy_jax.game import Game, SearchConfig, State
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model
 from policy_jax.nn.precision import Precision
+from policy_jax.nn.transfer import changed_rules
 from policy_jax.policy import Policy, Sight
 from policy_jax.search.gumbel import gumbel_search
 from policy_jax.search.sampled import sampled_search
@@ -51,14 +53,19 @@ class _Search:
 def with_lookahead(
     model: Model, game: Game, settings: SearchConfig, sampling: Sampling, name: str, precision: Precision
 ) -> Policy:
-    check_made_for(model.spec.game, game, name)
+    build = partial(with_lookahead, model, settings=settings, sampling=sampling, name=name, precision=precision)
+    trained = replace(model.spec, source=name)
+    model = replace(model, spec=trained).for_game(game)
     variables, observe = model.variables, None
-    if settings.privileged_features and variables["tables"]:  # a network without a cursor has no use for them
+    if settings.privileged_features and "encounters" in variables["tables"]:  # they stand in for one maze's tables
         tables, observe = settings.privileged_features(game.rules)
-        variables = variables | {"tables": tables}
+        variables = variables | {"tables": variables["tables"] | tables}
     search = _Search(model.decoder(precision), tuple(model.spec.reward.items()), settings, sampling, observe)
     side_by_side = settings.futures if game.grammar.length == 1 else settings.candidates
     envs = max(1, model.cpu_envs // side_by_side)
     sees: Sight = "observation" if settings.blind else "state"
     given = asdict(sampling) | {"precision": precision}
-    return Policy.from_search(Partial(search, game), variables, name, envs, sees, game=game, settings=given)
+    transfer = tuple(changed_rules(trained, game).values())
+    return Policy.from_search(
+        Partial(search, game), variables, name, envs, sees, game=game, settings=given, transfer=transfer, build=build
+    )
