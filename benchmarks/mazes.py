@@ -58,7 +58,13 @@ def statistics(layout: Layout) -> tuple[int, ...]:
     sides = floor * (padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:])
     squares = (floor[1:, 1:] & floor[1:, :-1] & floor[:-1, 1:] & floor[:-1, :-1]).sum()
     steps = distances(floor, divmod(int(layout.mouse), len(floor))).ravel()
-    return floor.sum(), (sides == 1).sum(), sides.sum() // 2 - floor.sum() + 1 - squares, squares, min(steps[layout.cats])
+    return (
+        floor.sum(),
+        (sides == 1).sum(),
+        sides.sum() // 2 - floor.sum() + 1 - squares,
+        squares,
+        min(steps[layout.cats]),
+    )
 
 
 def main(picture: Path) -> None:

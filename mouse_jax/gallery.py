@@ -25,7 +25,9 @@ def _draw(axes: Axes, layout: Layout) -> None:
     }
     for name, cells in pieces.items():
         _, marker, points, colour = LOOKS[name]
-        axes.plot(cells % size, cells // size, linestyle="", marker=marker, markersize=3.2 * points / size, color=colour)
+        axes.plot(
+            cells % size, cells // size, linestyle="", marker=marker, markersize=3.2 * points / size, color=colour
+        )
 
 
 def save_gallery(path: Path, layouts: Sequence[Layout], titles: Sequence[str], columns: int) -> None:
