@@ -77,7 +77,7 @@ ENTRY = Entry(
     rule_sets={"random": RANDOM_MAPS, "fixed": FIXED_MAP},
     policies={"minimax": minimax, "random": random_player},
     view=HiveView,
-    checkpoints={"random": "hive"},
+    checkpoints={"random": "hive", "any swarm": "hive-robust"},
     lookahead=SearchConfig(candidates=2, futures=1, prior_weight=0.03, depth=6),
     rule_files={"map": Map.load},
     targets={"swarm": SWARM, "hero": HERO},

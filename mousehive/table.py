@@ -14,6 +14,7 @@ import mouse_jax.entry
 from mousehive_core.errors import UserError, one_line
 from policy_jax.entry import Entry
 from policy_jax.game import Game
+from policy_jax.two_player import FIRST, BoundGame
 
 T = TypeVar("T")
 
@@ -21,6 +22,7 @@ GAMES: dict[str, Entry] = {
     "mouse": replace(mouse_jax.entry.ENTRY, rule_files={}),
     "hive": hive_jax.entry.ENTRY,
     "battle": battle_jax.entry.ENTRY,
+    "swarm": hive_jax.entry.SWARM_ENTRY,
 }
 SHIPPED = sorted(folder.name for folder in (Path(__file__).parent / "checkpoints").iterdir() if folder.is_dir())
 
@@ -33,6 +35,7 @@ def choose(what: str, table: Mapping[str, T], name: str | None) -> T:
 
 
 def change_rules(game: Game, **changes: Any) -> Game:
+    """A bound opponent stays, unless the changes describe another."""
     entry = GAMES[game.name]
     for name, value in changes.items():
         if name not in signature(type(game.rules)).parameters:
@@ -40,9 +43,14 @@ def change_rules(game: Game, **changes: Any) -> Game:
         if name in entry.rule_files and isinstance(value, str | Path):
             changes[name] = entry.rule_files[name](Path(value))
     try:
-        return entry.game(replace(game.rules, **changes))
+        changed: Any = entry.game(replace(game.rules, **changes))
     except pydantic.ValidationError as error:
         raise UserError(one_line(error)) from None
+    if not isinstance(game, BoundGame) or (game.side == FIRST and changes.keys() & game.opponent_rules):
+        return changed
+    if game == game.two_player.one_player(game.side):
+        return changed.two_player.one_player(game.side)
+    return changed.two_player.bind(game.side, game.opponent)
 
 
 def make_game(name: str | None = None, rules: str | None = None, **changes: Any) -> Game:

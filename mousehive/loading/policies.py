@@ -16,6 +16,7 @@ from mousehive.loading.names import BUILT_IN, SEARCH, built_in_name
 from mousehive.loading.saved_weights import RESULT_FILE, load_result
 from mousehive.options.game import GameOptions, PlayerOptions, PolicySettings
 from mousehive.options.playing import CompareOptions
+from mousehive.options.values import as_weights
 from mousehive.table import GAMES, SHIPPED, change_rules, choose, make_game
 from mousehive.targets import TARGETS
 from mousehive_core.commands import refuse_unused
@@ -24,7 +25,9 @@ from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import local_path
 from policy_jax import Game, Policy
 from policy_jax.game import describe_game
+from policy_jax.two_player import HasTwoSides
 
+HIVE, SWARM = "hive", "swarm"
 NETWORKS = "transformer", *SHIPPED
 POLICY_SETTINGS = PolicySettings.model_fields.keys() - GameOptions.model_fields.keys()
 
@@ -100,6 +103,17 @@ def _built_in(name: str) -> _Source:
     return _Source(name, builder)
 
 
+def _weighted(name: str, weights: list[float]) -> _Source:
+    def build(game: Game) -> Policy:
+        if game.name != SWARM:
+            raise UserError(
+                f"'{name}' is a swarm's weights, which cannot play the {game.name} game: give it as --swarm"
+            )
+        return replace(GAMES[SWARM].policies["weighted"](game, weights), name=name)
+
+    return _Source(name, lambda game: partial(build, game), make_game(SWARM))
+
+
 def _imported(name: str) -> _Source:
     source, _, attribute = name.rpartition(":")
     try:
@@ -137,6 +151,8 @@ def _evolved(path: Path) -> _Source:
         return replace(policy, name=str(path))
 
     def builder(game: Game) -> Callable[..., Policy]:
+        if saved.target == game.name == SWARM:
+            return _weighted(str(path), saved.weights).builder(game)
         if game.name != saved.game.name:
             raise UserError(f"{path} holds weights for the {saved.game.name} game, not for {game.name}")
         if "depth" in TARGETS[saved.target].policy_settings:
@@ -171,6 +187,10 @@ def _network(source: str | Path, search: bool, game: Game | None, network: Any) 
     return _Source(name, partial(builder, model), game or models.game_of(model.spec))
 
 
+def _is_evolved(path: Path) -> bool:
+    return (path / RESULT_FILE).exists() or (path.suffix.lower() == ".json" and not path.is_dir())
+
+
 def _is_network(source: str | Path) -> bool:
     return bool(built_in_name(source, NETWORKS)) or local_path(source).exists()
 
@@ -180,7 +200,7 @@ def _find(name_or_path: str | Path, game: Game | None = None, network: Any = Non
     names = dict.fromkeys(name for entry in GAMES.values() for name in entry.policies)
     searched = type(name_or_path)(name.removesuffix(SEARCH))
     built_in = built_in_name(name_or_path, names)
-    is_evolved = (path / RESULT_FILE).exists() or (path.suffix.lower() == ".json" and not path.is_dir())
+    is_evolved = _is_evolved(path)
     if network is not None:
         is_ours = built_in or built_in_name(searched, NETWORKS)
         if is_ours or is_evolved or not (path.exists() or local_path(searched).exists()):
@@ -198,6 +218,8 @@ def _find(name_or_path: str | Path, game: Game | None = None, network: Any = Non
         return _network(searched, True, game, network)
     if _is_network(name_or_path):
         return _network(name_or_path, False, game, network)
+    if len(as_weights(name)) > 1:
+        return _weighted(name, as_weights(name))
     if ":" in name and not name.startswith(BUILT_IN):
         return _imported(name)
     choices = ", ".join([*names, "transformer", "transformer" + SEARCH])
@@ -226,22 +248,60 @@ def load_policy(name_or_path: str | Path, game: Game | None = None, *, network: 
     return Policy(needs_a_game, name=source.name, build=build)
 
 
+def load_opponent(name_or_path: str | Path, game: Game) -> Policy:
+    """A policy of the other side than `game`'s, for `game.against`."""
+    if not isinstance(game, HasTwoSides):
+        raise UserError(f"the {game.name} game has one player, so it takes no opponent")
+    other = game.two_player.one_player(1 - game.side)
+    if other.name == SWARM and _is_evolved(local_path(name_or_path)):
+        _evolved_swarm(local_path(name_or_path))
+    return load_policy(name_or_path, other)
+
+
+def _evolved_swarm(path: Path) -> list[float]:
+    saved = load_result(path)
+    if saved.target != SWARM:
+        raise UserError(f"{path} holds the {saved.target}'s weights, not the swarm's")
+    return saved.weights
+
+
+def _swarm_weights(name: str) -> list[float] | None:
+    """Those of a swarm that the hive's rules can hold."""
+    if _is_evolved(local_path(name)):
+        return _evolved_swarm(local_path(name))
+    return as_weights(name) if len(as_weights(name)) == 3 else None
+
+
 def _game_name(options: GameOptions) -> str | None:
-    return options.game or (TARGETS["swarm"].game if options.swarm else None)
+    return options.game or (HIVE if options.swarm else SWARM if options.hero else None)
+
+
+def _game_without_opponent(options: GameOptions, saved: Game | None, **changes: Any) -> Game:
+    rule_names = GameOptions.model_fields.keys() - {"seed", "game", "rules", "swarm", "hero"}
+    changes |= options.model_dump(include=rule_names, exclude_none=True)
+    name = options.game or (saved.name if saved else _game_name(options))
+    if name == SWARM and (options.swarm or options.swarm_weights):
+        raise UserError("in the swarm game the swarm is the player: give it, or its weights, as --policy")
+    if options.swarm and name != HIVE:
+        raise UserError(f"swarm has no effect in the {name} game")
+    if options.hero and name != SWARM:
+        raise UserError(f"hero has no effect in the {name} game: it is the opponent of --game swarm")
+    if saved is None or options.rules or name != saved.name:
+        return make_game(name, options.rules, **changes)
+    return change_rules(saved, **changes) if changes else saved
 
 
 def game_from(options: GameOptions, saved: Game | None = None) -> Game:
     """The game that the flags ask for; what they leave open comes from `saved`."""
-    rule_names = GameOptions.model_fields.keys() - {"seed", "game", "rules", "swarm"}
-    changes = options.model_dump(include=rule_names, exclude_none=True)
-    if options.swarm:
-        swarm = load_result(options.swarm)
-        if swarm.target != "swarm":
-            raise UserError(f"{options.swarm} holds the {swarm.target}'s weights, not the swarm's")
-        changes = {"swarm_weights": swarm.weights} | changes
-    if saved is None or options.rules or options.game not in (None, saved.name):
-        return make_game(_game_name(options) or (saved.name if saved else None), options.rules, **changes)
-    return change_rules(saved, **changes) if changes else saved
+    if not options.opponents:
+        return _game_without_opponent(options, saved)
+    name, *others = options.opponents
+    if others:
+        raise UserError(f"one game has one opponent, not {len(options.opponents)}: compare takes several")
+    if options.swarm and (weights := _swarm_weights(name)):
+        return _game_without_opponent(options, saved, swarm_weights=weights)
+    game: Any = _game_without_opponent(options, saved)
+    return game.against(load_opponent(name, game))
 
 
 def game_and_policy(options: PlayerOptions, game: Game | None = None) -> tuple[Game, Policy]:
@@ -258,9 +318,10 @@ def game_and_policy(options: PlayerOptions, game: Game | None = None) -> tuple[G
 def _shared_game(options: GameOptions, sources: list[_Source]) -> Game:
     """The game that the flags and all the saved policies agree on."""
     saved = [source for source in sources if source.game is not None]
-    game = game_from(options, saved[0].game if saved else None)
+    game_for = _game_without_opponent if len(options.opponents) > 1 else game_from
+    game = game_for(options, saved[0].game if saved else None)
     for source in saved[1:]:
-        other = game_from(options, source.game)
+        other = game_for(options, source.game)
         pair = f"{saved[0].name} and {source.name}"
         if other.name != game.name:
             raise UserError(f"{pair} were saved for different games: {game.name} and {other.name}")
@@ -271,7 +332,7 @@ def _shared_game(options: GameOptions, sources: list[_Source]) -> Game:
 
 
 def game_and_policies(options: CompareOptions) -> tuple[Game, dict[str, Policy]]:
-    """Each policy gets those of the settings that it has."""
+    """Each policy gets those of the settings that it has. Of several opponents, the game has none yet."""
     sources = [_find(name) for name in options.policy]
     game = _shared_game(options, sources)
     settings = options.model_dump(include=POLICY_SETTINGS, exclude_none=True)

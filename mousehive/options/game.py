@@ -5,15 +5,16 @@ from typing import Any, ClassVar, Self
 from pydantic import model_validator
 
 from mousehive.options.cluster import unused_cluster_flags
-from mousehive.options.values import Name, Numbers, Places, Precision
+from mousehive.options.values import Name, NamesOrPaths, Numbers, Places, Precision, Swarms
 from mousehive_core.commands import Aliases, Headings, Options
 from mousehive_core.config import LocalPath
 
 # Help must not wait for JAX, so it cannot ask the games themselves which flags they take.
 OWN_FLAGS = {
-    "mouse": ("rules", "maze", "lives", "max_steps", "max_runs"),
+    "mouse": ("rules", "maze", "maze_size", "cats", "moving_cheeses", "lives", "max_steps", "max_runs"),
     "hive": ("rules", "map", "hp", "ammo", "range", "damage", "monsters", "swarm_weights", "swarm", "depth"),
     "battle": ("opponent_skill", "difficulty"),
+    "swarm": ("rules", "map", "hp", "ammo", "range", "damage", "monsters", "hero"),
 }
 PLAYER_FLAGS = "policy", "depth", "temperature", "top_k", "difficulty", "precision"
 
@@ -24,23 +25,29 @@ def other_games_flags(game: str) -> list[str]:
 
 
 class GameOptions(Options):
-    """Every field but `game`, `rules` and `swarm` changes the rule of the same name."""
+    """Every field but `game`, `rules`, `swarm` and `hero` changes the rule of the same name."""
 
     aliases: ClassVar[Aliases] = (("swarm", "swarm_weights"),)
     more_help = "Add --game to see that game's flags."
 
     game: Name | None = None
-    """mouse (the default), hive or battle."""
+    """mouse (the default), hive, battle, or swarm: the hive's other side."""
     rules: Name | None = None
     """Mouse: standard (the default) or original. Hive: random (the default) or fixed, for its maps."""
-    maze: LocalPath | None = None
-    """Mouse: a maze file."""
+    maze: NamesOrPaths | None = None
+    """Mouse: maze files, a folder of them, or a generator such as rooms; random is a mix. [the card's maze]"""
+    maze_size: int | None = None
+    """Mouse: a generated maze's side, 5 to 21. [11]"""
+    cats: int | None = None
+    """Mouse: cats in a generated maze, 0 to 6. [2]"""
+    moving_cheeses: int | None = None
+    """Mouse: moving cheeses in a generated maze, 0 to 5. [2]"""
     lives: int | None = None
     """Mouse: lives at the start."""
     max_steps: int | None = None
-    """Mouse: the step limit."""
+    """Mouse: the step limit. [200; beyond 11x11, by the floor]"""
     max_runs: int | None = None
-    """Mouse: the run limit."""
+    """Mouse: the run limit. [20; beyond 11x11, by the floor]"""
     map: LocalPath | None = None
     """Hive: a map file."""
     hp: int | None = None
@@ -57,8 +64,10 @@ class GameOptions(Options):
     """Hive: pursuit, separation and aggression."""
     opponent_skill: float | None = None
     """Battle: how often the opponent plays the tactician's move, from 0 to 1."""
-    swarm: LocalPath | None = None
-    """Hive: take the swarm's weights from a result of evolve."""
+    swarm: Swarms | None = None
+    """Hive: the opponent, as weights such as 1,-0.2,2, a result of evolve, or a network such as swarm."""
+    hero: NamesOrPaths | None = None
+    """Swarm: the opponent, which is any policy of the hive. [minimax]"""
 
     @model_validator(mode="after")
     def _has_one_kind_of_map(self) -> Self:
@@ -66,12 +75,23 @@ class GameOptions(Options):
             raise ValueError("--rules random draws a map for each game, so it takes no --map")
         return self
 
+    @model_validator(mode="after")
+    def _opposes_one_side(self) -> Self:
+        if self.swarm and self.hero:
+            raise ValueError("--swarm and --hero each name an opponent: give the player as --policy")
+        return self
+
+    @property
+    def opponents(self) -> tuple[str, ...]:
+        return self.swarm or self.hero or ()
+
     @classmethod
     def unused_flags(cls, given: dict[str, Any]) -> list[str]:
-        implied = "hive" if "swarm" in given else "mouse"
+        implied = "hive" if "swarm" in given else "swarm" if "hero" in given else "mouse"
         for name in "policy", "start":
-            if given.get(name) in OWN_FLAGS:  # a shipped model, which has its game's name
-                implied = given[name]
+            start = given.get(name, "").partition("-")[0]
+            if start in OWN_FLAGS:  # a shipped model, which begins with its game's name
+                implied = start
         return other_games_flags(given.get("game", implied))
 
 
@@ -101,4 +121,4 @@ class PolicySettings(GameOptions):
 
 class PlayerOptions(PolicySettings):
     policy: str | None = None
-    """A built-in name, a saved file or folder, or module:function. [planner; minimax for the hive]"""
+    """A built-in name, a saved file or folder, or module:function. [planner; hive: minimax; swarm: weighted]"""

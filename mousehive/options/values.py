@@ -1,5 +1,6 @@
 """Types of values, each of which is read alike from a flag, a config and Python."""
 
+import os
 import re
 from collections.abc import Iterable
 from itertools import islice
@@ -22,6 +23,35 @@ def _pairs(value: Any) -> list[tuple[str, str]]:
     if len(numbers) % 2:
         raise ValueError("numbers must come in pairs, such as 5,5 6,6")
     return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+def _texts(value: Any) -> list[Any]:
+    """One name or path, or several. A `Path` is always a path, even if something built in has its name."""
+    items = [value] if isinstance(value, str | os.PathLike) else value
+    if not isinstance(items, list | tuple):
+        raise ValueError("give names or paths here, and anything else in a game from make_game")
+    return [os.path.join(os.curdir, item) if isinstance(item, os.PathLike) else item for item in items]
+
+
+def as_weights(value: Any) -> list[float]:
+    """The numbers in a text such as `1,-0.2,2`, or none if it holds anything else."""
+    try:
+        return [float(number) for number in _numbers(value)]
+    except ValueError:
+        return []
+
+
+def _swarms(value: Any) -> list[Any]:
+    """Names, paths and weights. `1 -0.2 2`, `1,-0.2,2` and a list of the three all give one text."""
+    swarms: list[Any] = []
+    for item in _texts(value):
+        if not as_weights(item):
+            swarms.append(item)
+        elif swarms and 0 < len(as_weights(swarms[-1])) < 3:
+            swarms[-1] = ",".join([swarms[-1], *_numbers(item)])
+        else:
+            swarms.append(",".join(_numbers(item)))
+    return swarms
 
 
 def _seeds(value: Any) -> list[Any]:
@@ -54,6 +84,8 @@ def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
 Name = Annotated[str, LOWER_CASE]
 Precision = Annotated[Literal["float32", "bfloat16"], LOWER_CASE]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
+NamesOrPaths = Annotated[tuple[str, ...], BeforeValidator(_texts)]
+Swarms = Annotated[tuple[str, ...], BeforeValidator(_swarms)]
 Places = Annotated[tuple[tuple[int, int], ...], BeforeValidator(_pairs)]
 Ranges = Annotated[tuple[tuple[float, float], ...], BeforeValidator(_pairs)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import fields
+from inspect import signature
 from pathlib import Path
 
 import pytest
@@ -138,8 +138,9 @@ def test_help_shows_the_flags_that_apply(capsys, line, shown, hidden):
 def test_help_knows_the_games_and_targets_that_it_cannot_import():
     every = set().union(*OWN_FLAGS.values())
     for name in GAMES:
-        rules = {rule.name for rule in fields(mousehive.make_game(name).rules)}
-        assert every & rules == set(OWN_FLAGS[name]) - {"rules", "swarm", "depth", "difficulty"}
+        rules = set(signature(type(mousehive.make_game(name).rules)).parameters)
+        rules -= {"swarm_weights"} if name == "swarm" else set()  # there they are the player's
+        assert every & rules == set(OWN_FLAGS[name]) - {"rules", "swarm", "hero", "depth", "difficulty"}
     known = {name: (target.game, target.settings.get("algorithm", "ga")) for name, target in TARGETS.items()}
     assert known | {"network": (next(iter(GAMES)), NETWORK_SETTINGS["algorithm"])} == TARGET_DEFAULTS
 
