@@ -22,6 +22,7 @@ BENCHMARKS = {
     "generation_on_one_core": ("evolution", 1),
     "large_populations": ("evolution", 2),
     "algorithms": ("evolution", 2),
+    "eggroll": ("evolution", 2),
     "decoding": ("models", 1),
     "training_step": ("models", 1),
     "training_step_on_two_cores": ("models", 2),

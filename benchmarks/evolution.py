@@ -1,15 +1,20 @@
-"""Evolution of the swarm's weights."""
+"""Evolution of the swarm's weights, and of a network's. On a GPU: python -m benchmarks.evolution"""
 
+import json
 import random
 import time
 
+import jax
 import numpy as np
 
 import hive_jax
-from benchmarks.timing import Figures, peak_gigabytes
+import mousehive
+from benchmarks.timing import Figures, peak_gigabytes, seconds
 from mousehive.targets import TARGETS
-from policy_jax import EvolutionSettings, Purpose, evolve
+from policy_jax import EvolutionSettings, Purpose, devices, evolve, rollout
 from policy_jax.evolution.fitness import GameFitness
+from policy_jax.evolution.networks import NetworkFitness
+from policy_jax.evolution.search import Search
 from policy_jax.randomness import root_key
 from tests.reference import genetic
 
@@ -39,9 +44,9 @@ def genetic_algorithm() -> Figures:
 
 def generation(size: int, games: int = GAMES) -> Figures:
     fitness, settings = _fitness(games), EvolutionSettings(population=size, generations=1)
-    seconds = evolve(fitness, LOWER, settings, lower=LOWER, upper=UPPER, maximise=False).seconds
+    taken = evolve(fitness, LOWER, settings, lower=LOWER, upper=UPPER, maximise=False).seconds
     return {
-        f"population {size:,}: microseconds a game": 1e6 * seconds / (size * games),
+        f"population {size:,}: microseconds a game": 1e6 * taken / (size * games),
         f"population {size:,}: % live": 100 * fitness.live_steps / fitness.env_steps,
     }
 
@@ -69,3 +74,29 @@ def algorithms() -> Figures:
             gains.append(100 * (1 - after / before))
         figures |= {f"{algorithm}: % gain, {pick.__name__}": float(pick(gains)) for pick in (np.median, min, max)}
     return figures
+
+
+def eggroll(population: int = 65_536, precision: str = "float32") -> Figures:
+    """One whole generation of the hive's network, update included, beside a rollout of as many games."""
+    game, mesh = hive_jax.HiveGame(), devices.job_mesh()
+    policy = mousehive.load_policy("transformer", game, precision=precision)
+    fitness = NetworkFitness(game, policy, 1, lambda params: policy.params | {"params": params})
+    settings = EvolutionSettings(algorithm="eggroll", population=population, sigma=0.01)
+    search = Search(fitness, policy.params["params"], settings, mesh)
+    search.generations_per_call = 1
+    state = search.init()
+    evolving = seconds(lambda: search.generations(state, np.int32(1)))
+    device_memory = jax.local_devices()[0].memory_stats()
+    peak = device_memory["peak_bytes_in_use"] / 1e9 if device_memory else peak_gigabytes()
+    playing = float(np.median([rollout(game, policy, population).seconds for _ in range(3)]))
+    return {
+        "games/s in a generation": population / evolving,
+        "games/s in a rollout": population / playing,
+        "% of a rollout's speed": 100 * playing / evolving,
+        "peak GB": peak,
+    }
+
+
+if __name__ == "__main__":
+    for precision in "float32", "bfloat16":
+        print(precision, json.dumps(eggroll(precision=precision)), flush=True)

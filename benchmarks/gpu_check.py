@@ -25,7 +25,8 @@ from mousehive_core.config import merged, read_config
 from policy_jax import EvolutionSettings, Game
 from policy_jax.evaluation.chunking import plan_envs
 from policy_jax.evaluation.rollouts import chunk_player
-from policy_jax.evolution.fitness import NetworkFitness, PopulationFitness
+from policy_jax.evolution.fitness import PopulationFitness
+from policy_jax.evolution.networks import NetworkFitness
 from policy_jax.evolution.search import Search
 from policy_jax.nn.model import Model, new_model
 from policy_jax.training.imitation import Batch, Imitation
@@ -85,11 +86,11 @@ def swarm_generation() -> Lowered:
     return _generation(fitness, np.array(swarm.default(game)), population=BATCH // 32)
 
 
-def network_generation() -> Lowered:
+def eggroll_generation() -> Lowered:
     game = mousehive.make_game("hive")
     policy = mousehive.load_policy("transformer", game)
-    fitness = NetworkFitness(game, policy, 128, lambda params: policy.params | {"params": params})
-    return _generation(fitness, policy.params["params"], algorithm="openai-es", population=BATCH // 128)
+    fitness = NetworkFitness(game, policy, 1, lambda params: policy.params | {"params": params})
+    return _generation(fitness, policy.params["params"], algorithm="eggroll", population=65_536)
 
 
 def _run_of(config: str, **changes: Any) -> tuple[TrainOptions, Game, Model]:
@@ -153,7 +154,7 @@ CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
         Budget(330, 500, 19),
     ),
     "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), Budget(2_200, 11_000, 2.5)),
-    "network-generation": (network_generation, Budget(3_500, 12_000, 10)),
+    "eggroll-generation": (eggroll_generation, Budget(5_200, 110_000, 48, memory_gigabytes=2)),
     "mouse-step": (partial(step, "mouse"), Budget(24, 10, 0.06)),
     "mouse-planner": (partial(decision, "mouse", "planner"), Budget(150, 1000, 2.5)),
     "swarm-generation": (swarm_generation, Budget(3_800, 7_500, 2)),

@@ -51,10 +51,10 @@ def free_address():
         return f"127.0.0.1:{free.getsockname()[1]}"
 
 
-def on_two_hosts(*arguments):
-    """Starts a command as a job of two processes, with a device each."""
+def on_two_hosts(*arguments, each=lambda number: ()):
+    """Starts a command as a job of two processes, with a device each. `each` gives a process flags of its own."""
     flags = "--json", "--cluster.coordinator", free_address(), "--cluster.processes", 2, "--cluster.process"
-    return [process("-m", "mousehive", *arguments, *flags, number, devices=1) for number in range(2)]
+    return [process("-m", "mousehive", *arguments, *flags, number, *each(number), devices=1) for number in range(2)]
 
 
 def script(name, *arguments, devices=2):

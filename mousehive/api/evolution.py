@@ -25,9 +25,9 @@ from policy_jax import EvolutionSettings, Game, Policy, Purpose, hosts, rollout
 from policy_jax.entry import Target
 from policy_jax.evaluation.results import mean_interval, wilson_interval
 from policy_jax.evaluation.statistics import Interval, paired_scores, paired_wins
-from policy_jax.evolution import plots
+from policy_jax.evolution import checkpoints, plots
 from policy_jax.evolution.engine import Evolved
-from policy_jax.evolution.fitness import GameFitness, NetworkFitness, PopulationFitness
+from policy_jax.evolution.fitness import GameFitness, PopulationFitness
 from policy_jax.game import describe_game
 from policy_jax.randomness import root_key
 from policy_jax.resuming import Layout, claimed, lock_name
@@ -40,14 +40,9 @@ if TYPE_CHECKING:  # Flax and Orbax take seconds to import, and only a network n
 CHECKPOINT_FILE = "checkpoint.npz"
 LAYOUT = Layout(CHECKPOINT_FILE, progress=CHECKPOINT_FILE, preparations=(lock_name(CHECKPOINT_FILE),))
 WIN_RATE = "win rate"
-NETWORK_SETTINGS = {
-    "algorithm": "openai-es",
-    "population": 32,
-    "games": 128,
-    "sigma": 0.01,
-    "learning_rate": 0.001,
-    "fresh_games": True,
-}
+NETWORK_SETTINGS = {"algorithm": "eggroll", "sigma": 0.03, "learning_rate": 0.001, "fresh_games": True}
+WHOLE_NETWORK_SETTINGS = {"population": 32, "games": 128, "sigma": 0.01}  # for the algorithms that copy the weights
+NETWORK_GAMES = 4096  # in a generation
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +101,7 @@ def run_evolution(
     """`evolve`, once its settings are read."""
     target = choose("target", {**TARGETS, "network": None}, options.target)
     chosen = options.model_dump(exclude_unset=True)
-    options = EvolveOptions(**(target.settings if target else NETWORK_SETTINGS) | chosen)
+    options = EvolveOptions(**(target.settings if target else _network_settings(options)) | chosen)
     with ExitStack() as held:
         with hosts.first_host_first():
             if hosts.is_first():
@@ -119,6 +114,22 @@ def run_evolution(
         if target:
             return _evolve_weights(options, callbacks, target, game)
         return _evolve_network(options, callbacks, game, network)
+
+
+def _network_settings(options: EvolveOptions) -> dict[str, Any]:
+    """The defaults for a network. Given the population or the games alone, the other makes up `NETWORK_GAMES`."""
+    chosen, algorithm = options.model_fields_set, options.algorithm
+    if "algorithm" not in chosen:  # a stored search may be from when openai-es was the default
+        with hosts.first_host_first():
+            stored = hosts.is_first() and options.resume and options.out and options.out / CHECKPOINT_FILE
+            is_older = bool(stored and stored.exists() and checkpoints.stored_algorithm(stored) == "openai-es")
+        algorithm = "openai-es" if hosts.any_host(is_older) else "eggroll"
+    if algorithm != "eggroll":
+        return NETWORK_SETTINGS | WHOLE_NETWORK_SETTINGS | {"algorithm": algorithm}
+    if "population" in chosen:
+        return NETWORK_SETTINGS | {"games": max(NETWORK_GAMES // options.population, 1)}
+    games = options.games if "games" in chosen else 1
+    return NETWORK_SETTINGS | {"games": games, "population": 2 * max(NETWORK_GAMES // (2 * games), 1)}
 
 
 def _search(
@@ -251,6 +262,7 @@ def _evolve_network(
     options: EvolveOptions, callbacks: Callbacks, game: Game | None, network: "nn.Module | None"
 ) -> Evolution:
     from mousehive.api.starting import first_model
+    from policy_jax.evolution.networks import NetworkFitness
 
     game, model = first_model(options, game, network)
     policy = model.policy(game, precision=options.precision)

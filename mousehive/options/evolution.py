@@ -19,7 +19,7 @@ TARGET_DEFAULTS = {
     "hero": ("hive", "ga"),
     "planner": ("mouse", "cma-es"),
     "blind-planner": ("mouse", "cma-es"),
-    "network": ("mouse", "openai-es"),
+    "network": ("mouse", "eggroll"),
 }
 
 
@@ -27,8 +27,10 @@ def unused_search_keys(algorithm: str, target: str) -> list[str]:
     unused = []
     if algorithm != "ga":
         unused += ["elites", "tournament", "mutation_rate", "mutation_sd"]
-    if algorithm != "openai-es":
+    if algorithm not in ("openai-es", "eggroll"):
         unused.append("learning_rate")
+    if algorithm != "eggroll":
+        unused.append("rank")
     if algorithm in ("ga", "random") and target != "network":
         unused.append("sigma")  # these draw weights evenly within their bounds
     return unused

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_core.errors import UserError
+from policy_jax.evolution.populations import LowRankPopulation
 from policy_jax.evolution.settings import EvolutionSettings
 
 Genes: TypeAlias = Float[Array, " genes"]
@@ -62,7 +63,7 @@ class Algorithm(Protocol):
     def init(self, key: Key[Array, ""]) -> PyTree:
         """The state before the first generation."""
 
-    def population(self, state: PyTree) -> Population:
+    def population(self, state: PyTree) -> Population | LowRankPopulation:
         """The individuals to evaluate next."""
 
     def advance(self, key: Key[Array, ""], state: PyTree, costs: Costs) -> tuple[PyTree, Genes]:
@@ -194,7 +195,7 @@ def _evolution_strategy(settings: EvolutionSettings, space: Space) -> EvolutionS
     origin = jnp.zeros_like(space.start)
     if settings.algorithm == "cma-es":
         if len(origin) > MAX_CMA_GENES:
-            raise UserError(f"cma-es takes at most {MAX_CMA_GENES:,} weights, not {len(origin):,}: use openai-es")
+            raise UserError(f"cma-es takes at most {MAX_CMA_GENES:,} weights, not {len(origin):,}: use eggroll")
         cma = CMA_ES(settings.population, origin, fitness_shaping_fn=_recombination_weights)
         return EvolutionStrategy(settings, space, cma, cma.default_params.replace(std_init=settings.sigma))
     optimizer, spread = optax.adam(settings.learning_rate), optax.constant_schedule(settings.sigma)

@@ -44,16 +44,22 @@ def _read(path: Path) -> tuple[Any, list[np.ndarray]]:
             raise UserError(f"{path} is damaged, or is not {WHAT}") from error
 
 
+def stored_algorithm(path: Path) -> str:
+    header, _ = _read(path)
+    with reporting_damage(path, WHAT):
+        return header["run"]["algorithm"]
+
+
 def load(path: Path, run: dict[str, Any], first: SearchState) -> tuple[SearchState, History]:
     """Refuses the checkpoint of another `run`. `first` is this one's state before any generation."""
     header, arrays = _read(path)
     check_format(header, FORMAT_VERSION, path)
     with reporting_damage(path, WHAT):
         stored = {**header["run"]}
-        # Release 0.1 stored no stop, no count of flat generations and no precision.
+        # Release 0.1 stored no stop, no count of flat generations, no precision and no rank.
         stop = Stop[header.get("stop", "NONE")]
         flat_generations = np.int32(header.get("flat_generations", 0))
-    check_same_work(path, stored, run, may_be_absent=["precision"])
+    check_same_work(path, stored, run, may_be_absent=["precision", "rank"])
 
     wanted, structure = jax.tree.flatten((first.algorithm, first.best))
     with reporting_damage(path, WHAT):

@@ -19,7 +19,8 @@ from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.devices import AXIS
 from policy_jax.evaluation.chunking import GAMES_PER_ENV, own_share, plan_envs
-from policy_jax.evaluation.episodes import EpisodeState, new_episodes, play_episodes, play_range
+from policy_jax.evaluation.episodes import EpisodeState, new_episodes, play_episodes
+from policy_jax.evolution.populations import member, members, population_size
 from policy_jax.game import Game, Outcome, State
 from policy_jax.policy import Policy
 
@@ -27,12 +28,6 @@ Totals: TypeAlias = Num[Array | np.ndarray, "*generations population columns"]
 Scores: TypeAlias = Float[Array | np.ndarray, "*generations population"]
 MAX_GAMES_EACH, MAX_JOBS = 65_536, 2**31 - 1
 GENES_AT_ONCE, INDIVIDUALS_AT_ONCE = 2**20, 1024
-TIE_BREAK = 1e-6
-SCORE_BASE = 2**15  # scores are summed as two digits of this base, so that no sum overflows int32
-
-
-def population_size(population: PyTree) -> int:
-    return len(jax.tree.leaves(population)[0])
 
 
 def on_mesh(function: Callable[..., PyTree], mesh: Mesh) -> jax.stages.Wrapped:
@@ -43,7 +38,7 @@ def on_mesh(function: Callable[..., PyTree], mesh: Mesh) -> jax.stages.Wrapped:
     )
 
 
-def _sum_jobs(
+def sum_jobs(
     work: Callable[[Int[Array, ""], Int[Array, ""]], Num[Array, "capacity columns"]],
     zeros: Num[Array, "population columns"],
     jobs_each: int,
@@ -77,7 +72,7 @@ class PopulationFitness(ABC):
 
     @abstractmethod
     def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
-        """Inside `shard_map`. Each leaf of `population` has individuals on its first axis. All get the same key."""
+        """Inside `shard_map`. All individuals get the same key."""
 
     def scores(self, totals: Totals) -> Scores:
         """Runs on the device to rank the individuals, and in float64 on the host to report them."""
@@ -102,21 +97,21 @@ class FunctionFitness(PopulationFitness):
 
     def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
         size = population_size(population)
-        genes = sum(leaf.size for leaf in jax.tree.leaves(population)) // size
+        genes = sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(member, population, 0)))
         capacity = min(max(1, GENES_AT_ONCE // genes), INDIVIDUALS_AT_ONCE, math.ceil(size / mesh.size))
 
         def score(first: Int[Array, ""], _: Int[Array, ""]) -> Float[Array, "capacity 1"]:
-            individuals = take(population, first + jnp.arange(capacity))
+            individuals = members(population, first + jnp.arange(capacity))
             scores = jnp.asarray(jax.vmap(self.function, (0, None))(individuals, key), float)
             if scores.shape != (capacity,):
                 raise UserError(f"a fitness function must return one number, not shape {scores.shape[1:]}")
             return scores[:, None]
 
-        return _sum_jobs(score, jnp.zeros((size, 1), float), 1, capacity)
+        return sum_jobs(score, jnp.zeros((size, 1), float), 1, capacity)
 
 
 @dataclass(eq=False)
-class _PlayedFitness(PopulationFitness):
+class PlayedFitness(PopulationFitness):
     game: Game
     policy: Policy
     games: int
@@ -129,7 +124,7 @@ class _PlayedFitness(PopulationFitness):
 
 
 @dataclass(eq=False)
-class GameFitness(_PlayedFitness):
+class GameFitness(PlayedFitness):
     """The mean of `measure` over the same games for every individual. Population x games is one stream of episodes.
 
     Attributes:
@@ -151,7 +146,7 @@ class GameFitness(_PlayedFitness):
         openings = new_episodes(self.game, root, jnp.arange(self.games, dtype=jnp.int32))
 
         def individuals(numbers: Int[Array, " envs"]) -> PyTree:
-            return take(population, (first + numbers) // self.games)
+            return members(population, (first + numbers) // self.games)
 
         def start(numbers: Int[Array, " envs"]) -> EpisodeState:
             episodes = take(openings, (first + numbers) % self.games)
@@ -168,7 +163,7 @@ class GameFitness(_PlayedFitness):
         jobs = population_size(population) * self.games
         envs, capacity = plan_envs(self.policy, mesh, jobs, GAMES_PER_ENV)
         play = partial(self._play, envs, capacity, population, key)
-        return _sum_jobs(play, jnp.zeros((jobs // games_per_sum, 3), jnp.int32), games_per_sum, capacity)
+        return sum_jobs(play, jnp.zeros((jobs // games_per_sum, 3), jnp.int32), games_per_sum, capacity)
 
     def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
         return self._sums(population, key, mesh, self.games)
@@ -184,43 +179,3 @@ class GameFitness(_PlayedFitness):
         mesh = devices.job_mesh()
         rows = on_mesh(partial(self._sums, mesh=mesh, games_per_sum=1), mesh)(population, key)
         return np.asarray(rows, float)[:, 0].reshape(-1, self.games)
-
-
-@dataclass(eq=False)
-class NetworkFitness(_PlayedFitness):
-    """The win rate of each network. A job is one network and a batch of its games, which share its matrix products.
-
-    A tiny share of the mean score breaks ties, which guides a network that never wins yet.
-
-    Attributes:
-        params: the policy's parameters for one individual.
-    """
-
-    params: Callable[[PyTree], PyTree]
-
-    def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
-        size, tuning = population_size(population), devices.tuning(mesh)
-        # Planned as if each device had one network, so that its products have one shape on any number of devices.
-        envs, batch = plan_envs(self.policy, mesh, self.games * mesh.size, games_per_env=4)
-        batches = math.ceil(self.games / batch)
-        fitting = self.policy.cpu_envs * tuning.env_factor // envs
-        capacity = min(tuning.networks_at_once, fitting, math.ceil(size * batches / mesh.size))
-
-        def play(job: Int[Array, ""]) -> Int[Array, " 3"]:
-            params = self.params(take(population, job // batches))
-            first = job % batches * batch
-            games = jnp.minimum(batch, self.games - first)
-            outcomes = play_range(self.game, self.policy.act, batch, envs, params, key, first, games)
-            columns = jnp.stack([outcomes.won, *jnp.divmod(outcomes.score, SCORE_BASE)], 1, dtype=jnp.int32)
-            return columns.sum(0, jnp.int32, where=jnp.arange(batch)[:, None] < games)
-
-        def play_all(first: Int[Array, ""], _: Int[Array, ""]) -> Int[Array, "capacity 3"]:
-            if capacity == 1:
-                return play(first)[None]
-            return jax.vmap(play)(first + jnp.arange(capacity, dtype=jnp.int32))
-
-        return _sum_jobs(play_all, jnp.zeros((size, 3), jnp.int32), batches, capacity)
-
-    def scores(self, totals: Totals) -> Scores:
-        score = totals[..., 1] * float(SCORE_BASE) + totals[..., 2]
-        return (totals[..., 0] + TIE_BREAK * score) / self.games

@@ -16,6 +16,7 @@ from policy_jax import devices
 from policy_jax.batching import select
 from policy_jax.evolution.algorithms import LARGEST, Algorithm, Costs, Genes, Space, Stop, make_algorithm
 from policy_jax.evolution.fitness import FunctionFitness, PopulationFitness, Totals, on_mesh
+from policy_jax.evolution.populations import LowRankPopulation, member
 from policy_jax.evolution.settings import EvolutionSettings
 from policy_jax.loops import scan_first
 from policy_jax.randomness import Purpose, root_key
@@ -99,17 +100,28 @@ class Search:
         genes = sum(leaf.size for leaf in jax.tree.leaves(start))
         if not genes:
             raise UserError("the start has no weights to evolve")
-        if settings.population * genes > MAX_GENES:
-            raise UserError(f"population x weights is past the limit of {MAX_GENES:,}: use a smaller population")
+        if settings.algorithm != "eggroll" and settings.population * genes > MAX_GENES:
+            raise UserError(
+                f"population x weights is past the limit of {MAX_GENES:,}: use eggroll, or fewer individuals"
+            )
         self.fitness = fitness if isinstance(fitness, PopulationFitness) else FunctionFitness(fitness)
         self.settings, self.mesh, self.maximise = settings, mesh, maximise
         self.space = _space(start, lower, upper)
         _, self.unravel = ravel_pytree(start)
         with _in_float32():
-            self._algorithm = make_algorithm(settings, self.space)
+            self._algorithm = self._make_algorithm()
         fitting = devices.tuning(mesh).jobs_per_call // (settings.population * self.fitness.games)
         self.generations_per_call = min(max(fitting, 1), MAX_GENERATIONS_PER_CALL)
         self.generations = on_mesh(self._generations, mesh)
+
+    def _make_algorithm(self) -> Algorithm:
+        if self.settings.algorithm != "eggroll":
+            return make_algorithm(self.settings, self.space)
+        from policy_jax.evolution.eggroll import Eggroll  # Optax is slow to import
+
+        if np.isfinite([self.space.lower, self.space.upper]).any():
+            raise UserError("eggroll is for weights without bounds, such as a network's: use openai-es")
+        return Eggroll(self.settings, self.space, self.unravel)
 
     def _algorithm_in(self, space: Space) -> Algorithm:
         return self._algorithm._replace(space=space)
@@ -140,7 +152,9 @@ class Search:
         games = jax.random.fold_in(games, state.generation if self.settings.fresh_games else 0)
         with _in_float32():
             population = self._algorithm_in(state.space).population(state.algorithm)
-        totals = self.fitness.totals(jax.vmap(self.unravel)(population), games, self.mesh)
+        if not isinstance(population, LowRankPopulation):
+            population = jax.vmap(self.unravel)(population)
+        totals = self.fitness.totals(population, games, self.mesh)
         scores = jnp.asarray(self.fitness.scores(totals), jnp.float32)
         with _in_float32():
             after = self._advance(state, -scores if self.maximise else scores)
@@ -159,7 +173,7 @@ class Search:
         stop = jnp.where(only_seems_converged | ~is_finite, Stop.OVERFLOW, stop)
 
         # A mean is never evaluated, so it cannot be trusted beside a fitness that is not finite, or after a stop.
-        champion = algorithm.population(state.algorithm)[costs.argmin()]
+        champion = ravel_pytree(member(algorithm.population(state.algorithm), costs.argmin()))[0]
         best = jnp.where(jnp.isfinite(raw_costs).all() & (stop == Stop.NONE), best, champion)
         if not self.settings.fresh_games:  # on other games, an earlier cost may only have been luck
             best = jnp.where(stop == Stop.NONE, best, algorithm.best_ever(state.algorithm, champion, costs.min()))

@@ -10,8 +10,8 @@ MAX_POPULATION = 10_000_000
 
 
 class EvolutionSettings(Settings):
-    algorithm: Annotated[Literal["ga", "cma-es", "openai-es", "random"], LOWER_CASE] = "ga"
-    """`random` is plain random search, as a baseline."""
+    algorithm: Annotated[Literal["ga", "cma-es", "openai-es", "eggroll", "random"], LOWER_CASE] = "ga"
+    """`eggroll` is for many weights, and keeps no copies of them. `random` is plain random search, as a baseline."""
     population: int = Field(default=20, ge=2, le=MAX_POPULATION)
     """Individuals in a generation."""
     generations: int = Field(default=25, ge=1, le=1_000_000)
@@ -27,16 +27,20 @@ class EvolutionSettings(Settings):
     sigma: float = Field(default=0.2, gt=0)
     """The spread around the starting weights, as a share of each weight's range if it has bounds."""
     learning_rate: float = Field(default=0.05, gt=0)
-    """openai-es: Adam's step, in the same units as sigma."""
+    """openai-es, eggroll: Adam's step, in the same units as sigma."""
+    rank: int = Field(default=1, ge=1, le=4)
+    """eggroll: the rank of each matrix's perturbation."""
     fresh_games: bool = False
-    """Draw new games for each generation; within one, all individuals still meet the same."""
+    """Draw new games for each generation."""
 
     @model_validator(mode="after")
     def _is_workable(self) -> Self:
         if self.algorithm == "ga" and self.population < self.elites:
             raise ValueError(f"a population of {self.population} is smaller than its {self.elites} elites")
-        if self.algorithm == "openai-es" and self.population % 2:
-            raise ValueError(f"openai-es samples mirrored pairs, so the population must be even, not {self.population}")
+        if self.algorithm in ("openai-es", "eggroll") and self.population % 2:
+            raise ValueError(
+                f"{self.algorithm} samples mirrored pairs, so the population must be even, not {self.population}"
+            )
         if self.algorithm == "cma-es" and self.population < 4:
             raise ValueError(f"cma-es needs a population of at least 4, not {self.population}")
         return self

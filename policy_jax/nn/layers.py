@@ -45,16 +45,21 @@ class Linear(nn.Module):
             shape = self.cells * x.shape[-1], self.features
             product = self._product(x, self.param("kernel", initial, shape, jnp.float32))
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
-        return product + jnp.broadcast_to(self._wanted(bias), product.shape)
+        return product + jnp.broadcast_to(self.wanted(bias), product.shape)
 
     @nn.nowrap
-    def _wanted(self, columns: Float[Array, "... features"]) -> Float[Array, "... wanted"]:
+    def inputs(self, x: Float[Array, "... inputs"]) -> Float[Array, "... cells*inputs"]:
+        """What the kernel multiplies."""
+        return x
+
+    @nn.nowrap
+    def wanted(self, columns: Float[Array, "... features"]) -> Float[Array, "... wanted"]:
         is_some = self.only and len(self.only) < self.features
         return columns[..., np.array(self.only)] if is_some else columns
 
     @nn.nowrap
     def _product(self, x: Float[Array, "... inputs"], kernel: Float[Array, "inputs features"]) -> Array:
-        rows, kernel = x.reshape(-1, x.shape[-1]), self._wanted(kernel).astype(self.dtype)
+        rows, kernel = x.reshape(-1, x.shape[-1]), self.wanted(kernel).astype(self.dtype)
         multiply = partial(jnp.matmul, rows, kernel, precision=precision_of(self.dtype))
         if self.only and len(self.only) <= FEW_FEATURES:
             # As a plain sum, a narrow head shares one kernel with the norm before it and the choice after it.
@@ -72,13 +77,17 @@ class Convolution(Linear):
     cells: ClassVar[int] = 9
 
     @nn.nowrap
+    def inputs(self, x: Float[Array, "batch rows columns channels"]) -> Float[Array, "batch _ _ 9*channels"]:
+        rows, columns = x.shape[1:3]
+        step = self.stride
+        padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+        shifts = [padded[:, r : r + rows : step, c : c + columns : step] for r in range(3) for c in range(3)]
+        return jnp.concatenate(shifts, -1)
+
+    @nn.nowrap
     def _product(self, x: Float[Array, "batch rows columns channels"], kernel: Float[Array, "9*channels out"]) -> Array:
         def over_patches() -> Array:
-            rows, columns = x.shape[1:3]
-            step = self.stride
-            padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-            shifts = [padded[:, r : r + rows : step, c : c + columns : step] for r in range(3) for c in range(3)]
-            return Linear._product(self, jnp.concatenate(shifts, -1), kernel)
+            return Linear._product(self, self.inputs(x), kernel)
 
         def directly() -> Array:
             return jax.lax.conv_general_dilated(

@@ -54,7 +54,7 @@ def test_your_own_network_saves_resumes_plays_and_evolves():
     loaded = mousehive.load_policy("run", network=Mine())
     np.testing.assert_array_equal(rollout(GAME, loaded, 64).turns, rollout(GAME, run.policy, 64).turns)
 
-    search = {"generations": 2, "population": 4, "games": 8, "held_out": 64, "learning_rate": 0.1}
+    search = {"generations": 2, "population": 4, "games": 8, "held_out": 64, "sigma": 0.5, "learning_rate": 0.1}
     result = mousehive.evolve(network=Mine(), start=Path("run"), **search)
     assert result.report["default_fitness"] == rollout(GAME, run.policy, 64).win_rate
     assert result.report["evolved_fitness"] == rollout(result.game, result.policy, 64).win_rate

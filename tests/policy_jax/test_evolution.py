@@ -1,6 +1,5 @@
 import json
 import random
-import socket
 
 import chex
 import jax
@@ -16,12 +15,12 @@ from mousehive_core.errors import UserError
 from mousehive_core.files import locked
 from mousehive_core.model_spec import ModelConfig
 from policy_jax import EvolutionSettings, Purpose, devices, evolve, rollout
-from policy_jax.evolution import algorithms, fitness
+from policy_jax.evolution import algorithms, fitness, networks
 from policy_jax.evolution.algorithms import GeneticAlgorithm, Space
 from policy_jax.nn.model import Model, new_model
 from policy_jax.randomness import root_key
 from policy_jax.resuming import lock_name
-from tests.conftest import ROOT, finish, process, script
+from tests.conftest import finish, on_two_hosts, script
 from tests.reference import genetic
 
 ALGORITHMS = ["ga", "cma-es", "openai-es", "random"]
@@ -166,14 +165,14 @@ def test_networks_score_as_they_do_alone_on_either_path():
     game = mousehive.make_game("battle")
     models = [new_model(game, ModelConfig(type="mlp"), seed) for seed in range(3)]
     alone = [rollout(game, model.policy(game), 21, 4) for model in models]
-    wanted = [results.won.mean() + fitness.TIE_BREAK * results.score.mean() for results in alone]
+    wanted = [results.won.mean() + networks.TIE_BREAK * results.score.mean() for results in alone]
     population = jax.tree.map(lambda *leaves: np.stack(leaves), *(model.variables for model in models))
-    together = fitness.NetworkFitness(game, models[0].policy(game), 21, lambda variables: variables)
+    together = networks.NetworkFitness(game, models[0].policy(game), 21, lambda variables: variables)
     np.testing.assert_allclose(together(population, root_key(4, Purpose.EVALUATION)), wanted, rtol=1e-12)
     with devices.accelerator_path():
         np.testing.assert_allclose(together(population, root_key(4, Purpose.EVALUATION)), wanted, rtol=1e-12)
     with pytest.raises(UserError, match="plays the battle game"):
-        fitness.NetworkFitness(mousehive.make_game("hive"), together.policy, 21, together.params)
+        networks.NetworkFitness(mousehive.make_game("hive"), together.policy, 21, together.params)
 
 
 def test_a_networks_precision_reaches_its_search_and_is_kept_by_a_resume(command, mistake, tmp_path, monkeypatch):
@@ -187,19 +186,16 @@ def test_a_networks_precision_reaches_its_search_and_is_kept_by_a_resume(command
     assert 'precision is "bfloat16"' in mistake("evolve", *flags.split(), "--out", tmp_path, "--resume")
 
 
-def on_two_hosts(folder, *flags):
-    """Each host's report. They share no folder: host n has `folder / n`."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        cluster = "--cluster.coordinator", f"127.0.0.1:{free.getsockname()[1]}", "--cluster.processes", 2
-    arguments = ROOT / "scripts" / "evolve.py", *flags, *cluster, "--json"
-    hosts = [process(*arguments, "--cluster.process", n, "--out", folder / str(n), devices=1) for n in range(2)]
+def reports_of_two_hosts(folder, *flags):
+    """They share no folder: host n has `folder / n`."""
+    hosts = on_two_hosts("evolve", *flags, each=lambda number: ("--out", folder / str(number)))
     return [json.loads(finish(host)) for host in hosts]
 
 
 def test_two_processes_on_loopback_save_the_network_that_one_does(command, tmp_path):
     flags = "--target network --game battle --model.type mlp --population 2 --games 4 --generations 1 --held-out 21"
     alone = command("evolve", *flags.split(), "--out", tmp_path / "alone")
-    first, second = on_two_hosts(tmp_path, *flags.split())
+    first, second = reports_of_two_hosts(tmp_path, *flags.split())
     assert first["history"] == second["history"] == alone["history"] and not (tmp_path / "1").exists()
     chex.assert_trees_all_equal(*(open_model(report["best"]).variables for report in (first, alone)))
 
@@ -210,7 +206,7 @@ def test_two_processes_on_loopback_resume_and_converge_as_one_does(command, tmp_
     assert whole["converged"] and whole["games"] == 16 * len(whole["history"]) < 16 * 600
 
     command("evolve", *flags, "--generations", 3, "--out", tmp_path / "0")
-    for report in on_two_hosts(tmp_path, *flags, "--generations", 600, "--resume"):
+    for report in reports_of_two_hosts(tmp_path, *flags, "--generations", 600, "--resume"):
         assert all(report[key] == whole[key] for key in ("best", "history", "stopped", "evolved_fitness"))
     assert (tmp_path / "0" / "result.json").exists() and not (tmp_path / "1").exists()
 
