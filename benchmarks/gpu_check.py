@@ -70,7 +70,8 @@ def rollout(name: str, player: str) -> Lowered:
     game, mesh = mousehive.make_game(name), h100_mesh()
     policy = mousehive.load_policy(player, game)
     chunks = chunk_player(game, policy.act, mesh, *plan_envs(policy, mesh, BATCH, games_per_env=8))
-    return chunks.on_all.lower(*shapes_on((policy.params, jax.random.key(0), np.int32(0), np.int32(BATCH)), mesh))
+    arguments = chunks.inputs(policy.params), jax.random.key(0), np.int32(0), np.int32(BATCH)
+    return chunks.on_all.lower(*shapes_on(arguments, mesh))
 
 
 def _generation(fitness: PopulationFitness, start: Any, **settings: Any) -> Lowered:

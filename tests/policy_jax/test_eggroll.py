@@ -10,8 +10,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import mousehive
+from mousehive.loading.models import open_model
 from mousehive_core.errors import UserError
-from mousehive_core.model_spec import ModelConfig
 from policy_jax import EvolutionSettings, Purpose, devices, evolve, rollout
 from policy_jax.batching import take
 from policy_jax.evolution import eggroll
@@ -19,7 +19,6 @@ from policy_jax.evolution.fitness import on_mesh
 from policy_jax.evolution.networks import TIE_BREAK, FactoredLayers, NetworkFitness
 from policy_jax.evolution.populations import LowRankPopulation, members
 from policy_jax.nn.layers import Convolution, Linear
-from policy_jax.nn.model import new_model
 from policy_jax.randomness import root_key
 
 MEAN = {"scalar": np.float32(2), "vector": np.ones(5, np.float32), "matrix": np.ones((40, 7), np.float32)}
@@ -86,8 +85,8 @@ def test_factored_layers_compute_what_whole_weights_do():
 
 def test_each_pair_scores_as_its_whole_networks_do_on_games_of_its_own():
     game = mousehive.make_game("battle")
-    model = new_model(game, ModelConfig(type="mlp"))
-    policy, population = model.policy(game), around(model.variables["params"], 6, sigma=0.5)
+    model = open_model("battle")
+    policy, population = model.policy(game), around(model.variables["params"], 6, sigma=0.3)
     fitness = NetworkFitness(game, policy, 21, lambda params: model.variables | {"params": params})
     individuals, wanted = everyone(population), []
     for number in range(6):
