@@ -1,12 +1,10 @@
 """The duel's row in the table of games."""
 
-from functools import partial
-
 from battle_jax.game import BattleGame
 from battle_jax.policies.baselines import random_player, tactician
 from battle_jax.render import BattleView
 from battle_jax.rules import Rules
-from battle_jax.samples import read_shards, samples_from_log
+from battle_jax.samples import read_shards
 from mousehive_core.battle_log import SUFFIXES
 from policy_jax.entry import Entry, Importer
 from policy_jax.game import SearchConfig
@@ -21,5 +19,4 @@ ENTRY = Entry(
     default_policy="battle",
     importers=(Importer("a battle log in .jsonl or .csv", SUFFIXES, Rules(), read_shards),),
     has_difficulty=True,
-    watched_samples=partial(samples_from_log, winners_only=True),
 )

@@ -6,25 +6,36 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Bool
 
-from mousehive_core.battle import ACTIONS, FEATURES, scaled
+from battle_jax.custom import CustomBattle
+from mousehive_core.battle import DUEL
 from mousehive_core.battle_log import Row, read_log
+from mousehive_core.battle_schema import BattleSchema
 from policy_jax.data.datasets import Samples
 from policy_jax.entry import Shard
 from policy_jax.game import Game
 
 ROWS_PER_SHARD = 32_768
-RAREST = 0.1  # caps the weight of a move that was unlikely to be played
+RAREST = 0.3  # of an even chance; it caps the weight of a move that was unlikely to be played
 
 
-def samples_from_log(rows: Sequence[Row], winners_only: bool = False) -> Samples:
-    """Fallbacks teach nothing. A move that the AI sampled is never copied, since it may have been weakened.
+def game_schema(game: Game) -> BattleSchema:
+    return game.rules if isinstance(game, CustomBattle) else DUEL
 
-    Its weight is how much better its battle ended than its state and level predict, over the chance that it
-    had. Any other move is an example to copy; with `winners_only`, only if its actor won.
+
+def samples_from_log(
+    rows: Sequence[Row], schema: BattleSchema = DUEL, winners_only: bool = False
+) -> tuple[Samples, Bool[np.ndarray, "samples actions"]]:
+    """The samples, and the actions that were legal in each. Fallbacks teach nothing.
+
+    A move that the AI sampled is never copied, since it may have been weakened. Its weight is how much better its
+    battle ended than its state and level predict, over the chance that it had. Any other move is an example to
+    copy; with `winners_only`, only if its actor won.
     """
     rows = [row for row in rows if not row.fallback]
-    features = np.array([scaled(row.seen_by_actor()) for row in rows], np.float32).reshape(-1, len(FEATURES))
+    values = np.array([row.seen_by_actor() for row in rows], float).reshape(-1, len(schema.features))
+    features = np.stack(schema.scaled(values.T), 1).astype(np.float32)
     scores = np.array([row.actor_score for row in rows], np.float32)
     chances = np.array([row.probability for row in rows], np.float32)
     levels = np.array([row.difficulty or 0 for row in rows])
@@ -35,16 +46,20 @@ def samples_from_log(rows: Sequence[Row], winners_only: bool = False) -> Samples
     if judged.any():
         prospects = np.column_stack([features, levels, np.ones(len(rows))])[judged]
         surprise = scores[judged] - prospects @ np.linalg.lstsq(prospects, scores[judged])[0]
-        weights[judged] = surprise / (len(ACTIONS) * chances[judged].clip(RAREST))
+        weights[judged] = surprise / (len(schema.actions) * chances[judged]).clip(RAREST)
 
     groups = (row.battle.encode() if row.battle else seen.tobytes() for row, seen in zip(rows, features, strict=True))
-    actions = np.array([ACTIONS.index(row.action) for row in rows], np.int32)[:, None]
+    actions = np.array([schema.action_indices[row.action] for row in rows], np.int32)[:, None]
     games = np.fromiter(map(zlib.crc32, groups), np.int64)
-    return Samples(features, actions, games, scores, weights).rows(weights != 0)
+    legal = np.zeros((len(rows), len(schema.actions)), bool)
+    for mask, row in zip(legal, rows, strict=True):
+        mask[[schema.action_indices[name] for name in row.legal_actions]] = True
+    return Samples(features, actions, games, scores, weights).rows(weights != 0), legal[weights != 0]
 
 
 def read_shards(path: Path, game: Game) -> Iterator[Shard]:
-    log = read_log(path)
+    schema = game_schema(game)
+    log = read_log(path, schema=schema)
     while rows := list(islice(log, ROWS_PER_SHARD)):
-        samples = samples_from_log(rows)
+        samples, _ = samples_from_log(rows, schema)
         yield samples, {"skipped": len(rows) - len(samples.game)}

@@ -1,9 +1,11 @@
 """A real `mousehive-pi serve` on loopback, and a client that plays the duel against it."""
 
 import json
+import time
 from contextlib import contextmanager
 
 import numpy as np
+import pytest
 from websockets.sync.client import connect
 
 from battle_jax import BattleGame, Rules
@@ -33,6 +35,14 @@ def client(server, path="", **options):
 def ask(socket, **request):
     socket.send(json.dumps(request))
     return json.loads(socket.recv(timeout=60))
+
+
+def wait_for_version(socket, version):
+    for _ in range(600):
+        if ask(socket, type="status")["model_version"] >= version:
+            return
+        time.sleep(0.05)
+    pytest.fail("the model was not swapped")
 
 
 def duel(socket, name, skill, rng):

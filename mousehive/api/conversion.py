@@ -10,12 +10,14 @@ import torch
 from jaxtyping import Float, Int
 
 import policy_torch
+from battle_jax.custom import CustomBattle
 from mousehive.api.arguments import Config, given, read_options
 from mousehive.loading.models import TORCH_SUFFIXES, game_of
 from mousehive.loading.names import locate
 from mousehive.loading.twin import check_has_twin, from_torch, to_torch
 from mousehive.options import ConvertOptions, ExportOptions
 from mousehive.table import GAMES
+from mousehive_core.battle import DUEL, check_schema, schema_of
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic, refuse_existing
 from mousehive_core.model_spec import ModelSpec
@@ -73,6 +75,9 @@ class Probe(NamedTuple):
 
 
 def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
+    """A user's battle schema has no simulator, so its states are drawn from its features' ranges."""
+    if (schema := schema_of(spec)) and schema != DUEL:
+        return Probe(CustomBattle(schema).random_observations(states, seed), np.zeros((states, 1), np.int32))
     game = game_of(spec)
     first_player = next(iter(GAMES[game.name].policies.values()))
     seen, actions = sample_turns(game, first_player(game), states, seed)
@@ -189,6 +194,8 @@ def run_export(options: ExportOptions) -> Exported:
         raise UserError(f"{destination} must end in .tflite")
     refuse_existing(destination, overwrite)
     twin, spec = open_twin(source)
+    if options.battle_schema:
+        check_schema(spec, options.battle_schema)
     seen = probe(spec, options.states, options.seed)
     content = to_tflite(twin, spec, seen.observations[:STORED_SAMPLES], quantize)
 

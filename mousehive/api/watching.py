@@ -11,23 +11,27 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool
 from pydantic import BaseModel, Field, NonNegativeInt
 
+from battle_jax.samples import game_schema, samples_from_log
 from mousehive.api import conversion
 from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.loading.models import game_of, open_model
 from mousehive.loading.names import BUILT_IN, check_same_start
 from mousehive.loading.policies import game_from
+from mousehive.loading.schemas import custom_battle, first_custom_model
 from mousehive.loading.sources import as_dataset
 from mousehive.options import TrainOptions
-from mousehive.table import GAMES
+from mousehive_core.battle import DUEL_GAME, schema_of
 from mousehive_core.battle_log import Row, read_log
+from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import read_json, reporting_damage, write_json
 from mousehive_core.model_spec import TRANSFORMER_KEYS
-from policy_jax import Purpose, rollout
+from policy_jax import Game, Purpose, rollout
 from policy_jax.data.datasets import Dataset, Samples
-from policy_jax.data.loader import DataLoader
+from policy_jax.data.loader import is_held_out
 from policy_jax.data.recording import generate
 from policy_jax.game import check_made_for
 from policy_jax.nn.checkpoints import load_model, save_model
@@ -74,13 +78,13 @@ class _Log(NamedTuple):
     agrees: bool
 
 
-def _read(path: Path, memory: int, known: dict[int, int]) -> _Log:
+def _read(path: Path, schema: BattleSchema, memory: int, known: dict[int, int]) -> _Log:
     rows = deque[Row](maxlen=memory)
     number = battles = checksum = 0
     first = None
     checksums = {}
     agrees = True
-    for number, row in enumerate(read_log(path, is_growing=True), 1):
+    for number, row in enumerate(read_log(path, is_growing=True, schema=schema), 1):
         if row.battle is None or row.outcome is None:
             raise UserError(f"{path} needs the columns battle and outcome in every row, to learn from results")
         if not rows or rows[-1].battle != row.battle:
@@ -95,39 +99,26 @@ def _read(path: Path, memory: int, known: dict[int, int]) -> _Log:
     return _Log(rows, battles, first, checksums | {number: checksum}, agrees)
 
 
-def _logged_merit(model: Model, held_out: Samples) -> float:
+def _logged_merit(model: Model, held_out: Samples, legal: Bool[np.ndarray, "rows actions"]) -> float:
     """How much the model favours moves that turned out well, in battles that it was not trained on."""
     logits = model.first_logits(model.variables, jnp.asarray(held_out.observations))
-    probabilities = np.asarray(jax.nn.softmax(logits))
+    probabilities = np.asarray(jax.nn.softmax(logits, where=legal))
     of_logged_moves = np.take_along_axis(probabilities, held_out.actions, 1)[:, 0]
     return float((of_logged_moves * held_out.weight).sum())
-
-
-def _shipped_start() -> str:
-    """The shipped model of the game whose logs can be watched."""
-    entry = next(entry for entry in GAMES.values() if entry.watched_samples)
-    return BUILT_IN + next(iter(entry.checkpoints.values()))
 
 
 class Watcher:
     """Its folder holds the accepted models as `model-N`, the newest one's export, and `watch.json`."""
 
-    def __init__(self, options: TrainOptions) -> None:
+    def __init__(self, options: TrainOptions, log: Path | None = None) -> None:
         assert options.out is not None
         self.options = options
         self.folder = options.out
         self.state = self._earlier_state() or _State(log=None, battles=0, model=None, cycles=[], start=options.start)
-        if self.state.model:
-            self.model = load_model(self.folder / self.state.model)
-        else:
-            self.model = open_model(_shipped_start() if options.start is None else options.start)
-        played = self.model.spec.game["name"]
-        watched_samples = GAMES[played].watched_samples if played in GAMES else None
-        if watched_samples is None:
-            raise UserError(f"--watch retrains a battle model, but this one plays {played}")
-        self.samples_from = watched_samples
-        self.game = game_from(options, game_of(self.model.spec))
-        check_made_for(self.model.spec.game, self.game, "--watch")
+        self.model, self.game = self._model_and_game()
+        self.schema = game_schema(self.game)
+        if log and log.exists():
+            _read(log, self.schema, 1, {})  # a log that is wrong from the start is the user's to fix now
 
         changes = self.model.spec.config.unlike(options.model)
         if not self.state.model:
@@ -139,6 +130,23 @@ class Watcher:
         elif self.state.quantize != options.hardware.quantize or "quantize" not in self.state.model_fields_set:
             self._export(self.state.model)
         self._save_state()
+
+    def _model_and_game(self) -> tuple[Model, Game]:
+        options = self.options
+        model = load_model(self.folder / self.state.model) if self.state.model else None
+        if custom := custom_battle(options, model.spec if model else None):
+            if options.judge == "duel" and "judge" in options.model_fields_set:
+                raise UserError("--judge duel needs the duel's schema: a game of your own is judged on its log")
+            if not (options.supervised and options.supervised.validation):
+                raise UserError("a game of your own is judged on held-out battles: set supervised.validation above 0")
+            self.options = options.model_copy(update={"judge": "log"})
+            return model or first_custom_model(options, custom), custom
+        model = model or open_model(BUILT_IN + DUEL_GAME if options.start is None else options.start)
+        if schema_of(model.spec) is None:
+            raise UserError(f"--watch retrains a battle model, but this one plays {model.spec.game['name']}")
+        game = game_from(options, game_of(model.spec))
+        check_made_for(model.spec.game, game, "--watch")
+        return model, game
 
     def _earlier_state(self) -> _State | None:
         path = self.folder / STATE_FILE
@@ -185,29 +193,31 @@ class Watcher:
         write_json(self.folder / STATE_FILE, state, overwrite=True)
 
     def retrain(self, rows: list[Row]) -> dict[str, Any]:
-        samples = self.samples_from(rows)
+        samples, legal = samples_from_log(rows, self.schema, winners_only=True)
         if not len(samples.game):
             return {"accepted": False, "rows": 0}
         with TemporaryDirectory() as data:
             dataset = as_dataset(Path(data), self.game, {}, [(samples, {})])
             candidate = self._trained(self.model, dataset)
-            old, new = self._scores(candidate, dataset)
+        old, new = self._scores(candidate, samples, legal)
         return {"accepted": new > old, "rows": len(samples.game), "old": old, "new": new, "candidate": candidate}
 
-    def _scores(self, candidate: Model, dataset: Dataset) -> list[float]:
+    def _scores(self, candidate: Model, samples: Samples, legal: Bool[np.ndarray, "rows actions"]) -> list[float]:
         """The accepted model's, and the candidate's."""
         models, settings, seed = (self.model, candidate), self.options.supervised, self.options.seed
         assert settings is not None
         if self.options.judge == "duel":
             policies = (model.policy(self.game) for model in models)
             return [rollout(self.game, p, JUDGING_GAMES, seed, purpose=Purpose.VALIDATION).win_rate for p in policies]
-        held_out = DataLoader(dataset, settings.model_copy(update={"winning_only": False}), 0).held_out()
-        return [_logged_merit(model, held_out) if len(held_out.game) else 0.0 for model in models]
+        held_out = is_held_out(samples.game, settings.validation)
+        if not held_out.any():
+            return [0.0, 0.0]
+        return [_logged_merit(model, samples.rows(held_out), legal[held_out]) for model in models]
 
     def poll(self, path: Path) -> dict[str, Any] | None:
         """Runs a cycle if enough battles are new. A shorter copy of the same log is still arriving, and has none."""
         state = self.state
-        log = _read(path, self.options.training.max_memory, state.checksums)
+        log = _read(path, self.schema, self.options.training.max_memory, state.checksums)
         # 0.1 stored no checksums.
         is_same = log.agrees if state.checksums else log.first == state.log and log.battles >= state.battles
         new_battles = log.battles - state.battles if is_same else log.battles
@@ -228,10 +238,8 @@ def watch(options: TrainOptions, callbacks: Callbacks = SILENT) -> dict[str, Any
     path, folder = options.watch, options.out
     if not (path and folder):
         raise UserError("watching needs a log as watch, and a folder as out")
-    if path.exists():
-        _read(path, 1, {})  # a log that is wrong from the start is the user's to fix now
     with claimed(folder, LAYOUT, options.resume):
-        watcher = Watcher(options)
+        watcher = Watcher(options, path)
         callbacks.on_message(f"Watching {path}; the model to serve is {folder / EXPORT_FILE}")
         return {"cycles": _follow(watcher, path, callbacks), "export": str(folder / EXPORT_FILE)}
 

@@ -8,7 +8,7 @@ from mousehive.options import ConvertOptions
 
 def print_errors(result: Converted) -> None:
     print(
-        f"Largest error on {result.states} real states: "
+        f"Largest error on {result.states} states: "
         f"{result.logit_error:.1e} in logits, {result.value_error:.1e} in values"
     )
 

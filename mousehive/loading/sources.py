@@ -6,7 +6,9 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
+from battle_jax.custom import CustomBattle
 from mousehive.table import GAMES, load_game
+from mousehive_core.battle_log import SUFFIXES
 from mousehive_core.errors import UserError
 from mousehive_core.files import reporting_damage
 from policy_jax.data.datasets import MANIFEST, Dataset
@@ -48,7 +50,10 @@ def as_dataset(folder: Path, game: Game, source: dict[str, Any], shards: Iterabl
 
 def open_data(path: Path, game: Game, scratch: Path) -> Dataset:
     """A dataset as it is; anything else is first turned into one in `scratch`."""
-    check_made_for(describe_game(game_of(path)), game, str(path))
+    if not isinstance(game, CustomBattle):
+        check_made_for(describe_game(game_of(path)), game, str(path))
+    elif path.suffix.lower() not in SUFFIXES:
+        raise UserError(f"{path} is not a battle log in .jsonl or .csv, which is all that a battle schema trains on")
     if path.is_dir():
         return Dataset.open(path)
     with open(path, "rb") as file:

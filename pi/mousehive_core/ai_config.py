@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.config import Settings
 from mousehive_core.difficulty import DifficultySettings
 from mousehive_core.model_spec import ModelConfig
@@ -41,6 +42,7 @@ def unlisted(default: Any) -> Any:
 
 
 class AiConfig(Settings):
+    battle_schema: BattleSchema | None = unlisted(None)
     model: ModelConfig = unlisted(ModelConfig())
     training: BattleTraining = unlisted(BattleTraining())
     difficulty: DifficultySettings = unlisted(DifficultySettings())

@@ -1,52 +1,55 @@
-"""A battle as the AI sees it: three actions, and seven features."""
+"""The default battle schema, which is the duel's, and the schema that a model carries."""
 
 from collections.abc import Mapping
-from operator import truediv
-from typing import Annotated, Any, Literal, TypeAlias
+from pathlib import Path
+from typing import Any
 
-from pydantic import BeforeValidator, Field
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+from pydantic import TypeAdapter
 
-ACTIONS = ("ATTACK", "DEFEND", "SPECIAL")
-# Each feature's column in a log, and what it is divided by.
-FEATURES = {
-    "player_health": 100,
-    "player_energy": 100,
-    "ai_health": 100,
-    "ai_energy": 100,
-    "round": 20,
-    "player_status": 5,
-    "ai_status": 5,
-}
+from mousehive_core.battle_schema import Action, BattleSchema, Feature
+from mousehive_core.errors import UserError
+from mousehive_core.files import reporting_damage
+from mousehive_core.model_spec import ModelSpec
 
-
-def _action_name(value: Any) -> Any:
-    text = str(value).strip().upper()
-    return dict(zip("012", ACTIONS, strict=True)).get(text, text)
-
-
-Amount = Annotated[float, Field(ge=-1e6, le=1e6)]
-StatusCount = Annotated[int, Field(ge=0, le=1000), BeforeValidator(lambda v: len(v) if isinstance(v, list) else v)]
-Action: TypeAlias = Annotated[Literal["ATTACK", "DEFEND", "SPECIAL"], BeforeValidator(_action_name)]
-
-
-class Fighter(TypedDict):
-    health: Amount
-    energy: Amount
-    status: Annotated[StatusCount, Field(default=0)]
-
-
-class BattleState(TypedDict):
-    player: Fighter
-    ai: Fighter
-    round: Amount
+DUEL_GAME, CUSTOM_GAME = "battle", "custom-battle"  # the second has a user's schema for its rules
+# Wide ranges, since clients' own duels may have more health or more rounds than ours.
+DUEL = BattleSchema(
+    features=(
+        Feature("player.health", -1e6, 1e6, scale=100),
+        Feature("player.energy", -1e6, 1e6, scale=100),
+        Feature("ai.health", -1e6, 1e6, scale=100),
+        Feature("ai.energy", -1e6, 1e6, scale=100),
+        Feature("round", -1e6, 1e6, scale=20),
+        Feature("player.status", 0, 1000, scale=5, count=True),
+        Feature("ai.status", 0, 1000, scale=5, count=True),
+    ),
+    actions=(
+        Action("ATTACK", (0.3, 0.8), trait="aggression"),
+        Action("DEFEND", (0.5, 0.9), trait="defense"),
+        Action("SPECIAL", (0.4, 0.95), trait="ability_usage"),
+    ),
+)
+ACTIONS, scaled = DUEL.action_names, DUEL.scaled
 
 
 def feature_values(player: Mapping[str, Any], ai: Mapping[str, Any], round: Any) -> tuple[Any, ...]:
-    """In the order of `FEATURES`."""
-    return player["health"], player["energy"], ai["health"], ai["energy"], round, player["status"], ai["status"]
+    return DUEL.values({"player": player, "ai": ai, "round": round})
 
 
-def scaled(values: tuple[Any, ...]) -> list[Any]:
-    """The network's inputs, from numbers or arrays in the order of `FEATURES`."""
-    return list(map(truediv, values, FEATURES.values()))
+def schema_of(spec: ModelSpec) -> BattleSchema | None:
+    """None for a model that plays no battles."""
+    if spec.game["name"] != CUSTOM_GAME:
+        return DUEL if spec.game["name"] == DUEL_GAME else None
+    with reporting_damage(Path(spec.source), "a model with a battle schema"):
+        schema = TypeAdapter(BattleSchema).validate_python(spec.game["rules"])
+        if (len(schema.features), len(schema.actions)) != (spec.config.state_dim, spec.config.vocab_size):
+            raise ValueError("its network has other sizes than its schema")
+    return schema
+
+
+def check_schema(spec: ModelSpec, wanted: BattleSchema) -> None:
+    schema = schema_of(spec)
+    if schema is None:
+        raise UserError(f"{spec.source} plays {spec.game['name']}, which has no battle schema")
+    if difference := schema.unlike(wanted):
+        raise UserError(f"{spec.source} has another battle schema: {difference}")

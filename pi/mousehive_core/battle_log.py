@@ -4,18 +4,19 @@ import csv
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from itertools import islice, tee
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, model_validator
 from pydantic_core import from_json
 
-from mousehive_core.battle import FEATURES, Action, Amount, StatusCount
+from mousehive_core.battle import DUEL
+from mousehive_core.battle_schema import BattleSchema, column_name
 from mousehive_core.config import LOWER_CASE
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import reporting_damage
@@ -28,31 +29,42 @@ LINE_ENDS, SEPARATORS = ("\n", "\r"), ",;\t|"
 
 
 class Row(BaseModel):
-    """One move. `outcome` is the battle's, from the AI's side, and `probability` the chance that this move had."""
+    """One move. `row_type` adds the columns, which depend on the schema.
 
-    model_config = ConfigDict(allow_inf_nan=False)
+    Attributes:
+        outcome: the battle's, from the AI's side.
+        probability: the chance that this move had.
+    """
 
-    format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
-    battle: Annotated[str, BeforeValidator(str)] | None = None
-    actor: Annotated[Literal["ai", "player"], LOWER_CASE] = "ai"
-    player_health: Amount
-    player_energy: Amount
-    ai_health: Amount
-    ai_energy: Amount
-    round: Amount
-    player_status: StatusCount = 0
-    ai_status: StatusCount = 0
-    action: Action
-    outcome: Annotated[Literal["win", "loss", "draw"], LOWER_CASE] | None = None
-    difficulty: float | None = None
-    probability: float | None = Field(default=None, gt=0, le=1)
-    fallback: bool = False
+    model_config = ConfigDict(allow_inf_nan=False, protected_namespaces=())
+    battle_schema: ClassVar[BattleSchema]
+    field_names: ClassVar[dict[str, str]]  # by column
+
+    if TYPE_CHECKING:
+        battle: str | None
+        actor: str
+        action: str
+        outcome: str | None
+        difficulty: float | None
+        probability: float | None
+        fallback: bool
+
+    @model_validator(mode="after")
+    def _can_be_learned(self) -> Self:
+        if self.actor == "player" and self.battle_schema.why_one_sided:
+            raise ValueError(f"actor: {self.battle_schema.why_one_sided}")
+        if self.action not in self.legal_actions:
+            raise ValueError(f"action: {self.action} is not among the row's legal actions")
+        return self
+
+    @property
+    def legal_actions(self) -> Sequence[str]:
+        return vars(self).get("legal") or self.battle_schema.action_names
 
     def seen_by_actor(self) -> tuple[float, ...]:
         """The features, with the sides swapped for a player's move, so that the actor is always the AI."""
-        swap = {"ai": "player", "player": "ai"} if self.actor == "player" else {}
-        sides = (name.partition("_") for name in FEATURES)
-        return tuple(getattr(self, swap.get(side, side) + joint + rest) for side, joint, rest in sides)
+        columns = self.battle_schema.mirrored_columns if self.actor == "player" else self.battle_schema.columns
+        return tuple(getattr(self, self.field_names[column]) for column in columns)
 
     @property
     def actor_score(self) -> float | None:
@@ -60,11 +72,44 @@ class Row(BaseModel):
         return 1 - score if score is not None and self.actor == "player" else score
 
 
-REQUIRED = [name for name, field in Row.model_fields.items() if field.is_required()]
+def logs_legal_actions(schema: BattleSchema) -> bool:
+    """Every action of the duel is legal, and its log has no column for them."""
+    return schema != DUEL
 
 
-def _column(name: str) -> str:
-    return re.sub(r"[\s.\-]+", "_", name.strip().lower())
+@lru_cache(maxsize=8)
+def row_type(schema: BattleSchema = DUEL) -> type[Row]:
+    """The order of the columns is part of the checksums in `watch.json`."""
+    columns: dict[str, tuple[Any, Any]] = {
+        "format_version": (Annotated[int, Field(ge=1, le=FORMAT_VERSION)], FORMAT_VERSION),
+        "battle": (Annotated[str, BeforeValidator(str)] | None, None),
+        "actor": (Annotated[Literal["ai", "player"], LOWER_CASE], "ai"),
+    }
+    for column, feature in zip(schema.columns, schema.features, strict=True):
+        columns[column] = feature.value_type, 0 if feature.count else ...
+    action: Any = schema.action_type
+    columns |= {
+        "action": (action, ...),
+        "outcome": (Annotated[Literal["win", "loss", "draw"], LOWER_CASE] | None, None),
+        "difficulty": (float | None, None),
+        "probability": (Annotated[float, Field(gt=0, le=1)] | None, None),
+        "fallback": (bool, False),
+    }
+    if logs_legal_actions(schema):
+        split = BeforeValidator(lambda cell: cell.split("|") if isinstance(cell, str) else cell)
+        columns["legal"] = Annotated[list[action], split] | None, None
+
+    # A feature may be named like something that the class has already, such as `copy`.
+    taken = {*dir(Row), *Row.__class_vars__}
+    names = {column: f"column {column}" if column in taken else column for column in columns}
+    fields: Any = {names[column]: (kind, Field(default, alias=column)) for column, (kind, default) in columns.items()}
+    kind = create_model("Row", __base__=Row, **fields)
+    kind.battle_schema, kind.field_names = schema, names
+    return kind
+
+
+def _required(kind: type[Row]) -> list[str]:
+    return [column for column, name in kind.field_names.items() if kind.model_fields[name].is_required()]
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -79,13 +124,15 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 @lru_cache(maxsize=64)
-def _check_names(names: tuple[str, ...]) -> None:
+def _checked_columns(spellings: tuple[str, ...], kind: type[Row]) -> tuple[str, ...]:
     """A log may have columns of its own, but one that is nearly ours is a typo that would lose its values."""
-    for name in Row.model_fields:
+    names = tuple(map(column_name, spellings))
+    for name in kind.field_names:
         if names.count(name) > 1:
             raise ValueError(f"the column {name} is given twice")
-        if name not in names and (alike := get_close_matches(name, set(names) - Row.model_fields.keys(), 1, 0.85)):
+        if name not in names and (alike := get_close_matches(name, set(names) - kind.field_names.keys(), 1, 0.85)):
             raise ValueError(f"the column {alike[0]} looks like {name}: correct it, or give it a name less alike")
+    return names
 
 
 def _is_torn(line: bytes) -> bool:
@@ -97,7 +144,7 @@ def _is_torn(line: bytes) -> bool:
     return False
 
 
-def _json_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_records(path: Path, kind: type[Row]) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(_lines(path), 1):
         if not line.strip() or (not line.endswith(LINE_ENDS) and _is_torn(line.encode())):
             continue
@@ -105,7 +152,7 @@ def _json_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             pairs = json.loads(line, object_pairs_hook=tuple)
             if not isinstance(pairs, tuple):
                 raise ValueError("a row must be a JSON object")
-            _check_names(names := tuple(_column(name) for name, _ in pairs))
+            names = _checked_columns(tuple(name for name, _ in pairs), kind)
         except (json.JSONDecodeError, RecursionError) as error:
             place = f"line {number}, column {getattr(error, 'colno', 1)}"
             raise UserError(f"{path}, {place}: the log is damaged, or is not JSON") from None
@@ -117,16 +164,18 @@ def _json_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 class _Header(NamedTuple):
     names: tuple[str, ...]
     separator: str
+    kind: type[Row]
 
     @classmethod
-    def of(cls, line: str) -> Self:
+    def of(cls, line: str, kind: type[Row]) -> Self:
         """With the separator that finds the most of our columns."""
         readings = (next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in SEPARATORS)
-        headers = (cls(tuple(map(_column, cells)), mark) for cells, mark in zip(readings, SEPARATORS, strict=True))
+        names = (tuple(map(column_name, cells)) for cells in readings)
+        headers = (cls(columns, mark, kind) for columns, mark in zip(names, SEPARATORS, strict=True))
         return max(headers, key=cls.known)
 
     def known(self) -> int:
-        return len(Row.model_fields.keys() & self.names)
+        return len(self.kind.field_names.keys() & self.names)
 
     def record(self, cells: list[str]) -> dict[str, str]:
         if self.separator == ";":  # as spreadsheets save where the decimal mark is a comma
@@ -136,7 +185,7 @@ class _Header(NamedTuple):
     def is_row(self, line: str) -> bool:
         """Whether a line is a move by itself, whatever quotes it holds."""
         try:
-            Row.model_validate(self.record([cell.strip('" \t\r\n') for cell in line.split(self.separator)]))
+            self.kind.model_validate(self.record([cell.strip('" \t\r\n') for cell in line.split(self.separator)]))
         except pydantic.ValidationError:
             return False
         return True
@@ -150,18 +199,18 @@ class _Header(NamedTuple):
         return sum(map(self.is_row, lines)) <= 1
 
 
-def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, _Header]:
+def _find_header(path: Path, lines: Iterator[str], kind: type[Row]) -> tuple[int, _Header]:
     """The header, and its line's number."""
     titles = list[str]()
     for line in islice(lines, MAX_TITLE_LINES):
-        if (header := _Header.of(line)).known() > 1:
+        if (header := _Header.of(line, kind)).known() > 1:
             break
         titles.append(line)
     else:
-        raise UserError(f"{path} is damaged, or has no header with the columns {', '.join(REQUIRED)}")
+        raise UserError(f"{path} is damaged, or has no header with the columns {', '.join(_required(kind))}")
     try:
-        _check_names(header.names)
-        if missing := [name for name in REQUIRED if name not in header.names]:
+        _checked_columns(header.names, kind)
+        if missing := [name for name in _required(kind) if name not in header.names]:
             raise ValueError(f"the header must have the column {missing[0]}")
         if any(map(header.is_row, titles)):
             raise ValueError("the header must come before every row")
@@ -170,10 +219,10 @@ def _find_header(path: Path, lines: Iterator[str]) -> tuple[int, _Header]:
     return len(titles) + 1, header
 
 
-def _csv_records(path: Path, is_growing: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+def _csv_records(path: Path, kind: type[Row], is_growing: bool) -> Iterator[tuple[int, dict[str, Any]]]:
     lines = (line for line in _lines(path) if not is_growing or line.endswith(LINE_ENDS))
-    header_line, header = _find_header(path, lines)
-    fewest_cells = max(place for place, name in enumerate(header.names, 1) if name in Row.model_fields)
+    header_line, header = _find_header(path, lines, kind)
+    fewest_cells = max(place for place, name in enumerate(header.names, 1) if name in kind.field_names)
     parsed, copies = tee(lines)
     reader, number = csv.reader(parsed, delimiter=header.separator, skipinitialspace=True), header_line + 1
     try:
@@ -184,7 +233,7 @@ def _csv_records(path: Path, is_growing: bool) -> Iterator[tuple[int, dict[str, 
                 raise csv.Error("a quote is not closed")
             if any("\0" in line for line in own_lines):
                 raise csv.Error("the log is damaged: it holds NUL bytes")
-            if any(cells) and tuple(map(_column, cells)) != header.names:
+            if any(cells) and tuple(map(column_name, cells)) != header.names:
                 if len(cells) < fewest_cells or any(cells[len(header.names) :]):
                     raise csv.Error(f"there are {len(cells)} cells under {len(header.names)} columns")
                 yield number, header.record(cells)
@@ -195,12 +244,12 @@ def _csv_records(path: Path, is_growing: bool) -> Iterator[tuple[int, dict[str, 
         raise UserError(f"{path}, line {number}: {problem}") from None
 
 
-def read_log(path: Path, is_growing: bool = False) -> Iterator[Row]:
+def read_log(path: Path, is_growing: bool = False, schema: BattleSchema = DUEL) -> Iterator[Row]:
     """Every row, oldest first. A file that `is_growing` may have none, or end in half a CSV row, which is left out."""
-    is_csv, number = path.suffix.lower() in CSV_SUFFIXES, 0
-    for number, record in _csv_records(path, is_growing) if is_csv else _json_records(path):
+    is_csv, number, kind = path.suffix.lower() in CSV_SUFFIXES, 0, row_type(schema)
+    for number, record in _csv_records(path, kind, is_growing) if is_csv else _json_records(path, kind):
         try:
-            yield Row.model_validate(record)
+            yield kind.model_validate(record)
         except pydantic.ValidationError as error:
             raise UserError(f"{path}, line {number}, column {one_line(error)}") from None
     if not number and not is_growing:

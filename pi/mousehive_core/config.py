@@ -11,6 +11,7 @@ from mousehive_core.errors import UserError
 from mousehive_core.files import local_path, read_text
 
 MAX_CONFIG_BYTES, MAX_NESTING = 65_536, 8
+USERS_OWN_NAMES = ("battle_schema", "features"), ("battle_schema", "actions")  # keys below these keep their spelling
 LOWER_CASE = BeforeValidator(lambda value: str(value).strip().lower())
 LocalPath = Annotated[Path, AfterValidator(local_path)]
 
@@ -21,18 +22,18 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-def _plain(node: yaml.Node) -> Any:
+def _plain(node: yaml.Node, path: tuple[str, ...] = ()) -> Any:
     """Scalars stay text, as flags are, so that one validator reads both."""
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
+        return [_plain(item, path) for item in node.value]
     if not isinstance(node, yaml.MappingNode):
         return None if node.tag.endswith(":null") else node.value
     values = {}
     for key, value in node.value:
-        name = str(key.value).lower().replace("-", "_")
+        name = str(key.value) if path[:2] in USERS_OWN_NAMES else str(key.value).lower().replace("-", "_")
         if name in values:
             raise yaml.MarkedYAMLError(problem=f"'{name}' is given twice", problem_mark=key.start_mark)
-        values[name] = _plain(value)
+        values[name] = _plain(value, (*path, name))
     return values
 
 

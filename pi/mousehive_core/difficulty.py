@@ -1,18 +1,16 @@
 """How a level weakens the AI's play, and how it follows a player's results."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from mousehive_core.battle import DUEL
+from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.config import Settings
 
 EASIEST, HARDEST = 0.2, 0.95
-BEHAVIOUR_RANGES = {
-    "aggression": (0.3, 0.8),
-    "defense": (0.5, 0.9),
-    "ability_usage": (0.4, 0.95),
-    "target_selection": (0.6, 0.9),
-}
+TARGET_SELECTION = 0.6, 0.9  # at the easiest level, and at the hardest
 
 
 class DifficultySettings(Settings):
@@ -44,22 +42,24 @@ class DifficultySettings(Settings):
 class Behaviour:
     """The AI at one level: each move is the network's with the chance `skill`, and otherwise a casual one.
 
-    Aggression, defense and ability usage are the odds of ATTACK, DEFEND and SPECIAL in a casual move. Target
-    selection is the chance that the network's move is its top choice, and not a sample.
+    Attributes:
+        casual: each action's chance in a casual move.
+        weights: each action's casual odds, and `target_selection`: the chance that the network's move is its top
+            choice, and not a sample.
     """
 
-    def __init__(self, level: float) -> None:
+    def __init__(self, level: float, schema: BattleSchema = DUEL) -> None:
         self.level, self.skill = level, (level - EASIEST) / (HARDEST - EASIEST)
-        self.weights = {name: low + (high - low) * self.skill for name, (low, high) in BEHAVIOUR_RANGES.items()}
-        *odds, focus = self.weights.values()
-        self._casual = [(1 - self.skill) * share / sum(odds) for share in odds]
+        ranges = *(action.odds for action in schema.actions), TARGET_SELECTION
+        *odds, focus = (low + (high - low) * self.skill for low, high in ranges)
+        names = (action.trait or action.name for action in schema.actions)
+        self.weights = dict(zip(names, odds, strict=True)) | {"target_selection": focus}
+        total = sum(odds)
+        self.casual = [share / total for share in odds]
+        self._casual = [(1 - self.skill) * share / total for share in odds]
         self._top, self._sampled = self.skill * focus, self.skill * (1 - focus)
 
-    def chances(self, attack: Any, defend: Any, special: Any) -> tuple[Any, Any, Any]:
-        """The chance of each action, from the network's probabilities as numbers or as arrays over games."""
-        casual, top, sampled = self._casual, self._top, self._sampled
-        return (
-            casual[0] + sampled * attack + top * ((attack >= defend) & (attack >= special)),
-            casual[1] + sampled * defend + top * ((defend > attack) & (defend >= special)),
-            casual[2] + sampled * special + top * ((special > attack) & (special > defend)),
-        )
+    def chances(self, probabilities: Iterable[Any], top: Any) -> list[Any]:
+        """Each action's chance, from the network's probabilities and its top choice: numbers, or arrays over games."""
+        casual, sampled, bonus = self._casual, self._sampled, self._top
+        return [casual[index] + sampled * p + bonus * (index == top) for index, p in enumerate(probabilities)]

@@ -19,7 +19,9 @@ def one_line(error: Exception) -> str:
                 problems.append(f"{key} is required")
             else:
                 message = problem["msg"].removeprefix("Value error, ")
-                problems.append(f"{key}: {message} (got {problem['input']!r:.60})" if key else message)
+                is_whole_section = problem["type"] == "value_error" and key.startswith("battle_schema")
+                shown = "" if is_whole_section else f" (got {problem['input']!r:.60})"
+                problems.append(f"{key}: {message}{shown}" if key else message)
         return "; ".join(problems)
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"

@@ -6,14 +6,20 @@ import signal
 from collections.abc import Sequence
 from typing import Any
 
+from mousehive_core.battle import check_schema
 from mousehive_core.commands import dispatch
+from mousehive_core.errors import UserError
 from mousehive_pi.options import LatencyOptions, ServeOptions
 
 
 def _latency(options: LatencyOptions) -> dict[str, Any]:
     from mousehive_pi.runtime import Model
 
+    if options.path is None:
+        raise UserError("the shipped model has another battle schema than the config's: give a model's file")
     model = Model.load(options.path, options.seed, options.threads, options.hardware.optimize_for_inference)
+    if options.battle_schema:
+        check_schema(model.spec, options.battle_schema)
     report: dict[str, Any] = model.latency(options.repeats) | {
         "game": model.spec.game["name"],
         "example": model.act(model.samples[0]),
@@ -35,7 +41,8 @@ async def _serve(options: ServeOptions) -> dict[str, Any]:
     async with running(options) as server:
         port = next(iter(server.sockets)).getsockname()[1]
         host = f"[{options.host}]" if ":" in options.host else options.host
-        print(f"Serving {options.path.name} on ws://{host}:{port}", flush=True)
+        served = options.path.name if options.path else "casual play"
+        print(f"Serving {served} on ws://{host}:{port}", flush=True)
         await stop.wait()
     return {"host": options.host, "port": port}
 

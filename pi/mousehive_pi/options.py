@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from mousehive_core.ai_config import AiConfig, Hardware, unlisted
+from mousehive_core.battle import DUEL, schema_of
 from mousehive_core.battle_log import JSON_SUFFIXES
 from mousehive_core.commands import Options, refuse_unused
 from mousehive_core.config import LocalPath
@@ -42,11 +43,12 @@ class _ModelOptions(Options, AiConfig):
     positional = ("file",)
 
     file: LocalPath | None = None
-    """A .tflite file from mousehive export. [the shipped battle model]"""
+    """A .tflite file from mousehive export. [the shipped battle model; under a battle_schema, casual play]"""
 
     @property
-    def path(self) -> Path:
-        return self.file or SHIPPED_MODEL
+    def path(self) -> Path | None:
+        """None if the config has a schema that no model is given for."""
+        return self.file or (SHIPPED_MODEL if self.battle_schema in (None, DUEL) else None)
 
 
 class LatencyOptions(_ModelOptions):
@@ -85,8 +87,9 @@ class ServeOptions(_ModelOptions):
 
         if not (self.file and self.file.exists()):  # the service reports a missing file
             return
-        game = Model.load(self.file).spec.game["name"]
-        if game != "battle":
+        spec = Model.load(self.file).spec
+        if schema_of(spec) is None:
+            game = spec.game["name"]
             # As keys, the last two belong to the shared ai_config.yaml.
             for_battles = ["log", "difficulty.*", "hardware.max_cache_mb"]
             refuse_unused(flags | (given & {"log"}), for_battles, f"on a {game} model, which plays no battles")

@@ -13,9 +13,9 @@ from battle_jax.samples import samples_from_log
 from mousehive.api.watching import Watcher
 from mousehive.options import ExportOptions, TrainOptions
 from mousehive_core.battle import ACTIONS
-from mousehive_core.battle_log import LogWriter, Row, read_log
+from mousehive_core.battle_log import LogWriter, read_log, row_type
 from mousehive_core.config import read_config
-from mousehive_core.difficulty import BEHAVIOUR_RANGES, Behaviour
+from mousehive_core.difficulty import Behaviour
 from mousehive_core.errors import UserError
 from mousehive_pi.options import SHIPPED_MODEL, ServeOptions
 from policy_jax.evaluation.rollouts import sample_turns
@@ -64,9 +64,15 @@ def test_the_win_rate_rises_with_each_level(command):
 
 
 def test_behaviour_weights_span_their_ranges():
+    ranges = {
+        "aggression": (0.3, 0.8),
+        "defense": (0.5, 0.9),
+        "ability_usage": (0.4, 0.95),
+        "target_selection": (0.6, 0.9),
+    }
     for end, level in enumerate((0.2, 0.95)):
-        assert Behaviour(level).weights == pytest.approx({name: ends[end] for name, ends in BEHAVIOUR_RANGES.items()})
-        assert sum(Behaviour(level).chances(0.4, 0.4, 0.2)) == pytest.approx(1)
+        assert Behaviour(level).weights == pytest.approx({name: ends[end] for name, ends in ranges.items()})
+        assert sum(Behaviour(level).chances([0.4, 0.4, 0.2], 0)) == pytest.approx(1)
 
 
 def test_the_documents_config_loads_as_written_everywhere(tmp_path):
@@ -181,7 +187,8 @@ def test_only_a_torn_last_row_is_ever_dropped(tmp_path):
 
 def test_sampled_moves_are_judged_by_outcome_and_fallbacks_left_out():
     state = {"player_health": 10, "player_energy": 20, "ai_health": 30, "ai_energy": 40, "round": 2, "ai_status": ["x"]}
-    samples = samples_from_log(
+    Row = row_type()
+    samples, _ = samples_from_log(
         [
             Row(**state, action="ATTACK", outcome="win", probability=0.5),
             Row(**state, action="DEFEND", outcome="loss", probability=0.25),

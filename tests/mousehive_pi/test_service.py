@@ -2,7 +2,6 @@ import asyncio
 import json
 import random
 import shutil
-import time
 from contextlib import closing
 
 import numpy as np
@@ -21,24 +20,16 @@ from mousehive_pi import cli
 from mousehive_pi.options import SHIPPED_MODEL, ServeOptions
 from mousehive_pi.runtime import Model
 from mousehive_pi.server import players, protocol
-from mousehive_pi.server.reloader import ENTRY_BYTES, ModelReloader
+from mousehive_pi.server.reloader import ModelReloader
 from policy_jax import rollout
 from tests.conftest import ROOT, finish, process
-from tests.serving import OPENING, ask, client, duel, serving
+from tests.serving import OPENING, ask, client, duel, serving, wait_for_version
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("state"), "--origins", "https://game.example") as running:
         yield running
-
-
-def wait_for_version(socket, version):
-    for _ in range(600):
-        if ask(socket, type="status")["model_version"] >= version:
-            return
-        time.sleep(0.05)
-    pytest.fail("the model was not swapped")
 
 
 def test_actions_are_legal_and_sampled_anew_from_cached_probabilities(server):
@@ -218,7 +209,7 @@ def test_a_fault_is_logged_and_answered_with_a_marked_legal_fallback(tmp_path, c
     reloader, store = ModelReloader(SHIPPED_MODEL, Hardware(), 0), players.Players(tmp_path / "p", DifficultySettings())
     session = protocol.Session(protocol.Shared(reloader, store, LogWriter(tmp_path / "log.jsonl"), random.Random(0)))
     monkeypatch.setattr(reloader.model, "first_logits", lambda _: [0.0, np.nan, 0.0])
-    request = protocol.ActionRequest(type="action", state=OPENING, legal=["SPECIAL", "DEFEND"])
+    request = session.shared.parse(json.dumps({"type": "action", "state": OPENING, "legal": ["SPECIAL", "DEFEND"]}))
     reply = asyncio.run(session.answer(request))
     assert (reply["action"], reply["fallback"], "Inference failed" in caplog.text) == ("DEFEND", True, True)
     monkeypatch.setattr(players, "MAX_PLAYERS", 0)
@@ -230,7 +221,7 @@ def test_the_cache_stays_within_its_memory():
     reloader = ModelReloader(SHIPPED_MODEL, Hardware(max_cache_mb=0.01, optimize_for_inference=False), 0)
     for health in range(100):
         reloader.probabilities((health, 100, 100, 100, 1, 0, 0))
-    assert 0 < reloader.status()["cache"]["entries"] * ENTRY_BYTES <= 0.01 * 2**20
+    assert 0 < reloader.status()["cache"]["entries"] * reloader.entry_bytes <= 0.01 * 2**20
 
 
 def test_it_serves_the_mouse_and_keeps_its_model_when_the_new_file_is_bad(mistake, tmp_path):

@@ -4,16 +4,19 @@ import asyncio
 import logging
 import random
 import uuid
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import ConfigDict, Field, TypeAdapter
 
-from mousehive_core.battle import ACTIONS, FEATURES, Action, BattleState, feature_values
-from mousehive_core.battle_log import LogWriter
+from mousehive_core.battle import DUEL
+from mousehive_core.battle_log import LogWriter, logs_legal_actions
+from mousehive_core.battle_schema import MAX_ACTIONS, BattleSchema
 from mousehive_core.difficulty import Behaviour
 from mousehive_core.errors import UserError
 from mousehive_pi.server.players import Players, player_id
@@ -29,7 +32,7 @@ logger = logging.getLogger(__name__)
 class _Request:
     """A dataclass, since pydantic fills one faster than a model."""
 
-    # This holds for the state and its fighters too, where a misspelt `status` would count as none.
+    # This holds for the state and its groups too, where a misspelt `status` would count as none.
     __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     id: Any = None
@@ -39,16 +42,16 @@ class _Request:
 @pydantic.dataclasses.dataclass(kw_only=True)
 class ActionRequest(_Request):
     type: Literal["action"]
-    state: BattleState | None = None
-    legal: Annotated[list[Action], Field(min_length=1, max_length=16)] | None = None
+    state: Any = None
+    legal: list[str] | None = None
     observation: list[Any] | None = None
 
 
 @pydantic.dataclasses.dataclass(kw_only=True)
 class MoveRequest(_Request):
     type: Literal["move"]
-    state: BattleState
-    action: Action
+    state: Any
+    action: str
 
 
 @pydantic.dataclasses.dataclass(kw_only=True)
@@ -63,7 +66,25 @@ class StatusRequest(_Request):
 
 
 Request = ActionRequest | MoveRequest | OutcomeRequest | StatusRequest
-parse_request = TypeAdapter[Request](Annotated[Request, Field(discriminator="type")]).validator.validate_json
+
+
+def request_parser(schema: BattleSchema) -> Callable[[str | bytes], Request]:
+    """Reads a message, and checks its state and actions against the schema."""
+    state_type: Any = schema.state_type
+    action_type: Any = schema.action_type
+
+    @pydantic.dataclasses.dataclass(kw_only=True)
+    class Action(ActionRequest):
+        state: state_type | None = None
+        legal: Annotated[list[action_type], Field(min_length=1, max_length=MAX_ACTIONS)] | None = None
+
+    @pydantic.dataclasses.dataclass(kw_only=True)
+    class Move(MoveRequest):
+        state: state_type
+        action: action_type
+
+    requests = Annotated[Action | Move | OutcomeRequest | StatusRequest, Field(discriminator="type")]
+    return TypeAdapter[Request](requests).validator.validate_json
 
 
 @dataclass
@@ -79,24 +100,28 @@ class Shared:
     battles: int = 0
     faults: int = 0
 
+    def __post_init__(self) -> None:
+        self.schema = self.reloader.schema or DUEL  # a mouse or hive model still answers a status request
+        self.parse = request_parser(self.schema)
+
 
 @dataclass
 class _Battle:
     player: str
     behaviour: Behaviour
-    moves: list[tuple[tuple[float, ...], dict[str, Any]]] = field(default_factory=list)
+    moves: list[tuple[tuple[float, ...], dict[str, Any], list[str] | None]] = field(default_factory=list)
 
 
 class Session:
     """One connection, with a battle in progress for each player that it has named."""
 
     def __init__(self, shared: Shared) -> None:
-        self.shared, self.battles, self.unrecorded = shared, dict[str, _Battle](), 0
+        self.shared, self.schema, self.battles, self.unrecorded = shared, shared.schema, dict[str, _Battle](), 0
 
     async def answer(self, request: Request) -> dict[str, Any]:
         if request.type == "status":
             return self._status(request)
-        if self.shared.reloader.game != "battle":
+        if self.shared.reloader.schema is None:
             return self._play(request)
         if request.type == "outcome":
             return await self._finish(request)
@@ -106,13 +131,16 @@ class Session:
             raise UserError("a battle model takes a state, and no observation")
         if self.unrecorded >= MAX_UNRECORDED_MOVES:
             raise UserError(f"this connection has {MAX_UNRECORDED_MOVES:,} moves with no outcome: report one")
-        battle, values = self._battle(request.player), feature_values(**request.state)
+        if request.type == "move" and self.schema.why_one_sided:
+            raise UserError(self.schema.why_one_sided)
+        battle, values = self._battle(request.player), self.schema.values(request.state)
         if request.type == "move":
             move: dict[str, Any] = {"actor": "player", "action": request.action}
+            battle.moves.append((values, move, None))
         else:
             move = self._choose(battle.behaviour, values, request.legal)
             move["difficulty"] = battle.behaviour.level
-        battle.moves.append((values, move))
+            battle.moves.append((values, move, request.legal))
         self.unrecorded += 1
         return move
 
@@ -121,21 +149,27 @@ class Session:
             if len(self.battles) >= MAX_OPEN_BATTLES:
                 raise UserError(f"this connection has {MAX_OPEN_BATTLES} battles with no outcome: report one")
             player = player_id(name)
-            self.battles[name] = _Battle(player, Behaviour(self.shared.players.level(player)))
+            self.battles[name] = _Battle(player, Behaviour(self.shared.players.level(player), self.schema))
         return self.battles[name]
 
-    def _choose(self, behaviour: Behaviour, values: tuple[float, ...], legal: list[Action] | None) -> dict[str, Any]:
+    def _choose(self, behaviour: Behaviour, values: tuple[float, ...], legal: list[str] | None) -> dict[str, Any]:
+        names = self.schema.action_names
+        allowed = legal and sorted(map(self.schema.action_indices.__getitem__, set(legal)))
         try:
-            odds: Sequence[float] = behaviour.chances(*self.shared.reloader.probabilities(values))
+            probabilities = self.shared.reloader.probabilities(values)
         except Exception:
-            return {"actor": "ai", **self._fault(min(legal or ACTIONS, key=ACTIONS.index))}
-        if legal:  # the floor leaves a choice when the network rules out everything that is legal
-            odds = [(chance + 1e-12) * (name in legal) for name, chance in zip(ACTIONS, odds, strict=True)]
-        attack, defend, special = odds
-        total = attack + defend + special
-        draw = self.shared.random.random() * total
-        index = (draw >= attack) + (draw >= attack + defend)
-        return {"actor": "ai", "action": ACTIONS[index], "fallback": False, "probability": odds[index] / total}
+            return {"actor": "ai", **self._fault(names[allowed[0] if allowed else 0])}
+        if probabilities is None:
+            odds = behaviour.casual
+        elif allowed:
+            odds = behaviour.chances(probabilities, max(allowed, key=probabilities.__getitem__))
+        else:
+            odds = behaviour.chances(probabilities, probabilities.index(max(probabilities)))
+        if allowed:  # the floor leaves a choice when all that is legal has no odds
+            names, odds = tuple([names[index] for index in allowed]), [odds[index] + 1e-12 for index in allowed]
+        sums = list(accumulate(odds))
+        index = bisect(sums, self.shared.random.random() * sums[-1], 0, len(sums) - 1)
+        return {"actor": "ai", "action": names[index], "fallback": False, "probability": odds[index] / sums[-1]}
 
     def _fault(self, fallback: Any) -> dict[str, Any]:
         logger.exception("Inference failed, so the fallback action was sent")
@@ -144,6 +178,7 @@ class Session:
 
     def _play(self, request: Request) -> dict[str, Any]:
         reloader = self.shared.reloader
+        assert reloader.model is not None
         if request.type != "action" or request.observation is None:
             raise UserError(
                 f"a {reloader.game} model takes only status requests, and action requests with an observation"
@@ -163,10 +198,11 @@ class Session:
         shared, battle = self.shared, self.battles[request.player]
         outcome, player_score = {"ai": ("win", 0.0), "draw": ("draw", 0.5), "player": ("loss", 1.0)}[request.winner]
         common = {"battle": f"b{uuid.uuid4().hex}", "player_id": battle.player, "difficulty": battle.behaviour.level}
-        rows = [
-            common | dict(zip(FEATURES, values, strict=True)) | move | {"outcome": outcome}
-            for values, move in battle.moves
-        ]
+        rows, keeps_legal = [], logs_legal_actions(self.schema)
+        for values, move, legal in battle.moves:
+            rows.append(common | dict(zip(self.schema.columns, values, strict=True)) | move | {"outcome": outcome})
+            if legal and keeps_legal:
+                rows[-1]["legal"] = legal
 
         loop = asyncio.get_running_loop()
         await loop.run_in_executor(shared.disk, shared.log.append, rows)
@@ -177,7 +213,8 @@ class Session:
         return {"battle": common["battle"], "recorded": len(rows), "difficulty": level}
 
     def _status(self, request: StatusRequest) -> dict[str, Any]:
-        shared, behaviour = self.shared, Behaviour(self.shared.players.level(player_id(request.player)))
+        shared = self.shared
+        behaviour = Behaviour(shared.players.level(player_id(request.player)), self.schema)
         counts = {name: getattr(shared, name) for name in ("connections", "battles", "faults")}
         own = {"difficulty": behaviour.level, "behaviour": behaviour.weights}
         return shared.reloader.status() | counts | {"players": len(shared.players.levels)} | own

@@ -9,45 +9,66 @@ from typing import Any
 import numpy as np
 
 from mousehive_core.ai_config import Hardware
-from mousehive_core.battle import scaled
+from mousehive_core.battle import CUSTOM_GAME, check_schema, schema_of
+from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.errors import UserError, one_line
 from mousehive_pi.runtime import Model
 
-ENTRY_BYTES = 800  # a cached battle state with its probabilities and the LRU's own records, measured generously
+ENTRY_BYTES, NUMBER_BYTES = 400, 40  # the LRU's records for a state, and each feature or probability; both generous
 
 logger = logging.getLogger(__name__)
 
 
+def _file_stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
 class ModelReloader:
-    def __init__(self, path: Path, hardware: Hardware, seed: int) -> None:
+    """With a `schema` and no `path` there is no model, and every move is casual.
+
+    Attributes:
+        schema: None for a model that plays no battles. A new model must have the same one.
+    """
+
+    def __init__(self, path: Path | None, hardware: Hardware, seed: int, schema: BattleSchema | None = None) -> None:
         self.path, self.hardware, self.generator = path, hardware, np.random.default_rng(seed)
-        self.version = 0
-        self._stamp = self._file_stamp()
-        self.adopt(self._load())
+        self.version, self.game, self.schema = 0, CUSTOM_GAME, schema
+        model = None
+        if path:
+            self._stamp = _file_stamp(path)
+            model = self._load(path)
+            if schema:
+                check_schema(model.spec, schema)
+            self.game, self.schema = model.spec.game["name"], schema_of(model.spec)
+        numbers = len(self.schema.features) + len(self.schema.actions) if self.schema else 0
+        self.entry_bytes = ENTRY_BYTES + NUMBER_BYTES * numbers
+        self.adopt(model)
 
-    def _file_stamp(self) -> tuple[int, ...]:
-        status = self.path.stat()
-        return status.st_mtime_ns, status.st_size, status.st_ino
-
-    def _load(self) -> Model:
-        model = Model.load(self.path, xnnpack=self.hardware.optimize_for_inference)
+    def _load(self, path: Path) -> Model:
+        model = Model.load(path, xnnpack=self.hardware.optimize_for_inference)
         if not all(np.isfinite(model.prefill(sample)["logits"]).all() for sample in model.samples):
-            raise UserError(f"{self.path} gives NaN or infinite outputs on its own samples")
+            raise UserError(f"{path} gives NaN or infinite outputs on its own samples")
         return model
 
-    def adopt(self, model: Model) -> None:
-        model.generator = self.generator
-        self.model, self.game, self.version = model, model.spec.game["name"], self.version + 1
-        self.probabilities = lru_cache(int(self.hardware.max_cache_mb * 2**20 / ENTRY_BYTES))(self._probabilities)
+    def adopt(self, model: Model | None) -> None:
+        if model:
+            model.generator = self.generator
+        self.model, self.version = model, self.version + 1
+        self.probabilities = lru_cache(int(self.hardware.max_cache_mb * 2**20 / self.entry_bytes))(self._probabilities)
 
     def replacement(self) -> Model | None:
         """The file's model, if the file has changed and is good. It blocks, so the service calls it in a thread."""
+        if self.path is None:
+            return None
         try:
-            stamp = self._file_stamp()
+            stamp = _file_stamp(self.path)
             if stamp == self._stamp:
                 return None
             self._stamp = stamp
-            model = self._load()
+            model = self._load(self.path)
+            if self.schema and schema_of(model.spec):
+                check_schema(model.spec, self.schema)
             if model.spec.game["name"] != self.game:
                 raise UserError(f"{self.path} plays {model.spec.game['name']}, not {self.game}")
         except FileNotFoundError:  # in the middle of being replaced
@@ -57,14 +78,19 @@ class ModelReloader:
             return None
         return model
 
-    def _probabilities(self, values: tuple[float, ...]) -> tuple[float, float, float]:
-        """The network's chance for each action in a battle state. For three numbers, NumPy would be the slow way."""
-        attack, defend, special = self.model.first_logits(scaled(values))
-        top = max(attack, defend, special)
-        attack, defend, special = exp(attack - top), exp(defend - top), exp(special - top)
-        if not (total := attack + defend + special) >= 1:
+    def _probabilities(self, values: tuple[float, ...]) -> list[float] | None:
+        """The network's chance for each action in a state, or None if it prefers none, as a casual model does.
+
+        For a few numbers, NumPy would be the slow way.
+        """
+        if self.model is None or self.schema is None:
+            return None
+        logits = self.model.first_logits(self.schema.scaled(values))
+        top = max(logits)
+        odds = [exp(logit - top) for logit in logits]
+        if not (total := sum(odds)) >= 1:
             raise FloatingPointError("the model's outputs are not finite")
-        return attack / total, defend / total, special / total
+        return None if total == len(odds) else [share / total for share in odds]
 
     def status(self) -> dict[str, Any]:
         hits, misses, _, entries = self.probabilities.cache_info()

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -16,12 +17,13 @@ from pydantic_core import from_json, to_json
 from websockets import ConnectionClosed, Origin, Request, Response
 from websockets.asyncio.server import Server, ServerConnection, serve
 
-from mousehive_core.battle_log import LogWriter
+from mousehive_core.battle_log import LogWriter, read_log
+from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import locked
 from mousehive_pi.options import ServeOptions
 from mousehive_pi.server.players import Players
-from mousehive_pi.server.protocol import Session, Shared, parse_request
+from mousehive_pi.server.protocol import Session, Shared
 from mousehive_pi.server.reloader import ModelReloader
 
 MAX_MESSAGE_BYTES = 65_536
@@ -41,7 +43,7 @@ def _error(message: str | bytes, problem: str) -> dict[str, Any]:
 
 async def _reply(session: Session, message: str | bytes) -> dict[str, Any]:
     try:
-        request = parse_request(message)
+        request = session.shared.parse(message)
         return {"type": request.type, "id": request.id, **await session.answer(request)}
     except (ValidationError, UserError) as error:
         return _error(message, one_line(error))
@@ -83,10 +85,18 @@ def _has_token(request: Request, token: str) -> bool:
     return any(hmac.compare_digest(value.encode(errors="replace"), token.encode()) for value in offered)
 
 
+def _check_log(log: Path, schema: BattleSchema) -> None:
+    """Rows of two schemas in one log could never be trained on."""
+    try:
+        next(read_log(log, True, schema), None)
+    except UserError as error:
+        raise UserError(f"the log does not fit this battle schema, so give another --state or --log: {error}") from None
+
+
 @contextmanager
 def _opened(options: ServeOptions) -> Iterator[Shared]:
     """The model, the levels and the log. A second service on either file would undo this one's writes."""
-    reloader = ModelReloader(options.path, options.hardware, options.seed)
+    reloader = ModelReloader(options.path, options.hardware, options.seed, options.battle_schema)
     log = (options.log or options.state / "battles.jsonl").resolve()
     for folder in options.state, log.parent:
         folder.mkdir(parents=True, exist_ok=True)
@@ -95,6 +105,8 @@ def _opened(options: ServeOptions) -> Iterator[Shared]:
         locked(log, log.with_name(f".{log.name}.lock")),
         closing(Players(options.state / "players.sqlite", options.difficulty)) as players,
     ):
+        if reloader.schema and log.exists():
+            _check_log(log, reloader.schema)
         shared = Shared(reloader, players, LogWriter(log), random.Random(options.seed))
         with shared.disk:
             yield shared
