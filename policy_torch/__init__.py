@@ -1,4 +1,4 @@
-"""The PyTorch twins of the policy networks, their files, and their TFLite export. It imports no JAX."""
+"""The PyTorch twins of the policy networks, their files, and their TFLite and ONNX exports. It imports no JAX."""
 
 from policy_torch.card import StructureAwareTransformer2B
 from policy_torch.convolution import ConvolutionalNetwork

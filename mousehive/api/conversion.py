@@ -26,7 +26,7 @@ from policy_jax.evaluation.rollouts import sample_turns
 from policy_jax.nn.checkpoints import load_model, read_spec, save_model
 from policy_jax.nn.model import Model
 from policy_torch import Twin
-from policy_torch.export.flatbuffer import Quantize
+from policy_torch.export.quantizing import Quantize
 from policy_torch.export.tflite import to_tflite
 
 TOLERANCE = 1e-4  # for logits up to 10 in size, and in proportion above

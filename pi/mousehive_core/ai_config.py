@@ -27,7 +27,7 @@ class Hardware(Settings):
     max_cache_mb: float = Field(default=256, ge=0, le=65_536)
     """serve: memory for cached predictions."""
     optimize_for_inference: bool = True
-    """serve: use LiteRT's XNNPACK kernels."""
+    """serve: use LiteRT's XNNPACK kernels for a .tflite file."""
     use_fp16: bool = False
     """export and --watch: store weights as fp16."""
 

@@ -20,7 +20,7 @@ from mousehive_core.config import Settings, merged, read_config
 from mousehive_core.errors import UserError, one_line
 
 MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
-EXPORT_EXTRA = "torch", "safetensors", "ai_edge_litert"
+EXPORT_EXTRA = "torch", "safetensors", "ai_edge_litert", "onnx", "onnxscript", "onnxruntime"
 Aliases = tuple[tuple[str, str], ...]  # pairs of keys that set the same thing
 Headings = dict[str, tuple[str, ...]]  # each with patterns for the flags that go under it
 
@@ -103,7 +103,7 @@ def _fields(settings: type[Settings], prefix: str = "") -> Iterator[tuple[str, F
         if isinstance(kind, type) and issubclass(kind, Settings):
             yield from _fields(kind, f"{prefix}{name}.")
         elif get_origin(kind) is not dict:
-            yield prefix + name, field
+            yield prefix + (field.alias or name), field
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
@@ -256,6 +256,8 @@ def dispatch(
         if error.name not in EXPORT_EXTRA:
             raise
         advice = "install the export extra, with pip install '.[export]' in a checkout"
+        if program == "mousehive-pi" and error.name == "onnxruntime":
+            advice = "install it with pip install onnxruntime"
         _stop(MISTAKE, f"{program}: error: this needs {error.name}: {advice}")
     except KeyboardInterrupt:
         _stop(INTERRUPTED, f"{program}: interrupted")

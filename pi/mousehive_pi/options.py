@@ -43,7 +43,7 @@ class _ModelOptions(Options, AiConfig):
     positional = ("file",)
 
     file: LocalPath | None = None
-    """A .tflite file from mousehive export. [the shipped battle model; under a battle_schema, casual play]"""
+    """A .tflite or .onnx file from mousehive export. [the shipped battle model; under a battle_schema, casual play]"""
 
     @property
     def path(self) -> Path | None:
@@ -57,7 +57,7 @@ class LatencyOptions(_ModelOptions):
     repeats: int = Field(default=500, ge=1, le=1_000_000)
     """How many actions."""
     threads: int = Field(default=1, ge=1, le=256)
-    """Threads for the interpreter."""
+    """Threads for LiteRT or ONNX Runtime."""
 
 
 class ServeOptions(_ModelOptions):
@@ -83,7 +83,7 @@ class ServeOptions(_ModelOptions):
     hardware: _ServeHardware = _ServeHardware()
 
     def check_used(self, given: set[str], flags: set[str]) -> None:
-        from mousehive_pi.runtime import Model  # LiteRT is an extra, and --help works without it
+        from mousehive_pi.runtime import Model  # --help need not wait for it
 
         if not (self.file and self.file.exists()):  # the service reports a missing file
             return

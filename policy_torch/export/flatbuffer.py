@@ -1,13 +1,13 @@
 """Writes a TFLite file, operator by operator."""
 
 import hashlib
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-Quantize: TypeAlias = Literal["fp16", "int8"] | None
+from policy_torch.export.quantizing import SMALLEST_QUANTIZED, Quantize, to_int8
 
 TYPE_NAMES = {
     "float32": "FLOAT32",
@@ -17,7 +17,6 @@ TYPE_NAMES = {
     "uint8": "UINT8",
     "bool": "BOOL",
 }
-SMALLEST_QUANTIZED = 1024  # weights; smaller matrices save nothing
 BUFFER_ALIGNMENT = 16  # the schema's, which its Python code does not apply
 
 
@@ -119,9 +118,9 @@ class Graph:
         if self.file.quantize == "fp16" and matrix.size >= SMALLEST_QUANTIZED:
             return self.add("DEQUANTIZE", [matrix.astype(np.float16)], matrix.shape, np.float32)
         if self.file.quantize == "int8" and matrix.size >= SMALLEST_QUANTIZED and allow_int8:
-            scales = np.maximum(abs(matrix).max(1), 1e-12) / 127
+            steps, scales = to_int8(matrix)
             quantization = _record("QuantizationParameters", scale=scales.tolist(), zeroPoint=[0] * len(scales))
-            return self.value(np.round(matrix / scales[:, None]).astype(np.int8), quantization=quantization)
+            return self.value(steps, quantization=quantization)
         return self.value(matrix)
 
     def add(

@@ -1,0 +1,131 @@
+"""Makes one self-describing `.onnx` file. `torch.onnx.export` writes its graphs, and this module only joins them."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+import torch
+from jaxtyping import Float
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
+from torch import nn
+
+from mousehive_core.errors import UserError
+from mousehive_core.model_spec import ModelSpec
+from mousehive_core.seal import METADATA_NAME, sealed_onnx
+from policy_torch.export.graphs import Signature, describe, signatures
+from policy_torch.export.quantizing import SMALLEST_QUANTIZED, Quantize, to_int8
+
+OPSET = 20  # the first with Gelu
+MAX_WEIGHT_BYTES = 2_000_000_000  # a protobuf message ends at 2 GiB
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own internals, and of packages that these networks do not use."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def export_graph(signature: Signature, optimize: bool) -> ModelProto:
+    """In ONNX an output cannot share an input's name, so `memory` comes out as `next_memory`."""
+    module, inputs, outputs = signature
+    with _quietly():
+        program = torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=["next_memory" if name == "memory" else name for name in outputs],
+            opset_version=OPSET,
+            dynamo=True,
+            optimize=optimize,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    graph = model.graph
+    for part in graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer:
+        del part.metadata_props[:]  # stack traces, which hold the paths of this machine
+    return model
+
+
+def _branch(graph: GraphProto, name: str) -> GraphProto:
+    """The graph as a branch of an `If`, which takes its inputs and weights from the graph around it."""
+    branch = compose.add_prefix_graph(graph, f"{name}/", rename_inputs=False, rename_initializers=False)
+    outer = {f"{name}/{weight.name}": weight.name for weight in graph.initializer}
+    for node in branch.node:
+        node.input[:] = [outer.get(source, source) for source in node.input]
+    return helper.make_graph(branch.node, name, [], branch.output)
+
+
+def _joined(prefill: GraphProto, decode: GraphProto) -> GraphProto:
+    """An ONNX file has one graph, so ours chooses between the two by the position: `prefill` at 0."""
+    weights = {weight.name: weight for graph in (prefill, decode) for weight in graph.initializer}
+    # Both branches must have the same outputs. Only the grammar limits a later token, so all of those are legal.
+    legal = prefill.output[2]
+    everything = np.ones([size.dim_value for size in legal.type.tensor_type.shape.dim], bool)
+    decode.node.append(helper.make_node("Constant", [], [legal.name], value=numpy_helper.from_array(everything)))
+    decode.output.insert(2, legal)
+    branches = {"then_branch": _branch(decode, "decode"), "else_branch": _branch(prefill, "prefill")}
+    nodes = [
+        helper.make_node("Constant", [], ["position_index"], value_int=1),
+        helper.make_node("Gather", ["step", "position_index"], ["position"]),
+        helper.make_node("Cast", ["position"], ["is_decoding"], to=TensorProto.BOOL),
+        helper.make_node("If", ["is_decoding"], [output.name for output in prefill.output], **branches),
+    ]
+    return helper.make_graph(nodes, "mousehive", [*prefill.input, *decode.input], prefill.output, weights.values())
+
+
+def _stored_smaller(weight: TensorProto, quantize: Quantize) -> tuple[list[TensorProto], list[NodeProto]]:
+    """What to store for one weight, and the nodes that make it float32 again. A runtime folds those as it loads."""
+    name, stored = weight.name, f"{weight.name}/{quantize}"
+    is_layer = name.endswith(".weight") and (len(weight.dims) == 2 or quantize == "fp16")
+    if not is_layer or np.prod(weight.dims) < SMALLEST_QUANTIZED:
+        return [weight], []
+    matrix = numpy_helper.to_array(weight)
+    if quantize == "fp16":
+        cast = helper.make_node("Cast", [stored], [name], to=TensorProto.FLOAT)
+        return [numpy_helper.from_array(matrix.astype(np.float16), stored)], [cast]
+    steps, scales = to_int8(matrix)
+    tensors = [numpy_helper.from_array(steps, stored), numpy_helper.from_array(scales[:, None], f"{name}/scales")]
+    cast = helper.make_node("Cast", [stored], [f"{name}/steps"], to=TensorProto.FLOAT)
+    return tensors, [cast, helper.make_node("Mul", [f"{name}/steps", f"{name}/scales"], [name])]
+
+
+def _quantized(graph: GraphProto, quantize: Quantize) -> GraphProto:
+    tensors: list[TensorProto] = []
+    nodes: list[NodeProto] = []
+    for weight in graph.initializer:
+        stored, restoring = _stored_smaller(weight, quantize)
+        tensors += stored
+        nodes += restoring
+    return helper.make_graph([*nodes, *graph.node], graph.name, graph.input, graph.output, tensors)
+
+
+@torch.no_grad()
+def to_onnx(
+    model: nn.Module, spec: ModelSpec, samples: Float[np.ndarray, "samples ..."], quantize: Quantize = None
+) -> bytes:
+    """`samples` are stored in the file, so that it can be tried and timed with no game at hand."""
+    if 4 * sum(weight.numel() for weight in model.parameters()) > MAX_WEIGHT_BYTES:
+        raise UserError(f"{spec.source} has more than the {MAX_WEIGHT_BYTES:,} bytes of weights that ONNX can hold")
+    # Optimising would fold each graph's weights into copies of its own. A runtime does that as it loads.
+    parts = [export_graph(signature, optimize=False) for signature in signatures(model, spec, samples).values()]
+    graph = parts[0].graph if len(parts) == 1 else _joined(parts[0].graph, parts[1].graph)
+    if quantize:
+        graph = _quantized(graph, quantize)
+    file = helper.make_model(
+        graph, ir_version=parts[0].ir_version, opset_imports=parts[0].opset_import, producer_name="mousehive"
+    )
+    helper.set_model_props(file, {METADATA_NAME: describe(spec, samples, quantize)})
+    content = sealed_onnx(file.SerializeToString())
+    onnx.checker.check_model(content)
+    return content
