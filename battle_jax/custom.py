@@ -30,6 +30,7 @@ class CustomBattle(Game):
 
     name: ClassVar[str] = CUSTOM_GAME
     endings: ClassVar[tuple[str, ...]] = ()
+    token_rules: ClassVar[tuple[str, ...]] = ("features", "actions")
     max_turns: ClassVar[int] = 1
 
     @cached_property

@@ -1,5 +1,6 @@
 """Converts and exports model files. Each result is checked against its source before it is written."""
 
+from collections import deque
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +13,13 @@ from jaxtyping import Float, Int
 import policy_torch
 from battle_jax.custom import CustomBattle
 from mousehive.api.arguments import Config, given, read_options
-from mousehive.loading.models import TORCH_SUFFIXES, game_of
+from mousehive.loading.models import EXPORT_SUFFIXES, TORCH_SUFFIXES, game_of
 from mousehive.loading.names import locate
 from mousehive.loading.twin import check_has_twin, from_torch, to_torch
 from mousehive.options import ConvertOptions, ExportOptions
 from mousehive.table import GAMES
 from mousehive_core.battle import DUEL, check_schema, schema_of
+from mousehive_core.battle_log import read_log
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic, refuse_existing
 from mousehive_core.model_spec import ModelSpec
@@ -27,10 +29,10 @@ from policy_jax.nn.checkpoints import load_model, read_spec, save_model
 from policy_jax.nn.model import Model
 from policy_torch import Twin
 from policy_torch.export.quantizing import Quantize
-from policy_torch.export.tflite import to_tflite
 
 TOLERANCE = 1e-4  # for logits up to 10 in size, and in proportion above
-STORED_SAMPLES = 8
+STORED_SAMPLES, NEWEST_LOGGED_STATES = 8, 100_000
+CALIBRATION_STATES, FEWEST_CALIBRATION_STATES = 1024, 64
 # Root-mean-square error of the outputs over their own spread. Rounding stays far below; a wrong graph does not.
 QUANTIZED_TOLERANCE = {"fp16": 0.005, "int8": 0.1}
 
@@ -56,7 +58,7 @@ class Converted:
 
 @dataclass(frozen=True)
 class Exported(Converted):
-    """A .tflite file that was written, and checked in the interpreter.
+    """A .tflite or .onnx file that was written, and checked in its runtime.
 
     Attributes:
         median_ms, p99_ms: the time that a whole action takes on this machine, on one thread.
@@ -65,6 +67,20 @@ class Exported(Converted):
     quantize: Quantize
     median_ms: float
     p99_ms: float
+
+
+@dataclass(frozen=True)
+class PreparedForHailo(Converted):
+    """A folder for Hailo's compiler. Its graph was checked in ONNX Runtime, and never compiled or run on a device.
+
+    Attributes:
+        int8_error: after ONNX Runtime's quantiser, the outputs' root-mean-square error over their spread.
+        int8_agreement: the share of the states in which int8 keeps the top choice among the legal actions.
+    """
+
+    calibration_states: int
+    int8_error: float
+    int8_agreement: float
 
 
 class Probe(NamedTuple):
@@ -82,6 +98,16 @@ def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
     first_player = next(iter(GAMES[game.name].policies.values()))
     seen, actions = sample_turns(game, first_player(game), states, seed)
     return Probe(np.array(jax.jit(jax.vmap(game.observe))(seen)), np.array(actions))
+
+
+def logged_probe(spec: ModelSpec, log: Path, states: int, seed: int) -> Probe:
+    """Up to `states` rows of a battle log, in random order."""
+    schema = schema_of(spec)
+    if schema is None:
+        raise UserError(f"data is a battle log, but {spec.source} plays {spec.game['name']}")
+    seen = deque((row.seen_by_actor() for row in read_log(log, schema=schema)), NEWEST_LOGGED_STATES)
+    values = np.random.default_rng(seed).permutation(np.array(seen, float))[:states]
+    return Probe(np.stack(schema.scaled(values.T), 1).astype(np.float32), np.zeros((len(values), 1), np.int32))
 
 
 def open_either(path: Path) -> tuple[Model | Twin, ModelSpec]:
@@ -135,6 +161,10 @@ def agree(expected: np.ndarray, found: np.ndarray) -> bool:
     return bool(abs(expected - found).max() <= TOLERANCE * max(1, abs(expected).max() / 10))
 
 
+def relative_error(expected: np.ndarray, found: np.ndarray) -> float:
+    return float(np.sqrt(np.mean((expected - found) ** 2)) / max(expected.std(), 1e-30))
+
+
 def size_of(path: Path) -> int:
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
@@ -153,8 +183,13 @@ def convert(source: str | Path, destination: str | Path, *, config: Config = Non
 
 def export(
     source: str | Path, destination: str | Path, quantize: Quantize = None, *, config: Config = None, **changes: Any
-) -> Exported:
-    """Exports a model as one .tflite file. `quantize` is "fp16" or "int8", and the rest are as for `convert`."""
+) -> Exported | PreparedForHailo:
+    """Exports a model as one .tflite or .onnx file.
+
+    Args:
+        quantize: "fp16" or "int8".
+        changes: as for `convert`, and `data`. With `for_="hailo"`, the destination is a folder for Hailo's compiler.
+    """
     changes |= given(source=source, destination=destination, quantize=quantize)
     return run_export(read_options(ExportOptions, config, changes))
 
@@ -165,8 +200,8 @@ def run_conversion(options: ConvertOptions) -> Converted:
     if overwrite and not is_torch:
         raise UserError("overwrite has no effect but on a .pt or .safetensors file: a folder is never replaced")
     source = locate(options.source)
-    if destination.suffix.lower() in (".tflite", ".onnx", ".bin", ".ckpt"):
-        raise UserError(f"{destination} must end in .pt or .safetensors, or name a folder; export makes .tflite files")
+    if destination.suffix.lower() in (*EXPORT_SUFFIXES, ".bin", ".ckpt"):
+        raise UserError(f"{destination} must end in .pt or .safetensors, or name a folder; for the Pi, use export")
     if destination.is_dir() or (destination.exists() and not is_torch):
         raise UserError(f"{destination} already exists, and only a PyTorch file is ever replaced: choose another name")
     refuse_existing(destination, overwrite)
@@ -186,30 +221,96 @@ def run_conversion(options: ConvertOptions) -> Converted:
     return Converted(destination, size_of(destination), options.states, **gaps)
 
 
-def run_export(options: ExportOptions) -> Exported:
-    source = locate(options.source)
-    destination, overwrite = options.destination, options.overwrite
-    quantize = options.quantize or options.hardware.quantize
-    if destination.suffix.lower() != ".tflite":
-        raise UserError(f"{destination} must end in .tflite")
-    refuse_existing(destination, overwrite)
-    twin, spec = open_twin(source)
+def _twin_to_export(options: ExportOptions) -> tuple[Twin, ModelSpec]:
+    twin, spec = open_twin(locate(options.source))
     if options.battle_schema:
         check_schema(spec, options.battle_schema)
-    seen = probe(spec, options.states, options.seed)
-    content = to_tflite(twin, spec, seen.observations[:STORED_SAMPLES], quantize)
+    return twin, spec
+
+
+def serialised(twin: Twin, spec: ModelSpec, samples: np.ndarray, suffix: str, quantize: Quantize = None) -> bytes:
+    """Each format's library is imported only when that format is asked for."""
+    if suffix == ".onnx":
+        from policy_torch.export.onnx_file import to_onnx
+
+        return to_onnx(twin, spec, samples, quantize)
+    from policy_torch.export.tflite import to_tflite
+
+    return to_tflite(twin, spec, samples, quantize)
+
+
+def run_export(options: ExportOptions) -> Exported | PreparedForHailo:
+    if options.for_:
+        return _prepare_for_hailo(options)
+    destination, overwrite, suffix = options.destination, options.overwrite, options.destination.suffix.lower()
+    quantize = options.quantize or options.hardware.quantize
+    if suffix not in EXPORT_SUFFIXES:
+        raise UserError(f"{destination} must end in .tflite or .onnx")
+    refuse_existing(destination, overwrite)
+    twin, spec = _twin_to_export(options)
+    if options.data:
+        seen = logged_probe(spec, options.data, options.states, options.seed)
+    else:
+        seen = probe(spec, options.states, options.seed)
+    content = serialised(twin, spec, seen.observations[:STORED_SAMPLES], suffix, quantize)
 
     exported = runtime.Model(content, seed=options.seed)
     expected, found = outputs(twin, seen), outputs(exported, seen)
     gaps = errors(expected, found)
-    if quantize:
-        agrees = np.sqrt(np.mean((expected - found) ** 2)) <= QUANTIZED_TOLERANCE[quantize] * expected.std()
-    else:
-        agrees = agree(expected, found)
+    agrees = relative_error(expected, found) <= QUANTIZED_TOLERANCE[quantize] if quantize else agree(expected, found)
     if not agrees:
         raise UserError(f"the exported model disagrees with its source ({gaps}), so nothing was written")
     with atomic(destination, overwrite) as draft:
         draft.write_bytes(content)
 
     latency = exported.latency(repeats=20 if len(content) > 50e6 else 200)
-    return Exported(destination, len(content), options.states, quantize=quantize, **gaps, **latency)
+    return Exported(destination, len(content), len(expected), quantize=quantize, **gaps, **latency)
+
+
+def _calibration_and_trial(options: ExportOptions, spec: ModelSpec) -> tuple[Probe, Probe]:
+    """Real states to calibrate on, and others to check on: from other games, or other rows of the log."""
+    states = options.states if "states" in options.model_fields_set else CALIBRATION_STATES
+    if not options.data:
+        if schema_of(spec) not in (None, DUEL):
+            raise UserError("calibration needs real states, so give your game's battle log as --data")
+        return probe(spec, CALIBRATION_STATES, options.seed), probe(spec, states, options.seed ^ 1)
+    seen = logged_probe(spec, options.data, CALIBRATION_STATES + states, options.seed)
+    rows = len(seen.actions)
+    if rows < 2 * FEWEST_CALIBRATION_STATES:
+        raise UserError(f"{options.data} has {rows} rows, but calibration needs {2 * FEWEST_CALIBRATION_STATES}")
+    split = min(CALIBRATION_STATES, max(rows // 2, rows - states))
+    return Probe(*(part[:split] for part in seen)), Probe(*(part[split:] for part in seen))
+
+
+def _prepare_for_hailo(options: ExportOptions) -> PreparedForHailo:
+    from mousehive.api import hailo
+    from policy_torch.export.hailo import calibration_set, graph_inputs, to_static_onnx
+
+    folder = options.destination
+    if folder.suffix.lower() in EXPORT_SUFFIXES or folder.exists():
+        raise UserError(f"--for hailo writes three files, so {folder} must name a new folder")
+    twin, spec = _twin_to_export(options)
+    content = to_static_onnx(twin, spec)
+    calibration, trial = _calibration_and_trial(options, spec)
+    inputs = graph_inputs(spec, trial.observations)
+    expected, found = outputs(twin, trial), hailo.graph_outputs(content, inputs)
+    gaps = errors(expected, found)
+    if not agree(expected, found):
+        raise UserError(f"the exported model disagrees with its source ({gaps}), so nothing was written")
+
+    rounded = hailo.graph_outputs(hailo.in_int8(content, graph_inputs(spec, calibration.observations)), inputs)
+    error = relative_error(expected, rounded)
+    if error > QUANTIZED_TOLERANCE["int8"]:
+        raise UserError(f"in int8 the outputs are off by {error:.0%} of their spread, so nothing was written")
+    legal = twin.prefill(torch.from_numpy(trial.observations))[0].legal.numpy()
+    choices = [np.where(legal, part[:, 0, :-1], -np.inf).argmax(1) for part in (expected, rounded)]
+    hailo.write_folder(folder, content, calibration_set(spec, calibration.observations))
+    return PreparedForHailo(
+        folder,
+        size_of(folder),
+        len(inputs),
+        **gaps,
+        calibration_states=len(calibration.observations),
+        int8_error=error,
+        int8_agreement=float(np.mean(choices[0] == choices[1])),
+    )

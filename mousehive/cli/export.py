@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mousehive.api.conversion import run_export
+from mousehive.api.conversion import Exported, run_export
 from mousehive.cli.convert import print_errors
 from mousehive.options import ExportOptions
 
@@ -10,6 +10,13 @@ from mousehive.options import ExportOptions
 def run(options: ExportOptions) -> dict[str, Any]:
     result = run_export(options)
     print_errors(result)
-    print(f"A whole action takes {result.median_ms:.3f} ms here, on one thread")
+    if isinstance(result, Exported):
+        print(f"A whole action takes {result.median_ms:.3f} ms here, on one thread")
+    else:
+        print(
+            f"In ONNX Runtime's int8, calibrated on {result.calibration_states:,} other states, the outputs are off by "
+            f"{result.int8_error:.1%} of their spread, and {result.int8_agreement:.1%} of top choices stay the same"
+        )
+        print("Nothing was compiled for or run on a Hailo device: compile.sh has the commands for Hailo's compiler")
     print(f"Saved {result.destination} ({result.bytes:,} bytes)")
     return result.summary()

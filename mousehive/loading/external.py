@@ -1,4 +1,4 @@
-"""Lets a PyTorch or TFLite model play the JAX games.
+"""Lets a PyTorch, TFLite or ONNX model play the JAX games.
 
 It gets the same sampling noise as the Flax model would, so the same weights play the same games.
 """
@@ -67,7 +67,7 @@ def open_torch(path: Path) -> ExternalModel:
     )
 
 
-def open_tflite(path: Path) -> ExternalModel:
+def open_export(path: Path) -> ExternalModel:
     from mousehive_pi.runtime import Model
 
     model = Model.load(path)

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, Key, PyTree
 
+from battle_jax.custom import NO_SIMULATOR
 from mousehive.loading import external
 from mousehive.loading.names import SHIPPED_FOLDER, locate
 from mousehive.loading.policies import game_from
 from mousehive.options.game import GameOptions
 from mousehive.table import GAMES, load_game
+from mousehive_core.battle import CUSTOM_GAME
 from mousehive_core.commands import refuse_unused
 from mousehive_core.difficulty import EASIEST, HARDEST, Behaviour
 from mousehive_core.errors import UserError
@@ -27,7 +29,7 @@ from policy_jax.nn.model import Model, new_model
 from policy_jax.nn.precision import Precision
 from policy_jax.search.lookahead import with_lookahead
 
-TORCH_SUFFIXES = (".pt", ".pth", ".safetensors")
+TORCH_SUFFIXES, EXPORT_SUFFIXES = (".pt", ".pth", ".safetensors"), (".tflite", ".onnx")
 
 
 def open_model(name_or_path: str | Path, network: nn.Module | None = None) -> Model:
@@ -37,6 +39,8 @@ def open_model(name_or_path: str | Path, network: nn.Module | None = None) -> Mo
 def game_of(spec: ModelSpec) -> Game:
     """The game that a saved model was made for."""
     name = spec.game["name"]
+    if name == CUSTOM_GAME:
+        raise UserError(f"{spec.source} cannot be played here, since {NO_SIMULATOR}")
     if name not in GAMES:
         raise UserError(f"{spec.source} plays the unknown game '{name}': the games here are {', '.join(GAMES)}")
     with reporting_damage(Path(spec.source), f"a model of the {name} game"):
@@ -74,11 +78,11 @@ def starting_point(
 def open_player(name_or_path: str | Path, network: nn.Module | None = None) -> Model | external.ExternalModel:
     path = locate(name_or_path)
     suffix = path.suffix.lower()
-    if path.is_dir() or suffix not in (*TORCH_SUFFIXES, ".tflite"):
+    if path.is_dir() or suffix not in TORCH_SUFFIXES + EXPORT_SUFFIXES:
         return load_model(path, network)
     if network is not None:
         raise UserError(f"network has no effect on {path}, which holds a built-in network")
-    return external.open_tflite(path) if suffix == ".tflite" else external.open_torch(path)
+    return external.open_export(path) if suffix in EXPORT_SUFFIXES else external.open_torch(path)
 
 
 def shipped_for(game: Game) -> Model:
@@ -114,7 +118,7 @@ def sampling(
 
     def act(params: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         probabilities = jax.nn.softmax(model.first_logits(params, jax.vmap(game.observe)(states), precision))
-        chances = jnp.stack(behaviour.chances(*probabilities.T), 1)
+        chances = jnp.stack(behaviour.chances(probabilities.T, probabilities.argmax(1)), 1)
         return jax.vmap(jax.random.categorical)(keys, jnp.log(chances))[:, None].astype(jnp.int32)
 
     return replace(policy, act=act, build=None)

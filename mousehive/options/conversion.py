@@ -1,12 +1,12 @@
 """The flags of `convert` and `export`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from mousehive_core.ai_config import AiConfig
 from mousehive_core.commands import Options, refuse_unused
-from mousehive_core.config import LocalPath
+from mousehive_core.config import LOWER_CASE, LocalPath
 
 
 class _Checked(Options):
@@ -28,13 +28,23 @@ class ConvertOptions(_Checked):
 
 
 class ExportOptions(_Checked, AiConfig):
-    """Export a model as one .tflite file for the Pi, and check it in the interpreter."""
+    """Export a model as one .tflite or .onnx file for the Pi, and check it in its runtime."""
+
+    model_config = ConfigDict(populate_by_name=True)  # `for` is no name for a keyword argument
 
     destination: LocalPath
-    """The .tflite file."""
+    """The .tflite or .onnx file; with --for hailo, a new folder."""
     quantize: Literal["fp16", "int8"] | None = None
     """Store the layers' weights in fewer bits."""
+    for_: Annotated[Literal["hailo"], LOWER_CASE] | None = Field(default=None, alias="for")
+    """Write the input to Hailo's compiler: a static ONNX graph, a calibration set and the commands."""
+    data: LocalPath | None = None
+    """A battle log to take the states from. With --for hailo, a schema of your own needs one."""
 
     def check_used(self, given: set[str], flags: set[str]) -> None:
+        if self.for_:
+            refuse_unused(given, ["quantize"], "with --for hailo, whose compiler does the quantising")
+            if self.overwrite:
+                refuse_unused(given, ["overwrite"], "with --for hailo: a folder is never replaced")
         if self.hardware.use_fp16 and self.quantize == "int8" and "quantize" not in flags:
             refuse_unused(given, ["hardware.use_fp16"], "beside quantize")

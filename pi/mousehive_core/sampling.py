@@ -1,4 +1,4 @@
-"""Grammar-masked sampling on the host, for the torch and TFLite models."""
+"""Grammar-masked sampling on the host, for the torch, TFLite and ONNX models."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

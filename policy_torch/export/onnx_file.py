@@ -2,15 +2,18 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
 from jaxtyping import Float
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelSpec
@@ -35,16 +38,26 @@ def _quietly() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def export_graph(signature: Signature, optimize: bool) -> ModelProto:
+class _Int64Indices(TorchFunctionMode):
+    """The twin indexes with int32, as its tables and TFLite do. ONNX's GatherND takes only int64."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__getitem__:
+            table, indices = args
+            args = table, pytree.tree_map_only(Tensor, lambda i: i.long() if i.dtype == torch.int32 else i, indices)
+        return func(*args, **(kwargs or {}))
+
+
+def export_graph(signature: Signature, opset: int, optimize: bool) -> ModelProto:
     """In ONNX an output cannot share an input's name, so `memory` comes out as `next_memory`."""
     module, inputs, outputs = signature
-    with _quietly():
+    with _quietly(), _Int64Indices():
         program = torch.onnx.export(
             module.eval(),
             tuple(inputs.values()),
             input_names=list(inputs),
             output_names=["next_memory" if name == "memory" else name for name in outputs],
-            opset_version=OPSET,
+            opset_version=opset,
             dynamo=True,
             optimize=optimize,
             verbose=False,
@@ -118,7 +131,7 @@ def to_onnx(
     if 4 * sum(weight.numel() for weight in model.parameters()) > MAX_WEIGHT_BYTES:
         raise UserError(f"{spec.source} has more than the {MAX_WEIGHT_BYTES:,} bytes of weights that ONNX can hold")
     # Optimising would fold each graph's weights into copies of its own. A runtime does that as it loads.
-    parts = [export_graph(signature, optimize=False) for signature in signatures(model, spec, samples).values()]
+    parts = [export_graph(signature, OPSET, optimize=False) for signature in signatures(model, spec, samples).values()]
     graph = parts[0].graph if len(parts) == 1 else _joined(parts[0].graph, parts[1].graph)
     if quantize:
         graph = _quantized(graph, quantize)
