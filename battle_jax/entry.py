@@ -15,7 +15,7 @@ ENTRY = Entry(
     policies={"tactician": tactician, "random": random_player},
     view=BattleView,
     checkpoints={"standard": "battle"},
-    lookahead=SearchConfig(futures=16, prior_weight=0.02),
+    lookahead=SearchConfig(futures=8, simulations=3, prior_weight=0.02),
     default_policy="battle",
     importers=(Importer("a battle log in .jsonl or .csv", SUFFIXES, Rules(), read_shards),),
     has_difficulty=True,

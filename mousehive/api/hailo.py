@@ -5,7 +5,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import onnx
 from jaxtyping import Float
 
 from mousehive_core.files import atomic
@@ -13,7 +12,7 @@ from mousehive_pi.backends.onnx_runtime import open_session  # first, since it t
 from policy_torch.export.hailo import COMMANDS
 
 # isort: split
-from onnxruntime.quantization import CalibrationDataReader, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, quant_pre_process, quantize_static
 
 MODEL_FILE, CALIBRATION_FILE, COMMANDS_FILE = "model.onnx", "calibration.npy", "compile.sh"
 
@@ -30,7 +29,9 @@ def in_int8(content: bytes, calibration: Float[np.ndarray, "states ..."]) -> byt
     """Weights and activations alike, with one scale for each tensor."""
     with TemporaryDirectory() as folder:
         path = Path(folder, MODEL_FILE)
-        quantize_static(onnx.load_from_string(content), path, _Calibration(calibration))
+        path.write_bytes(content)
+        quant_pre_process(path, path, skip_symbolic_shape=True)
+        quantize_static(path, path, _Calibration(calibration))
         return path.read_bytes()
 
 

@@ -130,7 +130,7 @@ def to_onnx(
     """`samples` are stored in the file, so that it can be tried and timed with no game at hand."""
     if 4 * sum(weight.numel() for weight in model.parameters()) > MAX_WEIGHT_BYTES:
         raise UserError(f"{spec.source} has more than the {MAX_WEIGHT_BYTES:,} bytes of weights that ONNX can hold")
-    # Optimising would fold each graph's weights into copies of its own. A runtime does that as it loads.
+    # The optimiser would copy weights into each graph, and would drop the cursor's `+ FAINT` as if it added 0.
     parts = [export_graph(signature, OPSET, optimize=False) for signature in signatures(model, spec, samples).values()]
     graph = parts[0].graph if len(parts) == 1 else _joined(parts[0].graph, parts[1].graph)
     if quantize:

@@ -202,8 +202,8 @@ def test_the_runtime_refuses_bad_files_and_observations(files):
 @pytest.mark.parametrize(
     ("module", "absent"),
     [
-        ("policy_torch.export.tflite", {"jax"}),
-        ("mousehive_pi.server.service", {"jax", "torch"}),
+        ("policy_torch.export.tflite", {"jax", "onnx"}),
+        ("mousehive_pi.server.service", {"jax", "torch", "ai_edge_litert", "onnxruntime"}),
         ("mousehive.cli.train", {"torch"}),
     ],
 )
