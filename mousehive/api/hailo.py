@@ -35,7 +35,9 @@ def in_int8(content: bytes, calibration: Float[np.ndarray, "states ..."]) -> byt
         return path.read_bytes()
 
 
-def graph_outputs(content: bytes, inputs: Float[np.ndarray, "states ..."]) -> Float[np.ndarray, "states 1 vocabulary+1"]:
+def graph_outputs(
+    content: bytes, inputs: Float[np.ndarray, "states ..."]
+) -> Float[np.ndarray, "states 1 vocabulary+1"]:
     session = open_session(content)
     return np.stack([np.concatenate(session.run(None, {"observation": one[None]}), 1) for one in inputs])
 

@@ -249,6 +249,5 @@ def test_playing_and_retraining_take_a_casual_model_to_80_percent_wins(tmp_path)
         auction.play(exam.address, 400, seed=101)
     outcomes = {row.battle: row.outcome for row in read_log(tmp_path / "exam/battles.jsonl", schema=AUCTION)}
     before, after = (np.array(list(outcomes.values())) == "win").reshape(2, -1).mean(1)
-    print(before, after, watcher.state.cycles)
     assert before == pytest.approx(0.29, abs=0.07)  # even bids win 29%, by dynamic programming
     assert after >= 0.8
