@@ -1,42 +1,80 @@
 """`mousehive.compare`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias, overload
 
 import policy_jax
 from mousehive.api.callbacks import SILENT, Callbacks
-from mousehive.loading.policies import load_policy
+from mousehive.loading.policies import load_opponent, load_policy
 from mousehive.table import make_game
 from mousehive_core.errors import UserError
 from policy_jax import Comparison, Game, Policy, devices
+from policy_jax.evaluation.crosstable import CrossTable, cross_table
 from policy_jax.policy import Act
+
+Players: TypeAlias = Mapping[str, Policy | Act | str | Path] | Sequence[str | Path]
+
+
+def _loaded(players: Players, load: Callable[[str | Path], Policy], one: str, several: str) -> dict[str, Policy | Act]:
+    if not isinstance(players, Mapping):
+        is_list = isinstance(players, Iterable) and not isinstance(players, str)
+        if not is_list or not all(isinstance(source, str | Path) for source in players):
+            raise UserError(f"give the {several} in a dict by name, or as a list of names and paths")
+        if len(set(map(str, players))) < len(players):
+            raise UserError(f"{one} is given twice")
+        players = {str(source): source for source in players}
+    return {name: load(player) if isinstance(player, str | Path) else player for name, player in players.items()}
+
+
+@overload
+def compare(
+    game: Game | str,
+    policies: Players,
+    games: int = ...,
+    seed: int = ...,
+    *,
+    opponents: None = None,
+    callbacks: Callbacks = ...,
+) -> Comparison: ...
+
+
+@overload
+def compare(
+    game: Game | str,
+    policies: Players,
+    games: int = ...,
+    seed: int = ...,
+    *,
+    opponents: Players,
+    callbacks: Callbacks = ...,
+) -> CrossTable: ...
 
 
 def compare(
     game: Game | str,
-    policies: Mapping[str, Policy | Act | str | Path] | Sequence[str | Path],
+    policies: Players,
     games: int = 8192,
     seed: int = 0,
     *,
+    opponents: Players | None = None,
     callbacks: Callbacks = SILENT,
-) -> Comparison:
+) -> Comparison | CrossTable:
     """Plays the same games with each policy, and gives their figures and paired differences, with intervals.
 
     Args:
         game: a game, or its name.
         policies: a dict by name of policies, functions, or what `load_policy` takes; or a list of the last.
+        opponents: policies of the other side, given in the same way, for a table of each policy against each.
     """
     devices.use_all_cores()
     if isinstance(game, str):
         game = make_game(game)
-    if not isinstance(policies, Mapping):
-        if isinstance(policies, str) or not all(isinstance(source, str | Path) for source in policies):
-            raise UserError("give the policies in a dict by name, or as a list of names and paths")
-        if len(set(map(str, policies))) < len(policies):
-            raise UserError("a policy is given twice")
-        policies = {str(source): source for source in policies}
-    loaded = {
-        name: load_policy(policy) if isinstance(policy, str | Path) else policy for name, policy in policies.items()
-    }
-    with callbacks.progress_bar("Playing", games * len(loaded), 0) as advance:
-        return policy_jax.compare(game, loaded, games, seed, progress=advance)
+    loaded = _loaded(policies, load_policy, "a policy", "policies")
+    if opponents is None:
+        with callbacks.progress_bar("Playing", games * len(loaded), 0) as advance:
+            return policy_jax.compare(game, loaded, games, seed, progress=advance)
+    others = _loaded(opponents, partial(load_opponent, game=game), "an opponent", "opponents")
+    with callbacks.progress_bar("Playing", games * len(loaded) * len(others), 0) as advance:
+        return cross_table(game, loaded, others, games, seed, progress=advance)

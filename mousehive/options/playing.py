@@ -29,22 +29,26 @@ class RolloutOptions(PlayerOptions):
 class CompareOptions(PolicySettings):
     """Play the same games with several policies, and report how each differs from the others."""
 
+    more_help = "Several of --swarm, or of --hero, give a table by opponent. " + PolicySettings.more_help
+
     policy: tuple[str, ...]
     """Two or more, named as for rollout. A setting such as --depth goes to each one that has it."""
     batch: int = Field(default=8192, ge=2, le=100_000_000)
     """How many games each plays."""
     plot: LocalPath | None = None
-    """Save a plot, as .png, .svg or .pdf."""
+    """Save a plot, or for several opponents a heat map, as .png, .svg or .pdf."""
     overwrite: bool = False
     """Replace an existing file."""
     cluster: Cluster | None = None
 
     @model_validator(mode="after")
     def _has_rivals(self) -> Self:
-        if len(self.policy) < 2:
+        if len(self.policy) < 2 and len(self.opponents) < 2:
             raise ValueError("a comparison needs two or more policies, as in --policy A B")
         if len(set(self.policy)) < len(self.policy):
             raise ValueError("a policy is given twice")
+        if len(set(self.opponents)) < len(self.opponents):
+            raise ValueError("an opponent is given twice")
         return self
 
     def check_used(self, given: set[str], flags: set[str]) -> None:

@@ -26,6 +26,14 @@ def check_plot_path(path: Path) -> None:
         raise UserError(f"cannot tell the format of {path}: end its name in .png, .svg or .pdf")
 
 
+def save_figure(figure: Any, path: str | Path | None, overwrite: bool) -> Any:
+    if path is not None:
+        check_plot_path(local_path(path))
+        with atomic(path, overwrite) as draft:
+            figure.savefig(draft)
+    return figure
+
+
 def _figures(row: dict[str, Any], sign: str = "") -> list[str]:
     cells = []
     for metric, (_, style) in METRICS.items():
@@ -34,13 +42,27 @@ def _figures(row: dict[str, Any], sign: str = "") -> list[str]:
     return cells
 
 
-def _aligned(lines: list[list[str]]) -> list[str]:
+def aligned(lines: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    aligned = []
+    rows = []
     for name, *cells in lines:
         figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        aligned.append("  ".join([name.ljust(widths[0]), *figures]).rstrip())
-    return aligned
+        rows.append("  ".join([name.ljust(widths[0]), *figures]).rstrip())
+    return rows
+
+
+def _by_kind(rows: list[dict[str, Any]]) -> list[str]:
+    """Each policy's win rate in each kind of game, such as each maze of a list."""
+    lines = [["win rate in", "games", *(heading for row in rows for heading in (row["policy"], "95% interval"))]]
+    for kind, figures in rows[0]["by_kind"].items():
+        cells = (cell for row in rows for cell in _figures(row["by_kind"][kind])[:2])
+        lines.append([kind, f"{figures['games']:,}", *cells])
+    return aligned(lines)
+
+
+def transfer_notes(rows: list[dict[str, Any]]) -> list[str]:
+    """How the game differs from the one that each network was trained on."""
+    return [f"Transfer of {row['policy']}: {'; '.join(row['transfer'])}" for row in rows if "transfer" in row]
 
 
 def _pair_name(difference: dict[str, Any]) -> str:
@@ -95,13 +117,19 @@ class Comparison:
         return header | {"rows": self.rows, "differences": self.differences}
 
     def table(self) -> str:
-        columns = ["win rate", "95% interval", "mean score", "95% interval"]
+        rows, columns = self.rows, ["win rate", "95% interval", "mean score", "95% interval"]
         lines = [["policy", *columns, "reads"]]
-        lines += [[row["policy"], *_figures(row), row["sees"]] for row in self.rows]
+        lines += [[row["policy"], *_figures(row), row["sees"]] for row in rows]
         lines += [[""] * len(lines[0]), ["paired difference", *columns, "wins that differ"]]
         lines += [[_pair_name(row), *_figures(row, "+"), f"{row['wins_that_differ']:,}"] for row in self.differences]
-        title = f"The same {self.games:,} {self.game['name']} games for each policy (seed {self.seed})"
-        return "\n".join([title, "", *_aligned(lines)])
+        against = f", against {rows[0]['opponent']}" if "opponent" in rows[0] else ""
+        blocks = [
+            [f"The same {self.games:,} {self.game['name']} games for each policy{against} (seed {self.seed})"],
+            aligned(lines),
+            _by_kind(rows) if "by_kind" in rows[0] else [],
+            transfer_notes(rows),
+        ]
+        return "\n\n".join("\n".join(block) for block in blocks if block)
 
     def __str__(self) -> str:
         return self.table()
@@ -121,11 +149,7 @@ class Comparison:
                 below[column], list(map(_pair_name, differences)), differences, metric, f"paired difference in {label}"
             )
             below[column].axvline(0, color="0.6", linewidth=1)
-        if path is not None:
-            check_plot_path(local_path(path))
-            with atomic(path, overwrite) as draft:
-                figure.savefig(draft)
-        return figure
+        return save_figure(figure, path, overwrite)
 
 
 def _draw(axes: Any, names: list[str], rows: list[dict[str, Any]], metric: str, label: str) -> None:
@@ -153,14 +177,24 @@ def compare(
     """
     if not isinstance(policies, Mapping) or len(policies) < 2:
         raise UserError("a comparison needs two or more policies, in a dict by name")
+    check_players(game, policies, games)
+    return play_each(game, policies, games, seed, progress)
+
+
+def check_players(game: Game, policies: Mapping[str, Policy | Act], games: int) -> None:
+    """A policy that is tied to another game or other rules is refused before any time is spent on the others."""
     if games == 1:
         raise UserError("a comparison needs at least 2 games")
-    # A policy of another game or other rules is refused here, before any time is spent on the others.
     for name, policy in policies.items():
         if not callable(policy):
             raise UserError(f"{name} is not a policy, or a function of (params, states, keys)")
-        if isinstance(policy, Policy) and policy.game is not None and not policy.build:
+        if isinstance(policy, Policy) and policy.game is not None and policy.build is None:
             check_made_for(describe_game(policy.game), game, name)
+
+
+def play_each(
+    game: Game, policies: Mapping[str, Policy | Act], games: int, seed: int, progress: Callable[[int], object] | None
+) -> Comparison:
     players = {name: as_policy(game, policy) for name, policy in policies.items()}
     results = {name: rollout(game, policy, games, seed, progress=progress) for name, policy in players.items()}
     return Comparison(describe_game(game), int(seed), int(games), results)

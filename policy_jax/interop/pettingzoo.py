@@ -1,0 +1,118 @@
+"""A two-player game as a PettingZoo environment, whose agents take turns."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.spaces import Box, Dict
+from gymnasium.utils import seeding
+from jaxtyping import Array, Int, UInt32
+from pettingzoo import AECEnv
+
+from policy_jax.interop import rendering, spaces
+from policy_jax.render.viewing import View
+from policy_jax.two_player import FIRST, SECOND, TwoPlayerGame, TwoPlayerState
+
+
+@jax.jit(static_argnums=0)
+def _reset(game: TwoPlayerGame, key: UInt32[Array, "2"]) -> TwoPlayerState:
+    return game.init(key)
+
+
+@jax.jit(static_argnums=0)
+def _step(game: TwoPlayerGame, state: TwoPlayerState, action: Int[Array, " tokens"], key: UInt32[Array, "2"]) -> tuple:
+    after = game.step(state, action, key)
+    outcomes = [game.outcome(after, side) for side in (FIRST, SECOND)]
+    return after, (after.rewards, after.terminated, after.invalid, outcomes)
+
+
+@jax.jit(static_argnums=(0, 1))
+def _observe(game: TwoPlayerGame, side: int, state: TwoPlayerState) -> dict[str, Array]:
+    seen = {"observation": game.observe(state, side).astype(jnp.float32)}
+    if game.side(side).grammar.length == 1:
+        seen["action_mask"] = game.legal_actions(state, side).astype(jnp.int8)
+    return seen
+
+
+class TwoPlayerEnv(AECEnv):
+    """An observation is a dict with `observation` and, for a side whose action is one token, `action_mask`."""
+
+    def __init__(self, game: TwoPlayerGame, view: View | None = None, render_mode: str | None = None) -> None:
+        super().__init__()
+        rendering.check_render_mode(render_mode, view)
+        self.game, self.view, self.render_mode = game, view, render_mode
+        self.possible_agents = list(game.players)
+        self._one_player = {agent: game.one_player(side) for side, agent in enumerate(game.players)}
+        self.metadata = rendering.METADATA | {"name": f"{game.side(FIRST).name}_v0", "is_parallelizable": False}
+        self.action_spaces = {agent: spaces.action_space(own) for agent, own in self._one_player.items()}
+        self.observation_spaces = {}
+        for agent, own in self._one_player.items():
+            mask = {"action_mask": Box(0, 1, (own.grammar.vocabulary,), np.int8)} if own.grammar.length == 1 else {}
+            self.observation_spaces[agent] = Dict({"observation": spaces.observation_space(own), **mask})
+        self.np_random, _ = seeding.np_random()
+        self._state: TwoPlayerState | None = None
+
+    def observation_space(self, agent: str) -> Any:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> Any:
+        return self.action_spaces[agent]
+
+    @property
+    def game_state(self) -> TwoPlayerState:
+        if self._state is None:
+            raise ResetNeeded("there is no game yet: call reset() first")
+        return self._state
+
+    def _new_key(self) -> UInt32[np.ndarray, "2"]:
+        return self.np_random.integers(2**32, size=2, dtype=np.uint32)
+
+    def reset(self, seed: int | None = None, options: dict | None = None) -> None:
+        if options:  # PettingZoo's own test insists that any are accepted
+            warnings.warn(f"reset has no options, so '{next(iter(options))}' has no effect", stacklevel=2)
+        if seed is not None:
+            self.np_random, _ = seeding.np_random(seed)
+        self._state = _reset(self.game, self._new_key())
+        self.agents = list(self.possible_agents)
+        self.agent_selection = self.agents[FIRST]
+        self.rewards = dict.fromkeys(self.agents, 0.0)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
+        self.terminations = dict.fromkeys(self.agents, False)
+        self.truncations = dict.fromkeys(self.agents, False)
+        self.infos: dict[str, dict] = {agent: {"won": False, "score": 0, "invalid": False} for agent in self.agents}
+
+    def observe(self, agent: str) -> dict[str, np.ndarray]:
+        return jax.tree.map(np.array, _observe(self.game, self.possible_agents.index(agent), self.game_state))
+
+    def step(self, action: Any) -> None:
+        state = self.game_state
+        if not self.agents:
+            raise ResetNeeded("the game is over: call reset()")
+        mover = self.agent_selection
+        if self.terminations[mover]:
+            self._was_dead_step(action)
+            return
+        tokens = self._one_player[mover].check_action(action)
+        padded = np.pad(tokens, (0, self.game.action_length - len(tokens)))
+        self._state, news = _step(self.game, state, padded, self._new_key())
+        rewards, terminated, invalid, outcomes = jax.device_get(news)
+
+        for side, agent in enumerate(self.agents):
+            self.rewards[agent], self.terminations[agent] = float(rewards[side]), bool(terminated)
+            self.infos[agent] = self.infos[agent] | {
+                "won": bool(outcomes[side].won),
+                "score": int(outcomes[side].score),
+            }
+        self.infos[mover]["invalid"] = bool(invalid)
+        self._cumulative_rewards[mover] = 0.0
+        self._accumulate_rewards()
+        self.agent_selection = self.agents[1 - self.agents.index(mover)]
+
+    def render(self) -> Any:
+        return rendering.render(self.render_mode, self.view, jax.device_get(self.game_state.position))
+
+    def close(self) -> None:
+        """It holds nothing that needs closing."""
