@@ -11,10 +11,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt, UInt8
 
 from mouse_jax.layout import Layout
-from mouse_jax.maze import OFFSETS, Maze
+from mouse_jax.maze import OFFSETS, Maze, cell_type
 from policy_jax.batching import with_rank
+from policy_jax.devices import cpu_fusion_barrier
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
+
+LEFT, RIGHT = 2, 3
 
 
 def look_up(table: ArrayLike, index: Int[Array, "..."]) -> Array:
@@ -23,9 +26,9 @@ def look_up(table: ArrayLike, index: Int[Array, "..."]) -> Array:
 
 
 def as_cell(number: Int[ArrayLike, "..."], size: int) -> UInt[Array, "..."]:
-    """In the narrowest type that holds a board's cells. A negative number means nowhere."""
+    """A negative number means nowhere."""
     number = jnp.asarray(number).astype(jnp.int32)
-    return jnp.where(number < 0, size**2, number).astype(np.min_scalar_type(size**2))
+    return jnp.where(number < 0, size**2, number).astype(cell_type(size))
 
 
 @jax.tree_util.register_dataclass
@@ -80,26 +83,27 @@ class Board:
         """Bit `direction` is set if a step that way leads to floor."""
         if self.fixed:
             return look_up(self.fixed.open_sides, cell.astype(jnp.int32))
-        is_open = (self._ahead(cell, jnp.uint8(direction))[1] for direction in range(4))
+        size, floor = self.size, with_rank(self.floor, cell.ndim)
+        near = bitboard.window(floor, cell, before=size)
+        up, left, right = (near >> place & 1 == 1 for place in (0, size - 1, size + 1))
+        down = near >> 2 * size & 1 == 1 if 2 * size < bitboard.WORD_BITS else bitboard.bit(floor, cell + size)
+        column = cell % size
+        is_open = up & (cell != self.gone), down, left & (column > 0), right & (column < size - 1)
         return reduce(or_, (side.astype(jnp.uint8) << direction for direction, side in enumerate(is_open)))
 
     def neighbour(self, cell: UInt[Array, "..."], direction: UInt8[Array, "..."]) -> UInt[Array, "..."]:
         """Where a step leads: the same cell at a wall or the edge."""
         if self.fixed:
             return look_up(self.fixed.next_cell, cell.astype(jnp.int32) * 4 + direction)
-        target, is_open = self._ahead(cell, direction)
-        return jnp.where(is_open, target, cell)
+        target, column = self.beside(cell, direction), cell % self.size
+        at_edge = ((direction == LEFT) & (column == 0)) | ((direction == RIGHT) & (column == self.size - 1))
+        is_floor = bitboard.bit(with_rank(self.floor, target.ndim), target)
+        return cpu_fusion_barrier(jnp.where(is_floor & ~at_edge & (cell != self.gone), target, cell))
 
     def beside(self, cell: UInt[Array, "..."], direction: UInt8[Array, "..."]) -> UInt[Array, "..."]:
-        """Where a step would lead if there were no walls. Above the first row, the number wraps round."""
-        stride = jnp.where(direction < 2, self.size, 1).astype(cell.dtype)
+        """Where a step would lead if there were no walls. Above the first row it wraps round, past every cell."""
+        stride = jnp.where(direction < LEFT, self.size, 1).astype(cell.dtype)
         return jnp.where(direction & 1 == 1, cell + stride, cell - stride)
-
-    def _ahead(self, cell: UInt[Array, "..."], direction: UInt8[Array, "..."]) -> tuple[Array, Bool[Array, "..."]]:
-        target, column = self.beside(cell, direction), cell % self.size
-        at_edge = ((direction == 2) & (column == 0)) | ((direction == 3) & (column == self.size - 1))
-        is_floor = bitboard.contains(with_rank(self.floor, target.ndim), target)
-        return target, is_floor & ~at_edge & (cell != self.gone)
 
 
 @cache

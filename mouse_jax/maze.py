@@ -23,6 +23,11 @@ CATS, MOVING_CHEESES = "012345", ("AX", "BX", "D", "E", "F")
 SYMBOLS = f"#.M{CATS}CABXDEF"
 
 
+def cell_type(size: int) -> np.dtype:
+    """The narrowest that holds a board's cells, and a row more."""
+    return np.min_scalar_type(size**2 + size)
+
+
 @dataclass(frozen=True)
 class Maze:
     """A rectangular maze, one string a row, with sides of 5 to 21.
@@ -154,7 +159,7 @@ class Maze:
     def next_cell(self) -> UInt[np.ndarray, "cells+1 4"]:
         """Where a step leads: the same cell at a wall or the edge. The last row is for `Board.gone`."""
         size = self.board_size
-        table = np.repeat(np.arange(size**2 + 1, dtype=np.min_scalar_type(size**2))[:, None], 4, axis=1)
+        table = np.repeat(np.arange(size**2 + 1, dtype=cell_type(size))[:, None], 4, axis=1)
         padded = np.pad(self.floor, 1)
         for row, column in np.argwhere(self.floor):
             for direction, (down, right) in enumerate(OFFSETS):

@@ -1,24 +1,30 @@
 """Where the moving cheeses start."""
 
+from itertools import accumulate
+
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
 
 from policy_jax.randomness import below, stream
 
 
 def _locate(weights: Int[Array, " places"], index: Int[Array, ""]) -> tuple[Int[Array, ""], Int[Array, ""]]:
     """With `weights[place]` items in each place: the place of item `index`, and its index within that place."""
-    is_passed = jnp.cumsum(weights, dtype=jnp.int32) <= index
-    return is_passed.sum(dtype=jnp.int32), index - (weights * is_passed).sum(dtype=jnp.int32)
+    place, before = jnp.int32(0), jnp.int32(0)
+    for total in accumulate(weights.astype(jnp.int32)):
+        place, before = place + (total <= index), jnp.where(total <= index, total, before)
+    return place, index - before
 
 
 def _row_counts(cells: Bool[Array, "size size"]) -> Int[Array, " size"]:
     return cells.sum(1, dtype=jnp.int32)
 
 
-def _nth(cells: Bool[Array, "size size"], index: Int[Array, ""]) -> Int[Array, ""]:
+def _nth(
+    cells: Bool[Array, "size size"], index: Int[Array, ""], skipped_row: Int[ArrayLike, ""] = -1
+) -> Int[Array, ""]:
     """In row order; -1 if there are too few."""
-    row, within = _locate(_row_counts(cells), index)
+    row, within = _locate(jnp.where(jnp.arange(len(cells)) == skipped_row, 0, _row_counts(cells)), index)
     return jnp.where(row < len(cells), row * len(cells) + _locate(cells[row], within)[0], -1)
 
 
@@ -36,7 +42,7 @@ def _pair(first: Bool[Array, "size size"], second: Bool[Array, "size size"], wor
     row, within = _locate(pairs, below(word, jnp.maximum(pairs.sum(), 1)))
     in_row, partner = jnp.divmod(within, jnp.maximum(choices[row], 1))
     cell = jnp.where(row < size, row * size + _locate(first[row], in_row)[0], -1)
-    return [cell, _nth(second & (jnp.arange(size) != row)[:, None], partner)]
+    return [cell, _nth(second, partner, skipped_row=row)]
 
 
 def moving_cheese_cells(allowed: Bool[Array, "cheeses size size"], word: UInt32[Array, ""]) -> list[Int[Array, ""]]:

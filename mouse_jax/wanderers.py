@@ -1,7 +1,7 @@
 """How cats and moving cheeses choose their routes, and follow them."""
 
 from functools import cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,13 @@ from jaxtyping import Array, ArrayLike, Bool, Int, UInt, UInt8, UInt16, UInt32
 
 from mouse_jax.board import Board, fixed_board, look_up
 from mouse_jax.maze import Maze
+from policy_jax.devices import cpu_fusion_barrier
 from policy_jax.loops import short_scan
 from policy_jax.randomness import below, stream
 
 DIE = 6  # a wanderer has 1, 2 or 3 options, so one throw of a die picks among them fairly
 LEG = 3  # moves drawn from one random word
+Bytes: TypeAlias = UInt8[Array, "..."]
 
 
 class Wanderer(NamedTuple):
@@ -38,22 +40,27 @@ class Route(NamedTuple):
         return (leg >> (2 * (move % LEG)).astype(jnp.uint8)) & 3
 
 
-def _directions(open_sides: int) -> Int[np.ndarray, " open"]:
-    return np.flatnonzero(open_sides >> np.arange(4) & 1)
+def turn(open_sides: Bytes, heading: Bytes, throw: Bytes, xp: Any = jnp) -> Bytes:
+    """At a junction, any way but back. Elsewhere straight on if it can, and else any open way.
 
+    Sets of directions are four bits, and `xp` is `jax.numpy` or NumPy.
+    """
+    ahead, back = np.uint8(1) << heading, np.uint8(1) << (heading ^ 1)
+    goes_straight = (open_sides & ahead != 0) | (open_sides == 0)
+    is_junction = xp.bitwise_count(open_sides) >= 3
+    options = xp.where(is_junction, open_sides & ~back, xp.where(goes_straight, ahead, open_sides))
 
-def _options(open_sides: int, heading: int) -> Int[np.ndarray, " options"]:
-    """At a junction, any way but back. Elsewhere straight on if it can, and else any open way."""
-    options = _directions(open_sides)
-    if len(options) >= 3:
-        return options[options != heading ^ 1]
-    return np.array([heading]) if heading in options or not len(options) else options
+    count = xp.bitwise_count(options)
+    choice = xp.where(count == 3, throw % 3, throw & (count - 1))  # `throw % count`, without dividing by an array
+    for skipped in range(2):
+        options = xp.where(choice > skipped, options & (options - 1), options)
+    return xp.bitwise_count(~options & (options - 1))  # the lowest one left
 
 
 # The direction that a wanderer takes, by its cell's open sides, its heading and the throw of the die.
-TURNS = np.array([[np.resize(_options(sides, heading), DIE) for heading in range(4)] for sides in range(16)], np.uint8)
+TURNS = turn(*np.indices((16, 4, DIE), np.uint8), xp=np)
 # The headings that it can have arrived with, by open sides. Their numbers, 1 to 4, all divide 12.
-ARRIVALS = np.array([np.resize(_directions(sides) ^ 1, 12) for sides in range(16)], np.uint8)
+ARRIVALS = np.array([np.resize(np.flatnonzero(sides >> np.arange(4) & 1) ^ 1, 12) for sides in range(16)], np.uint8)
 
 
 @cache
@@ -88,15 +95,20 @@ def _looked_up_route(maze: Maze, wanderer: Wanderer, throws: UInt8[Array, " legs
     return Route(short_scan(draw_leg, pose << 2 * LEG, throws)[1])
 
 
+@jax.jit(inline=True)  # so that it is traced once
+def _walk(board: Board, wanderer: Wanderer, throw: UInt8[Array, ""]) -> Wanderer:
+    sides = cpu_fusion_barrier(board.open_sides(wanderer.cell))
+    direction = cpu_fusion_barrier(turn(sides, wanderer.heading, throw))
+    cell = jnp.where(sides == 0, wanderer.cell, board.beside(wanderer.cell, direction))
+    return Wanderer(cpu_fusion_barrier(cell), direction)
+
+
 def _walked_route(board: Board, wanderer: Wanderer, throws: UInt8[Array, " legs"]) -> Route:
     def draw_leg(wanderer: Wanderer, throws: UInt8[Array, ""]) -> tuple[Wanderer, Array]:
         leg = jnp.zeros_like(throws)
         for move in range(LEG):
-            throw = throws // DIE ** (LEG - 1 - move) % DIE
-            sides = board.open_sides(wanderer.cell)
-            direction = look_up(TURNS, (sides * 4 + wanderer.heading).astype(jnp.int32) * DIE + throw)
-            wanderer = Wanderer(jnp.where(sides == 0, wanderer.cell, board.beside(wanderer.cell, direction)), direction)
-            leg |= direction << 2 * move
+            wanderer = _walk(board, wanderer, throws // DIE ** (LEG - 1 - move) % DIE)
+            leg |= wanderer.heading << 2 * move
         return wanderer, leg
 
     return Route(short_scan(draw_leg, wanderer, throws)[1])

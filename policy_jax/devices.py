@@ -89,6 +89,11 @@ def fusion_barrier(values: T) -> T:
     return jax.lax.platform_dependent(cpu=through_a_call, default=lambda: jax.lax.optimization_barrier(values))
 
 
+def cpu_fusion_barrier(values: T) -> T:
+    """For values that an accelerator had better work out twice than launch a kernel for."""
+    return by_platform(cpu=lambda: fusion_barrier(values), accelerator=lambda: values)
+
+
 def tuning(mesh: Mesh) -> Tuning:
     return CPU if is_cpu(mesh) and not _accelerator_forced.value else ACCELERATOR
 

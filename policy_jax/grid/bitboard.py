@@ -1,5 +1,6 @@
 """Sets of cells as a few words, so that a batch of look-ups is vector arithmetic."""
 
+from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 from typing import TypeAlias
@@ -46,8 +47,29 @@ def contains(board: Bitboard, cell: Int[ArrayLike, "..."]) -> Bool[Array, "..."]
     return ~is_empty(both(board, only(cell, len(board))))
 
 
+def _word(words: Sequence[ArrayLike], index: UInt[Array, "..."]) -> UInt32[Array, "..."]:
+    """`words[index]`, or 0 past their end, by selecting: a gather would not be vectorised."""
+    chosen = jnp.uint32(0)
+    for place, word in enumerate(words):
+        chosen = jnp.where(index == place, word, chosen)
+    return chosen
+
+
+def window(board: Bitboard, cell: UInt[Array, "..."], before: int = 0) -> UInt32[Array, "..."]:
+    """The 32 bits from `cell - before` on. Those outside the board are 0."""
+    start, zero = cell.astype(jnp.uint32) + (WORD_BITS - before), jnp.uint32(0)
+    index, shift = start // WORD_BITS, start % WORD_BITS
+    return _word((zero, *board), index) >> shift | _word(board, index) << WORD_BITS - shift
+
+
+def bit(board: Bitboard, cell: UInt[Array, "..."]) -> Bool[Array, "..."]:
+    """As `contains`, and faster where the cell is not a constant."""
+    index = cell.astype(jnp.uint32)
+    return _word(board, index // WORD_BITS) >> index % WORD_BITS & 1 == 1
+
+
 def without(board: Bitboard, cell: Int[ArrayLike, "..."]) -> Bitboard:
-    return tuple(word & ~bit for word, bit in zip(board, only(cell, len(board)), strict=True))
+    return tuple(word & ~mask for word, mask in zip(board, only(cell, len(board)), strict=True))
 
 
 def both(first: Bitboard, second: Bitboard) -> Bitboard:
