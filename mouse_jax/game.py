@@ -84,6 +84,10 @@ class MouseGame(Game, core="play"):
         return self.rules.maze.kinds
 
     @property
+    def slow_init(self) -> bool:
+        return self.rules.maze != LEVEL_3
+
+    @property
     def max_turns(self) -> int:
         return int(highest_limits(self.size, self.rules.max_steps, self.rules.max_runs)[1])
 
@@ -233,9 +237,8 @@ class MouseGame(Game, core="play"):
         respawned = moved._replace(
             mouse=board.mouse_start, cats=tuple(map(Wanderer, board.cat_starts, draws.respawn_headings))
         )
-        bonus = plan.moves.astype(jnp.int32) - plan.length + 2 * plan.loops + 1
         points = (
-            rules.program_bonus * jnp.where(plan.valid, bonus, 0)
+            plan.bonus(rules)
             + rules.small_cheese_points * (state.small_cheese_left - moved.small_cheese_left)
             + rules.big_cheese_points * (state.big_cheese_left(board) - moved.big_cheese_left(board))
             - rules.wall_penalty * (run.moves - steps)

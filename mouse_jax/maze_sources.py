@@ -77,9 +77,13 @@ class MazeFunction:
     def of(cls, function: Generator) -> Self:
         named = function if hasattr(function, "__qualname__") else getattr(function, "func", type(function))
         name = f"{named.__module__}:{getattr(named, '__qualname__', 'function')}"
-        layout = jax.eval_shape(lambda: function(jax.random.key(0)))
-        check_layout(layout, f"the result of the maze function {name}")
-        source = cls(name, layout.size, tuple(getattr(function, "kinds", ())))
+
+        def floor() -> Array:
+            layout = function(jax.random.key(0))
+            check_layout(layout, f"the result of the maze function {name}")
+            return layout.floor
+
+        source = cls(name, len(jax.eval_shape(floor)), tuple(getattr(function, "kinds", ())))
         vars(source)["_call"] = function  # not a field, since it cannot be saved
         return source
 

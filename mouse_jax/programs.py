@@ -83,6 +83,10 @@ class Plan(NamedTuple):
     directions: UInt32[Array, ""]
     turning_points: UInt32[Array, ""]
 
+    def bonus(self, rules: Rules) -> Int[Array, ""]:
+        saved = self.moves.astype(jnp.int32) - self.length + 2 * self.loops + 1
+        return rules.program_bonus * jnp.where(self.valid, saved, 0)
+
     def direction(self, move: Int[Array, ""]) -> UInt8[Array, ""]:
         earlier_moves = (jnp.uint32(1) << move.astype(jnp.uint32)) - 1
         token = jax.lax.population_count(self.turning_points & earlier_moves)

@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
-from policy_jax.batching import select
-from policy_jax.checks import check_one_game, one_key
+from policy_jax.batching import select, take
+from policy_jax.checks import batch_size, check_one_game, one_key
 from policy_jax.game import Game, State
+from policy_jax.randomness import below, random_word
+from policy_jax.restarts import init_if_ended
 
 
 class Transition(NamedTuple):
@@ -32,15 +34,26 @@ class Transition(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class AutoReset:
-    """Starts a new game in the step that ends one."""
+    """Starts a new game in the step that ends one.
+
+    Attributes:
+        pool: a batch of opening states, from which new games are drawn in place of calling `init`. An accelerator
+            otherwise runs `init` in every env on every step, which is slow if that generates a maze.
+    """
 
     game: Game
+    pool: State | None = None
 
     def step(self, state: State, action: Int[Array, " tokens"], key: Key[Array, ""]) -> Transition:
         check_one_game(state)
         step_key, reset_key = jax.random.split(one_key(key))
         last = self.game.step(state, action, step_key)
-        state = select(last.terminated | last.truncated, self.game.init(reset_key), last)
+        ended = last.terminated | last.truncated
+        if self.pool is None:
+            state = init_if_ended(self.game, ended, reset_key, last)
+        else:
+            index = below(random_word(reset_key), batch_size(self.pool))
+            state = select(ended, take(jax.tree.map(jnp.asarray, self.pool), index), last)
         return Transition(state, last.reward, last.terminated, last.truncated, last, self.game.observe(last))
 
 

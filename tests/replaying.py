@@ -1,5 +1,6 @@
 """Replays games in the recordings' layout through the JAX simulators, comparing every field after every turn."""
 
+import math
 from functools import cache
 
 import jax
@@ -9,7 +10,7 @@ import hive_jax
 import mouse_jax
 from hive_jax.maps import Cell, make_board
 from mouse_jax.game import Draws
-from mouse_jax.maze import GONE
+from mouse_jax.maze import cell_type
 from mouse_jax.wanderers import Route, Wanderer
 from policy_jax.batching import take
 from policy_jax.grid import bitboard
@@ -20,8 +21,10 @@ def stack(trees):
 
 
 def mouse_state(record):
+    size = math.isqrt(len(record["small_cheese"]))
+
     def cell(place):
-        return np.uint8(GONE if place is None else place[0] * 11 + place[1])
+        return cell_type(size).type(size**2 if place is None else place[0] * size + place[1])
 
     def wanderers(places, headings):
         return tuple(Wanderer(cell(p), np.uint8(h)) for p, h in zip(record[places], record[headings], strict=True))
@@ -31,7 +34,7 @@ def mouse_state(record):
         cell(record["mouse"]),
         wanderers("cats", "cat_headings"),
         wanderers("moving_cheese", "moving_cheese_headings"),
-        tuple(np.uint32(cheese >> 32 * word & 0xFFFFFFFF) for word in range(4)),
+        tuple(np.uint32(cheese >> 32 * word & 0xFFFFFFFF) for word in range(size**2 // 32 + 1)),
         *(np.int32(record[name]) for name in ("score", "life", "step", "run")),
         won=np.bool(record["win"]),
         invalid=np.False_,
@@ -42,8 +45,10 @@ def mouse_state(record):
 
 
 def mouse_record(state, still_cheese):
+    cells = len(still_cheese)
+
     def place(cell):
-        return None if cell == GONE else list(divmod(int(cell), 11))
+        return None if cell == cells else list(divmod(int(cell), math.isqrt(cells)))
 
     cheese = sum(int(word) << 32 * index for index, word in enumerate(state.small_cheese))
     return {
@@ -53,7 +58,7 @@ def mouse_record(state, still_cheese):
         "moving_cheese": [place(cheese.cell) for cheese in state.moving_cheese],
         "moving_cheese_headings": [cheese.heading for cheese in state.moving_cheese],
         "still_cheese": [place(cell) for cell in np.flatnonzero(still_cheese)],
-        "small_cheese": f"{cheese:0121b}"[::-1],
+        "small_cheese": f"{cheese:0{cells}b}"[::-1],
         **{name: getattr(state, name) for name in ("score", "life", "step", "run")},
         "win": state.won,
         "lose": state.terminated and not state.won,
@@ -63,7 +68,8 @@ def mouse_record(state, still_cheese):
 def mouse_inputs(run):
     routes = [route + [0] * (33 - len(route)) for route in run["cat_routes"] + run["moving_cheese_routes"]]
     program = run["program"] + [mouse_jax.END] * (12 - len(run["program"]))
-    return (np.array(program, np.int32), np.array(routes), np.array(run["respawn_headings"] or [0, 0], np.uint8))
+    headings = run["respawn_headings"] or [0] * len(run["cat_routes"])
+    return np.array(program, np.int32), np.array(routes, int).reshape(-1, 33), np.array(headings, np.uint8)
 
 
 @cache
@@ -71,17 +77,18 @@ def mouse_player(rules):
     game = mouse_jax.MouseGame(rules)
 
     def play(state, program, routes, headings):
-        routes = tuple(map(Route.of, routes))
-        state = game.play(state, program, Draws(routes[:2], routes[2:], tuple(headings)))
-        return state, bitboard.unpack(state.still_cheese(game.board(state)), 121)
+        routes, cats = tuple(map(Route.of, routes)), len(state.cats)
+        state = game.play(state, program, Draws(routes[:cats], routes[cats:], tuple(headings)))
+        return state, bitboard.unpack(state.still_cheese(game.board(state)), game.size**2)
 
     return jax.jit(jax.vmap(play))
 
 
-def replay_mouse(rules, games):
+def replay_mouse(rules, games, boards=None):
     """Returns the final states. Games that are over keep being stepped, and must not change."""
-    board = mouse_jax.MouseGame(rules).init(jax.random.key(0)).board
-    states = stack([mouse_state(game["start"])._replace(board=board) for game in games])
+    if boards is None:
+        boards = stack([jax.jit(mouse_jax.MouseGame(rules).init)(jax.random.key(0)).board] * len(games))
+    states = stack([mouse_state(game["start"]) for game in games])._replace(board=boards)
     for turn in range(max(len(game["runs"]) for game in games)):
         runs = [game["runs"][min(turn, len(game["runs"]) - 1)] for game in games]
         scores = states.score

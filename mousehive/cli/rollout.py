@@ -9,7 +9,7 @@ from policy_jax import rollout
 from policy_jax.evaluation.results import check_results_path
 
 REPORT = """\
-{games:,} {game} games played by {policy}{against}, which reads {reads} (seed {seed})
+{games:,} {game} games played{against} by {policy}, which reads {reads} (seed {seed})
   win rate    {win_rate:.1%}  (95% interval {win_rate_interval[0]:.1%} to {win_rate_interval[1]:.1%})
   mean score  {mean_score:,.2f}  (95% interval {mean_score_interval[0]:,.2f} to {mean_score_interval[1]:,.2f})
   endings     {ending_list}

@@ -17,7 +17,7 @@ from policy_jax.interop.packing import Packed
 from policy_jax.render.viewing import View
 
 
-@jax.jit(static_argnums=0)
+@jax.jit
 def _step(
     packed: Packed, inputs: Int[Array, " words+tokens"]
 ) -> tuple[Int[Array, " words"], Float[Array, "..."], Int[Array, "2"]]:
@@ -26,7 +26,7 @@ def _step(
     return words, spaces.observe(packed.game, state), jnp.array([outcome.won, outcome.score], jnp.int32)
 
 
-@jax.jit(static_argnums=0)
+@jax.jit
 def _action_mask(packed: Packed, words: Int[Array, " words"]) -> Bool[Array, " mask"]:
     return spaces.action_mask(packed.game, packed.state(words))
 

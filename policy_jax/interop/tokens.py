@@ -13,6 +13,7 @@ from mousehive_core.grammar import Grammar
 from policy_jax.batching import select
 from policy_jax.game import Game, Outcome, State
 from policy_jax.interop.spaces import observation_space
+from policy_jax.restarts import has_slow_init
 
 UNWRITTEN = -1
 
@@ -34,6 +35,7 @@ class TokenState(NamedTuple):
     truncated: Bool[Array, ""]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class TokenGame:
     """Action `i` writes `tokens[i]`, and the step that completes a program plays it.
@@ -46,6 +48,10 @@ class TokenGame:
     @property
     def tokens(self) -> Int[np.ndarray, " actions"]:
         return self.game.grammar.used_tokens
+
+    @property
+    def slow_init(self) -> bool:
+        return has_slow_init(self.game)
 
     @cached_property
     def grammar(self) -> Grammar:

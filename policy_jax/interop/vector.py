@@ -14,16 +14,15 @@ from gymnasium.vector.utils import batch_space
 from jaxtyping import Array, Bool, Float, Int
 
 from mousehive_core.errors import UserError
-from policy_jax import devices
-from policy_jax.batching import select, take
+from policy_jax.batching import take
 from policy_jax.game import Game, State
 from policy_jax.interop import rendering, spaces
 from policy_jax.interop.packing import Episode, Packed
 from policy_jax.interop.seeds import SeedQueues
 from policy_jax.render.viewing import View
+from policy_jax.restarts import has_slow_init, restart
 
 Seeds = int | Sequence[int | None] | None
-RESTART_BLOCK = 128
 
 
 class Results(NamedTuple):
@@ -44,35 +43,18 @@ def _observe(packed: Packed, episodes: Episode) -> Float[Array, "envs ..."]:
     return jax.vmap(partial(spaces.observe, packed.game))(episodes.state)
 
 
-def _restart(packed: Packed, episodes: Episode, mask: Bool[Array, " envs"], seeds: Int[Array, "envs 2"]) -> Episode:
-    """Starts games under the mask. Few end in any one step, so a CPU makes only those, a block at a time."""
-    start, envs = jax.vmap(packed.start), len(mask)
-
-    def all_at_once() -> Episode:
-        return select(mask, start(seeds), episodes)
-
-    if envs <= RESTART_BLOCK:
-        return all_at_once()
-    blocks = -(-envs // RESTART_BLOCK)
-    indices = jnp.flatnonzero(mask, size=blocks * RESTART_BLOCK, fill_value=envs).reshape(blocks, RESTART_BLOCK)
-
-    def restart_block(block: Int[Array, ""], episodes: Episode) -> Episode:
-        rows = indices[block]
-        return jax.tree.map(lambda old, new: old.at[rows].set(new, mode="drop"), episodes, start(seeds[rows]))
-
-    by_blocks = partial(jax.lax.fori_loop, 0, -(-mask.sum() // RESTART_BLOCK), restart_block, episodes)
-    return devices.by_platform(cpu=by_blocks, accelerator=all_at_once)
-
-
-@jax.jit(static_argnums=0)
+@jax.jit
 def _reset(
     packed: Packed, episodes: Episode | None, mask: Bool[Array, " envs"], seeds: Int[Array, "envs 2"]
 ) -> tuple[Episode, Float[Array, "envs ..."]]:
-    after = jax.vmap(packed.start)(seeds) if episodes is None else _restart(packed, episodes, mask, seeds)
+    if episodes is None:
+        after = jax.vmap(packed.start)(seeds)
+    else:
+        after = restart(packed.start, mask, seeds, episodes, has_slow_init(packed.game))
     return after, _observe(packed, after)
 
 
-@jax.jit(static_argnums=(0, 1))
+@jax.jit(static_argnums=1)
 def _step(
     packed: Packed, same_step: bool, episodes: Episode, inputs: Int[Array, "envs tokens+3"]
 ) -> tuple[Episode, Float[Array, "envs ..."], Results]:
@@ -88,7 +70,7 @@ def _step(
     return episodes, observations, results
 
 
-@jax.jit(static_argnums=0)
+@jax.jit
 def _action_masks(packed: Packed, states: State) -> Bool[Array, "envs mask"]:
     return jax.vmap(partial(spaces.action_mask, packed.game))(states)
 

@@ -22,7 +22,7 @@ from mousehive.table import GAMES
 from mousehive_core.errors import UserError
 from policy_jax.interop import GameEnv, GameVectorEnv, TokenGame
 from policy_jax.interop.seeds import AHEAD
-from policy_jax.interop.vector import RESTART_BLOCK
+from policy_jax.restarts import RESTART_BLOCK
 
 NAMES = ["Mouse", "MouseTokens", "Hive", "Battle"]
 ENVS = 4  # one size, so that each game compiles once

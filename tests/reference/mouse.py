@@ -1,5 +1,8 @@
 """The mouse game in plain Python. It shares no code with `mouse_jax`, and reads only a `Rules` value's fields."""
 
+import math
+from fractions import Fraction
+
 STEPS = [(-1, 0), (1, 0), (0, -1), (0, 1)]
 REVERSE = [1, 0, 3, 2]
 LOOP, END = 110, 112
@@ -15,11 +18,17 @@ class Mouse:
 
         self.floor = set(grid) - set(cells("#"))
         self.mouse = self.mouse_start = cells("M")[0]
-        self.cat_starts = cells("0") + cells("1")
+        self.cat_starts = [cell for cat in "012345" for cell in cells(cat)]
         self.cats = list(self.cat_starts)
-        self.moving_cheese = list(rng.choice([(a, b) for a in cells("AX") for b in cells("BX") if a[0] != b[0]]))
-        self.cat_headings = [rng.randrange(4), rng.randrange(4)]
-        self.moving_cheese_headings = [rng.randrange(4), rng.randrange(4)]
+        pairs = [(a, b) for a in cells("AX") for b in cells("BX") if a[0] != b[0]]
+        self.moving_cheese = list(rng.choice(pairs)) if pairs else []
+        for symbol in "DEF" if pairs else "A":
+            self.moving_cheese += [rng.choice(cells(symbol))] if cells(symbol) else []
+        self.cat_headings = [rng.randrange(4) for _ in self.cats]
+        self.moving_cheese_headings = [rng.randrange(4) for _ in self.moving_cheese]
+        scale = max(1, Fraction(len(self.floor), 76)) if max(map(max, self.floor)) > 10 else 1
+        self.max_steps = rules.max_steps or math.ceil(200 * scale)
+        self.max_runs = rules.max_runs or math.ceil(20 * scale)
         self.still_cheese = set(cells("C"))
         self.small_cheese = self.floor - {self.mouse}
         self.score, self.life, self.step, self.run = 0, rules.lives, 0, 0
@@ -82,11 +91,11 @@ class Mouse:
             else:
                 self.score -= rules.wall_penalty
 
-            for cat in (1, 0) if i < length else (1,):
+            for cat in [*range(1, len(self.cats)), *([0] if self.cats and i < length else [])]:
                 target = self.ahead(self.cats[cat], cat_routes[cat][i])
                 if target and target not in self.cats:
                     self.cats[cat], self.cat_headings[cat] = target, cat_routes[cat][i]
-            for cheese in (0, 1) if i < cheese_moves else ():
+            for cheese in range(len(self.moving_cheese)) if i < cheese_moves else ():
                 if self.moving_cheese[cheese]:
                     target = self.ahead(self.moving_cheese[cheese], cheese_routes[cheese][i])
                     if target and target not in self.cats and target not in self.moving_cheese:
@@ -115,21 +124,21 @@ class Mouse:
             elif not self.small_cheese:
                 self.win = True
                 self.score += rules.win_points_per_run * self.run + self.step
-            elif self.step >= rules.max_steps:
+            elif self.step >= self.max_steps:
                 self.lose = True
             elif caught:
-                respawn_headings = [self.rng.randrange(4), self.rng.randrange(4)]
+                respawn_headings = [self.rng.randrange(4) for _ in self.cats]
                 self.mouse, self.cats = self.mouse_start, list(self.cat_starts)
                 self.cat_headings = list(respawn_headings)
             if caught or self.win or self.lose:
                 break
 
         self.run += 1
-        if self.run >= rules.max_runs and not self.win:
+        if self.run >= self.max_runs and not self.win:
             self.lose = True
         return cat_routes, cheese_routes, respawn_headings
 
-    def record(self):
+    def record(self, size=11):
         """The state in the layout of the recorded games."""
         return {
             "mouse": list(self.mouse),
@@ -138,6 +147,16 @@ class Mouse:
             "moving_cheese": [cheese and list(cheese) for cheese in self.moving_cheese],
             "moving_cheese_headings": list(self.moving_cheese_headings),
             "still_cheese": sorted(map(list, self.still_cheese)),
-            "small_cheese": "".join("01"[divmod(cell, 11) in self.small_cheese] for cell in range(121)),
+            "small_cheese": "".join("01"[divmod(cell, size) in self.small_cheese] for cell in range(size**2)),
             **{name: getattr(self, name) for name in ("score", "life", "step", "run", "win", "lose")},
         }
+
+    def observe(self, size=11):
+        grid = [divmod(cell, size) for cell in range(size**2)]
+        ways = [sum(bool(self.ahead(cell, way)) for way in range(4)) * (cell in self.floor) for cell in grid]
+        numbers = [cell not in self.floor for cell in grid] + [10 * (cell in self.small_cheese) for cell in grid]
+        numbers += [count >= 3 for count in ways] + [count == 1 for count in ways]
+        for place in [self.mouse, *(self.cats + [None] * 6)[:6], *(self.moving_cheese + [None] * 5)[:5]]:
+            numbers += place or (-1, -1)
+        scalars = self.score / 1000, self.life / self.rules.lives, self.run / self.max_runs, self.win, self.lose
+        return numbers + [0] * 41 + [10 * value for value in (*scalars, self.step / self.max_steps)] + [0] * 273
