@@ -56,8 +56,10 @@ class FactoredLayers:
         y = layer.clone().apply({"params": {**layer.variables["params"], "kernel": shared}}, x)
         if isinstance(layer, Linear):
             x, right = layer.inputs(x.astype(layer.dtype)), layer.wanted(right)
-        projected = (x.reshape(-1, 1, x.shape[-1]) * left[None]).sum(-1)
-        return y + (projected[..., None] * right[None]).sum(1).reshape(y.shape).astype(y.dtype)
+        rows = x.reshape(-1, x.shape[-1])
+        for a, b in zip(left, right, strict=True):  # as one sum over the rank, a CPU would project for each column
+            y += ((rows * a[None]).sum(-1, keepdims=True) * b[None]).reshape(y.shape).astype(y.dtype)
+        return y
 
 
 def _fitting(room: int, each: int) -> int:

@@ -22,7 +22,7 @@ class Factors(NamedTuple):
     right: Float[Array, "rank columns"]
 
     def added_to(self, weights: Array) -> Array:
-        return weights + (self.left[:, :, None] * self.right[:, None]).sum(0).reshape(weights.shape)
+        return weights + sum(map(jnp.outer, self.left, self.right)).reshape(weights.shape)
 
 
 def _matrix_shape(weights: Array) -> tuple[int, int]:
