@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from jaxtyping import Array, Int, Key, PyTree
+from jaxtyping import Array, Float, Int, Key, PyTree
 
 from policy_jax import devices
 from policy_jax.batching import take
@@ -24,6 +24,11 @@ from policy_jax.nn.layers import Convolution, Linear
 TIE_BREAK = 1e-6
 SCORE_BASE = 2**15  # scores are summed as two digits of this base, so that no sum overflows int32
 COPIED_WEIGHTS_AT_ONCE, SIGNS_AT_ONCE = 2**28, 2**29  # on one device: 1 GB and 0.5 GB
+
+
+def _project(rows: Float[Array, "rows inputs"], vector: Float[Array, " inputs"]) -> Float[Array, " rows"]:
+    # As a plain sum, it shares an accelerator's kernel with whatever makes the rows.
+    return devices.by_platform(cpu=lambda: rows @ vector, accelerator=lambda: (rows * vector[None]).sum(-1))
 
 
 class FactoredLayers:
@@ -58,7 +63,7 @@ class FactoredLayers:
             x, right = layer.inputs(x.astype(layer.dtype)), layer.wanted(right)
         rows = x.reshape(-1, x.shape[-1])
         for a, b in zip(left, right, strict=True):  # as one sum over the rank, a CPU would project for each column
-            y += ((rows * a[None]).sum(-1, keepdims=True) * b[None]).reshape(y.shape).astype(y.dtype)
+            y += (_project(rows, a)[:, None] * b[None]).reshape(y.shape).astype(y.dtype)
         return y
 
 
