@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from mousehive.api.evolution import Evolution, run_evolution
+from mousehive.api.evolution import run_evolution
+from mousehive.api.evolved import Evolution
 from mousehive.cli.terminal import TERMINAL
 from mousehive.options import EvolveOptions
 from policy_jax import hosts
 
 HELD_OUT = """\
-{label}, on {held_out_games:,} held-out games:
+{label}, on {held_out_games:,} held-out games{against}:
   default  {default_fitness:.3f}  (95% interval {default_interval[0]:.3f} to {default_interval[1]:.3f})
   evolved  {evolved_fitness:.3f}  (95% interval {evolved_interval[0]:.3f} to {evolved_interval[1]:.3f})
-  better by {improvement:.3f} ({improvement_interval[0]:.3f} to {improvement_interval[1]:.3f}){share}
-Searched for {seconds:.1f} s, after {compile_seconds:.1f} s of compiling"""
+  better by {improvement:.3f} ({improvement_interval[0]:.3f} to {improvement_interval[1]:.3f}){share}"""
+TIMES = "Searched for {seconds:.1f} s, after {compile_seconds:.1f} s of compiling"
 SWEEP = "Best of the sweep: {best}, {fitness:.3f} in the search, {held_out:.3f} held out"
 
 
@@ -27,13 +28,23 @@ def _new_folder(target: str) -> Path:
     return Path("runs", str(hosts.from_first(np.array(name))))
 
 
-def _print(result: Evolution) -> None:
+def _print_side(result: Evolution) -> None:
     report = result.report
     if "names" in report:
         weights = zip(report["names"], result.best, strict=True)
         print("Best weights: " + ", ".join(f"{name} {value}" for name, value in weights))
     share = f", a gain of {report['gain']:.1%}" if report["gain"] else ""
-    print(HELD_OUT.format(**report, label=result.label.capitalize(), share=share))
+    against = f" against {report['opponent']}" if report.get("opponent") else ""
+    print(HELD_OUT.format(**report, label=result.label.capitalize(), share=share, against=against))
+
+
+def _print(result: Evolution) -> None:
+    report = result.report
+    _print_side(result)
+    if result.other:
+        print("The other side:")
+        _print_side(result.other)
+    print(TIMES.format(**report))
     if report["stopped"]:
         print(f"Stopped after {len(result.history):,} generations, since the search {report['stopped']}")
     if "sweep" in report:

@@ -9,10 +9,11 @@ from mousehive.options.game import GAME_FLAGS, GameOptions, other_games_flags
 from mousehive.options.model import WIDTH_ALIAS, check_model_used, unused_model_flags
 from mousehive.options.values import Precision, Ranges
 from mousehive_core.commands import Aliases, Headings, refuse_unused
-from mousehive_core.config import LocalPath
+from mousehive_core.config import LocalPath, Settings
 from mousehive_core.model_spec import ModelConfig
-from policy_jax.evolution.settings import EvolutionSettings
+from policy_jax.evolution.settings import AlgorithmName, EvolutionSettings
 
+SWARM = "swarm"
 # Each target's game and algorithm, for the help, which cannot import the targets without JAX.
 TARGET_DEFAULTS = {
     "swarm": ("hive", "ga"),
@@ -36,6 +37,21 @@ def unused_search_keys(algorithm: str, target: str) -> list[str]:
     return unused
 
 
+class OtherSide(Settings):
+    """How the other side's search differs from its own target's defaults."""
+
+    algorithm: AlgorithmName | None = None
+    """The other side's algorithm."""
+    population: int | None = None
+    """The other side's individuals in a generation."""
+    games: int | None = None
+    """The other side's games for each individual."""
+    sigma: float | None = None
+    """The other side's spread."""
+    learning_rate: float | None = None
+    """The other side's step."""
+
+
 class EvolveOptions(GameOptions, EvolutionSettings):
     """Evolve weights, and compare them with the defaults on held-out games."""
 
@@ -43,6 +59,7 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     headings: ClassVar[Headings] = {
         "the search": (*EvolutionSettings.model_fields, "games", "bounds"),
         "the game": (*GAME_FLAGS, "depth"),
+        "the other side": ("policy", "coevolve", "rivals", "other.*"),
         "the network": ("start", "model.*", "precision"),
         "several hosts": ("cluster.*",),
     }
@@ -56,6 +73,13 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     """A low,high pair for each weight, such as 0.1,5 0.1,3 0.1,5."""
     depth: int | None = None
     """Plies that the hero searches. [3]"""
+    policy: str | None = None
+    """swarm: the hero to defeat, which is any policy of the hive. [minimax]"""
+    coevolve: bool = False
+    """Evolve the opponent too: the hero of --policy or --hero, or the swarm of --swarm."""
+    rivals: int = Field(default=4, ge=1, le=64)
+    """An individual plays its games against each of this many answers of the other side: its latest, and past ones."""
+    other: OtherSide = OtherSide()
     start: str | None = None
     """network: a checkpoint or shipped name to improve. [new weights]"""
     model: ModelConfig = ModelConfig()
@@ -73,17 +97,27 @@ class EvolveOptions(GameOptions, EvolutionSettings):
 
     @model_validator(mode="after")
     def _fits_its_target(self) -> Self:
-        if self.landscape and self.target != "swarm":
+        if self.landscape and self.target != SWARM:
             raise ValueError("a landscape is drawn only for the swarm's three weights")
         if self.target == "network" and (self.bounds or self.depth is not None):
             raise ValueError("a network has no bounds and no search depth")
         if self.start is not None and self.target != "network":
             raise ValueError("--start is for --target network")
+        if self.policy is not None and self.target != SWARM:
+            raise ValueError("--policy is the hero that --target swarm opposes: name an opponent by --swarm or --hero")
+        if self.hero and self.target == SWARM:
+            raise ValueError("--target swarm takes its hero as --policy")
         if self.resume and not self.out:
             raise ValueError("--resume needs the run's folder as --out")
         return self
 
+    @property
+    def search(self) -> EvolutionSettings:
+        return EvolutionSettings(**self.model_dump(include=set(EvolutionSettings.model_fields)))
+
     def check_used(self, given: set[str], flags: set[str]) -> None:
+        if not self.coevolve:
+            refuse_unused(given, ["rivals", "other.*"], "without --coevolve")
         if self.target != "network":
             refuse_unused(given, ["model.*", "precision"], "without --target network")
         if self.model.dropout and not self.start:
@@ -100,6 +134,8 @@ class EvolveOptions(GameOptions, EvolutionSettings):
             unused += ["bounds", "depth", "model.dropout", *unused_model_flags(given)]
         else:
             unused += ["game", "start", "model.*", "precision"]
-        if target != "swarm":
-            unused.append("landscape")
+        if target != SWARM:
+            unused += ["landscape", "policy"]
+        if "coevolve" not in given:
+            unused += ["rivals", "other.*"]
         return unused

@@ -14,7 +14,7 @@ from policy_jax.evolution.algorithms import Stop
 from policy_jax.evolution.search import SearchState
 from policy_jax.resuming import check_same_work
 
-History: TypeAlias = Float[np.ndarray, "generations 2"]
+History: TypeAlias = Float[np.ndarray, "generations columns"]
 FORMAT_VERSION = 1
 WHAT = "an evolution checkpoint"
 
@@ -50,7 +50,7 @@ def stored_algorithm(path: Path) -> str:
         return header["run"]["algorithm"]
 
 
-def load(path: Path, run: dict[str, Any], first: SearchState) -> tuple[SearchState, History]:
+def load(path: Path, run: dict[str, Any], first: SearchState, columns: int = 2) -> tuple[SearchState, History]:
     """Refuses the checkpoint of another `run`. `first` is this one's state before any generation."""
     header, arrays = _read(path)
     check_format(header, FORMAT_VERSION, path)
@@ -64,7 +64,7 @@ def load(path: Path, run: dict[str, Any], first: SearchState) -> tuple[SearchSta
     wanted, structure = jax.tree.flatten((first.algorithm, first.best))
     with reporting_damage(path, WHAT):
         *leaves, history = arrays
-        if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in wanted] or history.shape[1:] != (2,):
+        if [leaf.shape for leaf in leaves] != [leaf.shape for leaf in wanted] or history.shape[1:] != (columns,):
             raise ValueError("its arrays have the wrong shapes")
         leaves = [leaf.astype(like.dtype) for leaf, like in zip(leaves, wanted, strict=True)]
         history = history.astype(np.float64)

@@ -1,8 +1,7 @@
 """The host's side of a search: it starts or resumes it, logs it, and saves it."""
 
 import time
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Float, PyTree
+from jaxtyping import PyTree
 
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path
 from policy_jax import devices, hosts
+from policy_jax.batching import take
 from policy_jax.evolution import checkpoints
 from policy_jax.evolution.algorithms import Stop
 from policy_jax.evolution.checkpoints import History
+from policy_jax.evolution.coevolution import Coevolution
 from policy_jax.evolution.search import Fitness, Search, SearchState
 from policy_jax.evolution.settings import EvolutionSettings
 from policy_jax.resuming import held
@@ -53,15 +54,11 @@ class Evolved:
     stopped: str | None = None
 
 
-def _summarise(scores: Float[np.ndarray, "generations population"], maximise: bool) -> Iterator[tuple[float, float]]:
-    for row in scores:
-        best = np.nanmax(row) if maximise else np.nanmin(row)
-        finite = row[np.isfinite(row)]
-        yield best, finite.mean() if len(finite) else best
-
-
-def _resume(path: Path, run: dict[str, Any], first: SearchState, generations: int) -> tuple[SearchState, History]:
-    state, history = checkpoints.load(path, run, first)
+def _resume(
+    path: Path, run: dict[str, Any], first: SearchState, search: Search | Coevolution
+) -> tuple[SearchState, History]:
+    state, history = checkpoints.load(path, run, first, search.history_columns)
+    generations = search.settings.generations
     if len(history) > generations:
         raise UserError(f"{path} has already run {len(history):,} generations, so it cannot end at {generations:,}")
     return state, history
@@ -91,16 +88,26 @@ def evolve(
         identity: anything else, as JSON data, that must be the same for a search to resume.
         on_generation: called with each generation's number, best fitness and mean fitness, a few at a time.
     """
-    began = time.perf_counter()
     settings = settings or EvolutionSettings()
-    mesh = devices.job_mesh()
-    search = Search(fitness, start, settings, mesh, lower=lower, upper=upper, maximise=maximise)
+    search = Search(fitness, start, settings, devices.job_mesh(), lower=lower, upper=upper, maximise=maximise)
+    return run_search(search, seed=seed, checkpoint=checkpoint, identity=identity, on_generation=on_generation)
+
+
+def run_search(
+    search: Search | Coevolution,
+    *,
+    seed: int = 0,
+    checkpoint: str | Path | None = None,
+    identity: dict[str, Any] | None = None,
+    on_generation: Callable[[int, float, float], object] | None = None,
+) -> Evolved:
+    """Runs a search to its end. The arguments are those of `evolve`."""
+    began, settings, mesh = time.perf_counter(), search.settings, search.mesh
     state = jax.device_get(search.init(seed))
-    history = np.zeros((0, 2))
+    history = np.zeros((0, search.history_columns))
     if not checkpoints.is_finite(state):
         raise UserError(f"the first generation overflows float32: use a smaller sigma than {settings.sigma:g}")
-    run = settings.model_dump(exclude={"generations"}) | (identity or {})
-    run |= {"seed": seed, "maximise": maximise, "start and bounds": zlib.crc32(np.stack(state.space).tobytes())}
+    run = search.identity() | (identity or {}) | {"seed": seed}
 
     with ExitStack() as locks:
         with hosts.first_host_first():
@@ -108,9 +115,9 @@ def evolve(
             if path:
                 locks.enter_context(held(path, is_file=True))
                 if path.exists():
-                    state, history = _resume(path, run, state, settings.generations)
+                    state, history = _resume(path, run, state, search)
         state = hosts.from_first(state)
-        rows = list(hosts.from_first(np.resize(history, (state.generation, 2))))
+        rows = list(hosts.from_first(np.resize(history, (state.generation, search.history_columns))))
         stop = Stop(int(state.stop))
         state = hosts.put(state, jax.NamedSharding(mesh, P()))
         is_over = stop != Stop.NONE or len(rows) == settings.generations
@@ -123,7 +130,7 @@ def evolve(
             count = min(search.generations_per_call, settings.generations - first)
             state, totals = generations(state, np.int32(count))
             code, reached, totals = jax.device_get((state.stop, state.generation, totals))
-            rows += _summarise(search.fitness.read(totals[: reached - first]), maximise)
+            rows += list(search.history(take(totals, slice(reached - first))))
             stop = Stop(int(code))
             is_all_nan = stop == Stop.NONE and reached < first + count
             is_over = stop != Stop.NONE or is_all_nan or reached == settings.generations
@@ -133,7 +140,7 @@ def evolve(
                 saved = time.perf_counter()
             if on_generation:
                 for generation in range(first, reached):
-                    on_generation(generation, *rows[generation])
+                    on_generation(generation, *rows[generation][:2])
             if is_all_nan:
                 raise UserError(f"every individual's fitness was NaN in generation {reached}")
     return Evolved(

@@ -1,8 +1,9 @@
 """A search as one program: its state stays on the devices, and a call runs many generations."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -77,6 +78,10 @@ def _is_finite(tree: PyTree) -> Bool[Array, ""]:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
+def generations_per_call(mesh: Mesh, games: int) -> int:
+    return min(max(devices.tuning(mesh).jobs_per_call // games, 1), MAX_GENERATIONS_PER_CALL)
+
+
 class Search:
     """What `evolve` drives. Nothing runs on `mesh` until `generations` is called, so it can be compiled for any.
 
@@ -84,6 +89,8 @@ class Search:
         generations: `(state, count) -> (state, totals)`, jitted. It runs `count` generations, at most
             `generations_per_call`. It goes no further once the search stops, or if every fitness is NaN.
     """
+
+    history_columns = 2
 
     def __init__(
         self,
@@ -110,8 +117,7 @@ class Search:
         _, self.unravel = ravel_pytree(start)
         with _in_float32():
             self._algorithm = self._make_algorithm()
-        fitting = devices.tuning(mesh).jobs_per_call // (settings.population * self.fitness.games)
-        self.generations_per_call = min(max(fitting, 1), MAX_GENERATIONS_PER_CALL)
+        self.generations_per_call = generations_per_call(mesh, settings.population * self.fitness.games)
         self.generations = on_mesh(self._generations, mesh)
 
     def _make_algorithm(self) -> Algorithm:
@@ -126,7 +132,26 @@ class Search:
     def _algorithm_in(self, space: Space) -> Algorithm:
         return self._algorithm._replace(space=space)
 
-    def init(self, seed: int = 0) -> SearchState:
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for a search to resume."""
+        space = zlib.crc32(np.stack(self.space).tobytes())
+        return self.settings.model_dump(exclude={"generations"}) | {
+            "maximise": self.maximise,
+            "start and bounds": space,
+        }
+
+    def history(self, totals: Totals) -> Float[np.ndarray, "generations 2"]:
+        """Each generation's best fitness, and the mean of those that are finite."""
+        rows = []
+        for scores in self.fitness.read(totals):
+            best = np.nanmax(scores) if self.maximise else np.nanmin(scores)
+            finite = scores[np.isfinite(scores)]
+            rows.append((best, finite.mean() if len(finite) else best))
+        return np.reshape(rows, (-1, 2))
+
+    def init(self, seed: int = 0, stream: int = 0) -> SearchState:
+        """Searches with one seed share no draw if their streams differ."""
+
         @jax.jit
         def first_state(space: Space, keys: list[Key[Array, ""]]) -> SearchState:
             algorithm = self._algorithm_in(space).init(jax.random.fold_in(keys[0], 0))
@@ -141,21 +166,26 @@ class Search:
             )
             return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), state)  # no weak types
 
+        keys = [root_key(seed, Purpose.OPTIMISER), root_key(seed, Purpose.TUNING)]
+        if stream:  # counted down from the top, since generations are folded in from 0
+            keys = [jax.random.fold_in(key, 2**32 - stream) for key in keys]
         with _in_float32():
-            return first_state(self.space, [root_key(seed, Purpose.OPTIMISER), root_key(seed, Purpose.TUNING)])
+            return first_state(self.space, keys)
 
     def _generations(self, state: SearchState, count: Int[Array, ""]) -> tuple[SearchState, Totals]:
-        return scan_first(count, lambda state, _: self._generation(state), state, jnp.arange(self.generations_per_call))
+        numbers = jnp.arange(self.generations_per_call)
+        return scan_first(count, lambda state, _: self.generation(state, self.fitness), state, numbers)
 
-    def _generation(self, state: SearchState) -> tuple[SearchState, Totals]:
+    def generation(self, state: SearchState, fitness: PopulationFitness) -> tuple[SearchState, Totals]:
+        """Inside `shard_map`: one generation."""
         games = jax.random.wrap_key_data(state.key_data[1])
         games = jax.random.fold_in(games, state.generation if self.settings.fresh_games else 0)
         with _in_float32():
             population = self._algorithm_in(state.space).population(state.algorithm)
         if not isinstance(population, LowRankPopulation):
             population = jax.vmap(self.unravel)(population)
-        totals = self.fitness.totals(population, games, self.mesh)
-        scores = jnp.asarray(self.fitness.scores(totals), jnp.float32)
+        totals = fitness.totals(population, games, self.mesh)
+        scores = jnp.asarray(fitness.scores(totals), jnp.float32)
         with _in_float32():
             after = self._advance(state, -scores if self.maximise else scores)
         return select((state.stop == Stop.NONE) & ~jnp.isnan(scores).all(), after, state), totals

@@ -6,11 +6,12 @@ from pydantic import Field, model_validator
 
 from mousehive_core.config import LOWER_CASE, Settings
 
+AlgorithmName = Annotated[Literal["ga", "cma-es", "openai-es", "eggroll", "random"], LOWER_CASE]
 MAX_POPULATION = 10_000_000
 
 
 class EvolutionSettings(Settings):
-    algorithm: Annotated[Literal["ga", "cma-es", "openai-es", "eggroll", "random"], LOWER_CASE] = "ga"
+    algorithm: AlgorithmName = "ga"
     """`eggroll` is for many weights, and keeps no copies of them. `random` is plain random search, as a baseline."""
     population: int = Field(default=20, ge=2, le=MAX_POPULATION)
     """Individuals in a generation."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import mousehive
-from mousehive.api.evolution import NETWORK_SETTINGS
+from mousehive.api.search_defaults import NETWORK_SETTINGS
 from mousehive.cli import main
 from mousehive.options import COMMANDS
 from mousehive.options.evolution import TARGET_DEFAULTS

@@ -1,0 +1,75 @@
+"""What a finished search gives back, and how it is judged on held-out games."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, PyTree
+
+from mousehive.options.evolution import EvolveOptions
+from policy_jax import Game, Policy, hosts
+from policy_jax.evaluation.results import mean_interval, wilson_interval
+from policy_jax.evaluation.statistics import Interval, paired_scores, paired_wins
+from policy_jax.evolution import plots
+from policy_jax.evolution.engine import Evolved
+
+WIN_RATE = "win rate"
+
+
+@dataclass(frozen=True, eq=False)
+class Evolution:
+    """A finished search.
+
+    Attributes:
+        game, policy: ready for `rollout`. The evolved weights are the policy's or, if they are the swarm's, the game's.
+        best: those weights: a list or, for a network, its parameters.
+        history: each generation's best and mean fitness.
+        label: what the fitness measures.
+        report: how the defaults and the evolved weights did on held-out games, as `evolve --json` prints it.
+        other: with `coevolve`, the other side's result.
+    """
+
+    game: Game
+    policy: Policy = field(repr=False)
+    best: list | PyTree = field(repr=False)
+    history: Float[np.ndarray, "generations 2"] = field(repr=False)
+    label: str
+    report: dict[str, Any] = field(repr=False)
+    other: "Evolution | None" = None
+
+
+def _interval(scores: np.ndarray, label: str) -> Interval:
+    return wilson_interval(int(scores.sum()), len(scores)) if label == WIN_RATE else mean_interval(scores)
+
+
+def held_out_report(
+    options: EvolveOptions, result: Evolved, label: str, maximise: bool, default: np.ndarray, evolved: np.ndarray
+) -> dict[str, Any]:
+    """Compares two contenders' scores on the same held-out games, and plots that beside the history."""
+    paired: Callable = paired_wins if label == WIN_RATE else paired_scores
+    improvement = paired(evolved, default) if maximise else paired(default, evolved)
+    rivals = options.rivals if options.coevolve else 1
+    report: dict[str, Any] = {
+        "target": options.target,
+        "algorithm": options.algorithm,
+        "games": len(result.history) * options.population * options.games * rivals,
+        "held_out_games": len(default),
+        "improvement": improvement.mean,
+        "improvement_interval": improvement.interval,
+        "gain": float(improvement.mean / default.mean()) if default.mean() else None,
+        "history": result.history.tolist(),
+        "converged": result.converged,
+        "stopped": result.stopped,
+        "seconds": result.seconds,
+        "compile_seconds": result.compile_seconds,
+    }
+    bars = {}
+    for name, scores in ("default", default), ("evolved", evolved):
+        mean = float(scores.mean())
+        low, high = _interval(scores, label)
+        report |= {f"{name}_fitness": mean, f"{name}_interval": (low, high)}
+        bars[name] = mean, min(low, mean), max(high, mean)  # rounding can put an end just past a mean of 0 or 1
+    if options.out and hosts.is_first():
+        plots.plot_history(options.out / "ga_evolution.png", result.history, label, bars)
+    return report
