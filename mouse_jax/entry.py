@@ -6,7 +6,7 @@ import numpy as np
 
 from mouse_jax.features import privileged_features
 from mouse_jax.game import MouseGame
-from mouse_jax.maze import LEVEL_3, Maze
+from mouse_jax.maze import LEVEL_3
 from mouse_jax.original_data import read_shards
 from mouse_jax.policies.baselines import random_player, running_max
 from mouse_jax.policies.planner import (
@@ -61,7 +61,6 @@ ENTRY = Entry(
     lookahead=SearchConfig(
         candidates=4, futures=32, blind=False, prior_weight=0.015, privileged_features=privileged_features
     ),
-    rule_files={"maze": Maze.load},
     targets={
         "planner": _planner_target(planner, DEFAULT_WEIGHTS),
         "blind-planner": _planner_target(blind_planner, BLIND_WEIGHTS),

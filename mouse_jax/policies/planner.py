@@ -1,266 +1,269 @@
-"""A planner that samples cat futures, then finds the best walk to every cell at every move.
+"""A planner that forecasts the cats, then finds the best walk to every cell at every move.
 
-A set of futures is one word, a bit each, so testing a walk against all of them is a single AND.
-Arrays are indexed by floor cell and then by game, so every operation is a plain vector one.
+Values are whole numbers, so that the order of their sums cannot change a choice.
 """
 
-from functools import cache, partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, Key, UInt32
+from jax.tree_util import Partial
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt32
 
 from mouse_jax.game import MouseGame
-from mouse_jax.maze import CELLS, Maze
-from mouse_jax.rules import Rules
+from mouse_jax.policies.cells import Cells
+from mouse_jax.policies.forecast import CERTAIN, Forecast, forecast
 from mouse_jax.state import MouseState
-from mouse_jax.wanderers import Wanderer, draw_route, look_up, move_cats, with_unknown_heading
 from mousehive_core.card import END, MAX_TOKENS
-from policy_jax.batching import with_rank
+from policy_jax.batching import take, with_rank
 from policy_jax.devices import fusion_barrier
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
 from policy_jax.loops import short_scan
-from policy_jax.policy import Policy
-from policy_jax.randomness import random_word, stream
+from policy_jax.policy import Policy, Sight
 
-FUTURES = 32
 WALK_MOVES = MAX_TOKENS - 1
-ESCAPE_MOVES = 4  # how far past a walk's end the planner looks for a way out
-RINGS = (1, 2, 4, 7)  # radii at which a walk's end is tested for cheese
-WIN_VALUE, IMPOSSIBLE = 100.0, -1e9
+CHEESE = 256  # the value of one small cheese
+WIN_VALUE, IDLE_COST = 10 * CHEESE, CHEESE
+LARGEST_TERM, NO_CHEESE, IMPOSSIBLE = 2**20, 2**25, -(2**28)  # no walk's terms sum to as little as IMPOSSIBLE
 
 
 class PlannerWeights(NamedTuple):
     """What a walk is worth, in small cheeses. The five `catch` weights sum to the log of a catch's cost."""
 
-    catch: Float[ArrayLike, ""] = 4.785
-    catch_on_last_life: Float[ArrayLike, ""] = 1.957
-    catch_on_second_last_life: Float[ArrayLike, ""] = 1.137
-    catch_per_cheese_needed_a_run: Float[ArrayLike, ""] = -0.791
-    catch_in_last_runs: Float[ArrayLike, ""] = -4.978
-    cornered: Float[ArrayLike, ""] = 0.084
-    step: Float[ArrayLike, ""] = -0.479
-    step_when_short: Float[ArrayLike, ""] = 1.144
-    wait: Float[ArrayLike, ""] = -0.117
-    remote_cheese: Float[ArrayLike, ""] = -0.274
-    dead_end_cheese: Float[ArrayLike, ""] = 2.242
-    splitting_cheese: Float[ArrayLike, ""] = 2.173
-    distance_to_cheese: Float[ArrayLike, ""] = 0.374
-    distance_to_all_cheese: Float[ArrayLike, ""] = 0.742
+    catch: Float[ArrayLike, ""] = 4.864
+    catch_on_last_life: Float[ArrayLike, ""] = 2.118
+    catch_on_second_last_life: Float[ArrayLike, ""] = 0.64
+    catch_per_cheese_needed_a_run: Float[ArrayLike, ""] = -1.514
+    catch_in_last_runs: Float[ArrayLike, ""] = -6.912
+    cornered: Float[ArrayLike, ""] = 0.072
+    step: Float[ArrayLike, ""] = -0.637
+    step_when_short: Float[ArrayLike, ""] = 0.4
+    wait: Float[ArrayLike, ""] = -0.057
+    remote_cheese: Float[ArrayLike, ""] = 0.08
+    dead_end_cheese: Float[ArrayLike, ""] = 2.336
+    splitting_cheese: Float[ArrayLike, ""] = 1.11
+    distance_to_cheese: Float[ArrayLike, ""] = 0.997
+    distance_to_all_cheese: Float[ArrayLike, ""] = 0.2
 
 
 DEFAULT_WEIGHTS = PlannerWeights()
-BLIND_WEIGHTS = PlannerWeights(
-    4.386, 2.033, 1.153, -0.615, -5.351, 0.023, -0.526, 1.37, -0.131, -0.358, 2.5, 2.159, 0.444, 0.606
-)
+BLIND_WEIGHTS = PlannerWeights(catch=4.7)
 LOWEST_WEIGHTS = PlannerWeights(0, -2, -2, -3, -10, 0, -1, -1, -1, -2, -2, -1, 0, -1)
 HIGHEST_WEIGHTS = PlannerWeights(7, 3, 3, 2, 2, 2, 1, 2, 2, 2, 6, 5, 2, 2)
 
 
-class _Floor(NamedTuple):
-    """A maze's tables over its floor cells alone.
+class _Prices(NamedTuple):
+    """What the parts of a walk gain and cost in one position.
 
     Attributes:
-        neighbours: floor index of each neighbour, or of the cell itself at a wall.
-        rank: floor index of each of the 121 cells.
+        worth: of each cell's cheese, while all the cheese beside it is still there.
+        splitting: the cost of each cheese that is left beside an eaten one.
+        way_on: the cost of getting from each cell to more cheese.
+        distance: what each step of that way costs.
+        catch: the cost of each unit of the cats' forecast.
     """
 
-    cells: Int[np.ndarray, "floor 1"]
-    rank: Int[np.ndarray, "121"]
-    neighbours: Int[np.ndarray, "4 floor"]
-    is_open: Int[np.ndarray, "4 floor 1"]
-    distances: Int[np.ndarray, "floor floor"]
-
-    def within(self, lowest: int, highest: int) -> Bitboard:
-        """For each floor cell, the set of cells at such a distance."""
-        near = np.zeros((len(self.cells), CELLS), bool)
-        near[:, self.cells[:, 0]] = (self.distances >= lowest) & (self.distances <= highest)
-        return tuple(jnp.asarray(word[:, None]) for word in bitboard.pack_table(near))
-
-
-@cache
-def _floor(maze: Maze) -> _Floor:
-    cells = np.flatnonzero(maze.floor)
-    rank = np.cumsum(maze.floor, dtype=np.int32) - 1
-    return _Floor(
-        cells=cells[:, None],
-        rank=rank,
-        neighbours=rank[maze.next_cell[cells]].T,
-        is_open=maze.is_open[cells].T[..., None],
-        distances=maze.distances[np.ix_(cells, cells)],
-    )
+    worth: Int[Array, "cells games"]
+    splitting: Int[Array, "#games"]
+    way_on: Int[Array, "cells games"]
+    distance: Int[Array, "#games"]
+    step: Int[Array, "1 games"]
+    wait: Int[Array, "#games"]
+    catch: Float[Array, "1 games"]
+    cornered: Float[Array, "1 games"]
 
 
 class _Walks(NamedTuple):
-    """The best walk found to each cell. `safe` holds the futures in which it meets no cat."""
+    """The best walk found to each cell. `eaten` holds the marks of the cells whose cheese it ate."""
 
-    value: Float[Array, "floor games"]
-    safe: UInt32[Array, "floor games"]
-    directions: UInt32[Array, "floor games"]
-    cheese: Bitboard
-
-
-def sample_cats(
-    maze: Maze, blind: bool, states: MouseState, keys: Key[Array, " games"]
-) -> UInt32[Array, "moves+1 floor games"]:
-    """For each move and cell, the futures in which a cat stands there."""
-    floor, moves = _floor(maze), WALK_MOVES + ESCAPE_MOVES
-    futures = jnp.arange(FUTURES, dtype=jnp.uint32)[:, None]
-    seeds = jax.vmap(random_word)(keys)[None]
-    cats = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (FUTURES, len(keys))), states.cats)
-    if blind:
-        cats = tuple(with_unknown_heading(maze, cat, stream(~seeds, 2 * futures + i)) for i, cat in enumerate(cats))
-    routes = tuple(draw_route(maze, cat, stream(seeds, 2 * futures + i), moves) for i, cat in enumerate(cats))
-
-    def move(cats: tuple[Wanderer, ...], i: Int[Array, ""]) -> tuple[tuple[Wanderer, ...], Array]:
-        moved = move_cats(maze, cats, routes, i, running=jnp.bool(True), within_length=jnp.bool(True))
-        return moved, jnp.stack([cat.cell for cat in cats])
-
-    cells = short_scan(move, cats, np.arange(moves + 1, dtype=np.int32))[1]
-    first_rows = floor.cells.size * jnp.arange(moves + 1, dtype=jnp.int32).reshape(-1, 1, 1, 1)
-    rows = first_rows + look_up(floor.rank, cells.astype(jnp.int32))
-    slots = rows * len(keys) + jnp.arange(len(keys), dtype=jnp.int32).reshape(1, 1, 1, -1)
-    occupied = jnp.zeros((moves + 1) * floor.cells.size * len(keys), jnp.uint32)
-    occupied = occupied.at[slots].add(1 << futures[None, None], mode="promise_in_bounds")
-    return occupied.reshape(moves + 1, -1, len(keys))
+    value: Int[Array, "cells games"]
+    directions: UInt32[Array, "cells games"]
+    eaten: Bitboard
 
 
-def _share(futures: UInt32[Array, "..."]) -> Float[Array, "..."]:
-    return jax.lax.population_count(futures) / FUTURES
+def _whole(cheeses: Float[Array, "..."]) -> Int[Array, "..."]:
+    return jnp.round(jnp.clip(cheeses * CHEESE, -LARGEST_TERM, LARGEST_TERM)).astype(jnp.int32)
 
 
-def _meetings(floor: _Floor, before: Array, after: Array) -> UInt32[Array, "4 floor games"]:
-    """The futures in which a mouse that arrives from each neighbour meets a cat, or swaps with one."""
-    return after[None] | (before[None] & after[floor.neighbours])
+def _risk_cost(price: Float[Array, "1 games"], cats: Int[Array, "cells games"]) -> Int[Array, "cells games"]:
+    return (price * cats).astype(jnp.int32)
 
 
-def _cornered(floor: _Floor, cats: UInt32[Array, "moves+1 floor games"]) -> Float[Array, "walk_moves floor games"]:
-    """The least risk of meeting a cat in the moves that follow each move, from each cell."""
+def _marks(cells: Cells, offsets: list[tuple[int, int]]) -> Bitboard:
+    """For each cell, the marks of the cells at these offsets from it. Two words hold them at any size of maze.
 
-    def earlier(later_risk: Array, cats_then: tuple[Array, Array]) -> tuple[Array, Array]:
-        before, after = cats_then
-        risks = [_share(after[to] | (before[to] & after)) + later_risk[to] for to in floor.neighbours]
-        risk = reduce(jnp.minimum, risks)
-        return risk, risk
-
-    no_risk = jnp.zeros(cats.shape[1:], jnp.float32)
-    _, risks = short_scan(earlier, no_risk, (cats[1:-1], cats[2:]), reverse=True)
-    return risks[:WALK_MOVES]
+    Cells with the same mark are at least 11 steps apart, so no walk eats two of them.
+    """
+    rows, columns = divmod(cells.numbers[:, 0], cells.size)
+    marked = np.zeros((len(rows), 61), bool)
+    for down, right in offsets:
+        marked[np.arange(len(rows)), (11 * (rows + down) + columns + right) % 61] = True
+    return tuple(jnp.asarray(word[:, None]) for word in bitboard.pack_table(marked))
 
 
-def _nearest_cheese(floor: _Floor, cheese: Bitboard, at_least: Int[Array, "floor games"]) -> Int[Array, "floor games"]:
-    """A lower bound on the distance from each walk's end to the cheese that it leaves."""
-    nearest = at_least
-    for radius in RINGS:
-        none_near = bitboard.is_empty(bitboard.both(cheese, floor.within(0, radius)))
-        nearest = jnp.maximum(nearest, jnp.where(none_near, np.int8(radius + 1), 0))
-    return nearest
+def _count_beside(cells: Cells, has_cheese: Bool[Array, "cells games"]) -> Int[Array, "cells games"]:
+    beside = zip(cells.is_open, cells.beside(has_cheese), strict=True)
+    return reduce(jnp.add, ((is_open & cheese).astype(jnp.int32) for is_open, cheese in beside))
+
+
+def _mean_distance(cells: Cells, has_cheese: Bool[Array, "cells games"]) -> Float[Array, "cells games"]:
+    """From each cell to the cheese, in rows plus columns, whatever the walls."""
+    lines, cheese = np.arange(cells.size)[:, None], has_cheese.astype(jnp.float32)
+    # Sums of small whole numbers are exact, at any precision of matrix product.
+    totals = [
+        (abs(lines - places).astype(np.float32) @ cheese)[places] for places in divmod(cells.numbers[:, 0], cells.size)
+    ]
+    return (totals[0] + totals[1]) / jnp.maximum(cheese.sum(0, keepdims=True), 1)
+
+
+def _prices(
+    game: MouseGame, weights: PlannerWeights, states: MouseState, cells: Cells, has_cheese: Array, cheese_beside: Array
+) -> _Prices:
+    steps, runs = game.limits(states)
+    steps_left, runs_left = jnp.maximum(steps - states.step, 1)[None], jnp.maximum(runs - states.run, 1)[None]
+    life, mean_distance = states.life[None], _mean_distance(cells, has_cheese)
+
+    # A cost that is relaxed over the maze falls all the way to a cheese, so it has no other local minimum.
+    distance = jnp.maximum(_whole(weights.distance_to_cheese), 1)
+    at_cheese = _whole(weights.distance_to_all_cheese * mean_distance)
+    way_on = cells.cheapest_way(jnp.where(has_cheese, at_cheese, NO_CHEESE), distance)
+    at_mouse = (cells.at(states.mouse) * way_on).sum(0, keepdims=True)
+    needed = states.small_cheese_left[None] + jnp.maximum(at_mouse, 0) / distance * 0.7
+
+    # Splitting is the growth of the cheese's outline. That sums to nothing over a game, however open the maze.
+    splitting = _whole(weights.splitting_cheese)
+    worth = CHEESE + _whole(weights.remote_cheese * (mean_distance / 8 - 1))
+    worth += _whole(weights.dead_end_cheese) * (cells.exits == 1)
+    worth -= splitting * (2 * cheese_beside - jnp.maximum(cells.exits, 2)) >> 1
+
+    catch = jnp.exp(
+        weights.catch
+        + weights.catch_on_last_life * (life == 1)
+        + weights.catch_on_second_last_life * (life == 2)
+        + weights.catch_per_cheese_needed_a_run * needed / (4 * runs_left)
+        + weights.catch_in_last_runs / runs_left
+    )
+    return _Prices(
+        worth=has_cheese * worth,
+        splitting=splitting,
+        way_on=way_on,
+        distance=distance,
+        step=_whole(weights.step + weights.step_when_short * needed / steps_left),
+        wait=_whole(weights.wait),
+        catch=_whole(catch) * np.float32(1 / CERTAIN),
+        cornered=_whole(catch * weights.cornered) * np.float32(1 / CERTAIN),
+    )
+
+
+def _least_risk(cells: Cells, cats: Forecast) -> Int[Array, "cells games"]:
+    """The least chance of meeting a cat on a move from each cell."""
+    risks = [
+        jnp.where(is_open, there.astype(jnp.int32) + cells.beside(cats.leaving[side ^ 1])[side], cats.arriving)
+        for side, (is_open, there) in enumerate(zip(cells.is_open, cells.beside(cats.arriving), strict=True))
+    ]
+    return reduce(jnp.minimum, risks)
 
 
 def _as_programs(
-    values: Float[Array, "moves floor games"], directions: UInt32[Array, "moves floor games"], k: int
+    values: Int[Array, "moves cells games"], directions: UInt32[Array, "moves cells games"], k: int
 ) -> Int[Array, "games k 12"]:
     """The `k` most valuable walks, of any length and to any cell."""
     _, cells, games = values.shape
-    values = values.reshape(-1, games).T
-    best = values.argmax(1, keepdims=True) if k == 1 else jax.lax.top_k(values, k)[1]
-    packed = jnp.take_along_axis(directions.reshape(-1, games).T, best, 1).astype(jnp.int32)
+    values = values.reshape(-1, games)
+    if k == 1:
+        index = jnp.arange(len(values), dtype=jnp.int32)[:, None]
+        best = jnp.where(values == values.max(0, keepdims=True), index, len(values)).min(0)[:, None]
+    else:
+        best = jax.lax.top_k(values.T.astype(jnp.float32), k)[1]
+    packed = jnp.take_along_axis(directions.reshape(-1, games), best.T, 0).T.astype(jnp.int32)
     positions = jnp.arange(MAX_TOKENS, dtype=jnp.int32)[None, None]
     tokens = (packed[..., None] >> 2 * positions) & 3
     last_move = best[..., None] // cells
     return jnp.where(positions <= last_move, tokens, END)
 
 
-def _catch_cost(rules: Rules, weights: PlannerWeights, states: MouseState) -> Float[Array, "1 games"]:
-    runs_left = jnp.maximum(rules.max_runs - states.run, 1)
-    return jnp.exp(
-        weights.catch
-        + weights.catch_on_last_life * (states.life == 1)
-        + weights.catch_on_second_last_life * (states.life == 2)
-        + weights.catch_per_cheese_needed_a_run * states.small_cheese_left / (4 * runs_left)
-        + weights.catch_in_last_runs / runs_left
-    )
-
-
 def best_programs(
-    rules: Rules, blind: bool, weights: PlannerWeights, states: MouseState, keys: Key[Array, " games"], k: int
+    game: MouseGame, blind: bool, weights: PlannerWeights, states: MouseState, k: int
 ) -> Int[Array, "games k 12"]:
     """Each weight is a scalar, or one number a game."""
-    floor = _floor(rules.maze)
-    cats = sample_cats(rules.maze, blind, states, keys)
-    weights = PlannerWeights(*(jnp.asarray(weight, jnp.float32) for weight in weights))
-    weights, states = with_rank((weights, states), 2)
+    board = game.board(states)
+    cells = Cells.of(board)
+    weights = with_rank(PlannerWeights(*(jnp.asarray(weight, jnp.float32) for weight in weights)), 2)
+    has_cheese = cells.holding(states.small_cheese)
+    cheese_beside = fusion_barrier(_count_beside(cells, has_cheese))
+    prices = fusion_barrier(_prices(game, weights, states, cells, has_cheese, cheese_beside))
+    cats = forecast(board, cells, states.cats, blind, WALK_MOVES + 1)
+    mark, marks_beside = _marks(cells, [(0, 0)]), _marks(cells, [(-1, 0), (1, 0), (0, -1), (0, 1)])
+    cheese_left = states.small_cheese_left[None]
 
-    has_cheese = bitboard.contains(states.small_cheese, floor.cells)
-    cheese_left = jnp.maximum(states.small_cheese_left, 1)
-    # Sums of small whole numbers are exact, so the order of addition cannot change a choice.
-    mean_distance = floor.distances.astype(np.float32) @ has_cheese.astype(jnp.float32) / cheese_left
-    nearest_now = jnp.where(has_cheese[:, None], floor.distances.astype(np.int8)[..., None], CELLS).min(0)
-    is_dead_end = rules.maze.dead_ends[floor.cells]
-    worth = 1 + weights.remote_cheese * (mean_distance / 8 - 1) + weights.dead_end_cheese * is_dead_end
-    catch_cost = _catch_cost(rules, weights, states)
-    step_cost = weights.step + weights.step_when_short * cheese_left / jnp.maximum(rules.max_steps - states.step, 1)
-    # A walk arrives from a neighbour; where that side is a wall, it waits by walking into it.
-    move_cost = jnp.where(floor.is_open, *with_rank((step_cost, weights.wait), 3))
-    direction = (np.arange(4)[:, None, None] ^ floor.is_open).astype(np.uint32)
+    def extend(walks: _Walks, move: Int[Array, ""]) -> tuple[_Walks, tuple[Array, Array]]:
+        now, after = take(cats, move), take(cats, move + 1)
+        earlier = [take(walks, to) for to in cells.neighbours]
 
-    def extend(walks: _Walks, inputs: tuple[Array, ...]) -> tuple[_Walks, tuple[Array, Array]]:
-        move, before, after, cornered = inputs
-        options = jax.tree.map(lambda leaf: leaf[floor.neighbours], walks)
-        met = _meetings(floor, before, after)
-        eats = bitboard.contains(options.cheese, floor.cells[None])
-        values = options.value + worth[None] * eats - catch_cost[None] * _share(options.safe & met) - move_cost
-        values = fusion_barrier(values)
-        best = reduce(jnp.maximum, values)
+        def arrival(side: int) -> Array:
+            """A walk arrives from a neighbour; where that side is a wall, it waits by walking into it."""
+            walk = earlier[side]
+            eats = bitboard.is_empty(bitboard.both(walk.eaten, mark))
+            swap_cost = _risk_cost(prices.catch, now.leaving[side])
+            moved = walk.value + eats * prices.worth - prices.step - swap_cost
+            return jnp.where(cells.is_open[side], moved, walks.value - prices.wait)
 
-        def chosen(option: Array) -> Array:
-            """From the first side whose value is the best."""
-            result = option[3]
-            for side in 2, 1, 0:
-                result = jnp.where(values[side] == best, option[side], result)
-            return result
+        # The side rides in the low bits, so that one maximum finds both.
+        best = fusion_barrier(reduce(jnp.maximum, (arrival(side) << 2 | side for side in range(4))))
+        side = best & 3
 
-        cheese = fusion_barrier(tuple(map(chosen, options.cheese)))
-        cheese_beside = bitboard.count(bitboard.both(cheese, floor.within(1, 1)))
+        def chosen(options: list[Array]) -> Array:
+            return jnp.where(side < 2, jnp.where(side == 0, *options[:2]), jnp.where(side == 2, *options[2:]))
+
+        moves = fusion_barrier(chosen(list(cells.is_open)))
+
+        def kept(own: Array, *options: Array) -> Array:
+            return jnp.where(moves, chosen(list(options)), own)
+
+        before = jax.tree.map(kept, walks, *earlier)
+        eaten = fusion_barrier(before.eaten)
+        eats = has_cheese & bitboard.is_empty(bitboard.both(eaten, mark))
+        eaten_beside = bitboard.count(bitboard.both(eaten, marks_beside))
         walks = _Walks(
-            value=best - weights.splitting_cheese * bitboard.contains(cheese, floor.cells) * (cheese_beside - 1),
-            safe=chosen(options.safe & ~met),
-            directions=chosen(options.directions | direction << 2 * move),
-            cheese=bitboard.without(cheese, floor.cells),
+            value=(best >> 2) + eats * prices.splitting * eaten_beside - _risk_cost(prices.catch, now.arriving),
+            directions=before.directions | ((side ^ moves) << 2 * move).astype(jnp.uint32),
+            eaten=tuple(word | has_cheese * bit for word, bit in zip(eaten, mark, strict=True)),
         )
+        walks = fusion_barrier(walks)
 
-        nearest = _nearest_cheese(floor, walks.cheese, nearest_now)
-        outlook = -(
-            nearest * weights.distance_to_cheese
-            + mean_distance * weights.distance_to_all_cheese
-            + catch_cost * cornered * weights.cornered
-        )
-        outlook = jnp.where(bitboard.is_empty(walks.cheese), WIN_VALUE / catch_cost, outlook)
+        # `way_on` does not know what the walk ate: the next cheese is a step further on, or more if none is beside.
+        count = bitboard.count(walks.eaten)
+        further = has_cheese * jnp.where(eaten_beside < cheese_beside, prices.distance, 2 * prices.distance)
+        cost = prices.way_on + further + _risk_cost(prices.cornered, _least_risk(cells, after))
+        outlook = jnp.where(count == cheese_left, WIN_VALUE, -cost - IDLE_COST * (count == 0))
         return walks, (walks.value + outlook, walks.directions)
 
-    start = _Walks(
-        value=jnp.where(floor.cells == states.mouse, jnp.float32(0), IMPOSSIBLE),
-        safe=jnp.full(has_cheese.shape, 2**FUTURES - 1, jnp.uint32),
-        directions=jnp.zeros(has_cheese.shape, jnp.uint32),
-        cheese=tuple(jnp.broadcast_to(word, has_cheese.shape) for word in states.small_cheese),
-    )
-    moves = np.arange(WALK_MOVES, dtype=np.uint32)
-    inputs = moves, cats[:WALK_MOVES], cats[1 : WALK_MOVES + 1], _cornered(floor, cats)
-    _, (values, directions) = short_scan(extend, start, inputs)
+    nothing = jnp.zeros(has_cheese.shape, jnp.uint32)
+    start = _Walks(jnp.where(cells.at(states.mouse), jnp.int32(0), IMPOSSIBLE), nothing, (nothing,) * len(mark))
+    _, (values, directions) = short_scan(extend, start, np.arange(WALK_MOVES, dtype=np.int32))
     return _as_programs(values, directions, k)
 
 
-def planner(game: MouseGame, weights: PlannerWeights = DEFAULT_WEIGHTS) -> Policy:
+def _seeing(game: MouseGame, weights: PlannerWeights, states: MouseState, _: Key[Array, " games"], k: int) -> Array:
+    return best_programs(game, False, weights, states, k)
+
+
+def _blind(game: MouseGame, weights: PlannerWeights, states: MouseState, _: Key[Array, " games"], k: int) -> Array:
+    return best_programs(game, True, weights, states, k)
+
+
+def _policy(search: Partial, game: MouseGame, weights: PlannerWeights, name: str, sees: Sight) -> Policy:
     params = PlannerWeights(*np.array(weights, np.float32))
-    return Policy.from_search(partial(best_programs, game.rules, False), params, "planner", cpu_envs=64, game=game)
+    return Policy.from_search(search, params, name, cpu_envs=64, sees=sees, game=game)
+
+
+def planner(game: MouseGame, weights: PlannerWeights = DEFAULT_WEIGHTS) -> Policy:
+    return _policy(Partial(_seeing, game), game, weights, "planner", "state")
 
 
 def blind_planner(game: MouseGame, weights: PlannerWeights = BLIND_WEIGHTS) -> Policy:
     """The planner without the cats' headings. It knows only what a network does, so it is the one to imitate."""
-    params = PlannerWeights(*np.array(weights, np.float32))
-    return Policy.from_search(
-        partial(best_programs, game.rules, True), params, "blind-planner", cpu_envs=64, sees="observation", game=game
-    )
+    return _policy(Partial(_blind, game), game, weights, "blind-planner", "observation")

@@ -18,6 +18,8 @@ from policy_jax.resuming import check_same_work, held
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"
 STORED_ORDER = "game", "won", "weight", "actions", "observations"  # a split needs only the first two
+# The fingerprints of release 0.1's two mouse planners. Their datasets go on with today's, which have other weights.
+RETUNED_WEIGHTS = 2209451089, 366124172
 
 
 class Samples(NamedTuple):
@@ -79,6 +81,8 @@ class Dataset:
                 write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION} | dict(empty))
             dataset = cls.open(folder)
             stored = {"game": dataset.manifest["game"], **dataset.manifest["source"]}
+            if "policy_settings" not in stored and stored.get("policy_weights") in RETUNED_WEIGHTS:
+                stored["policy_weights"] = source.get("policy_weights")
             check_same_work(folder, stored, {"game": game, **source}, may_be_absent=["policy_settings"])
             yield dataset
 
