@@ -12,6 +12,7 @@ from importlib.metadata import version
 BENCHMARKS = {
     "mouse_step": ("games", 1),
     "hive_search": ("games", 1),
+    "bound_opponents": ("opponents", 1),
     "single_game": ("games", 1),
     "rollouts_on_one_core": ("games", 1),
     "rollouts_on_two_cores": ("games", 2),
