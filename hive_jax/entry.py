@@ -78,7 +78,7 @@ ENTRY = Entry(
     policies={"minimax": minimax, "random": random_player},
     view=HiveView,
     checkpoints={"random": "hive", "any swarm": "hive-robust"},
-    lookahead=SearchConfig(candidates=2, futures=1, prior_weight=0.03, depth=6),
+    lookahead=SearchConfig(candidates=4, futures=1, simulations=16, prior_weight=0.01),
     rule_files={"map": Map.load},
     targets={"swarm": SWARM, "hero": HERO},
 )
