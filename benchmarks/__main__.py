@@ -29,6 +29,7 @@ BENCHMARKS = {
     "training_step_on_two_cores": ("models", 2),
     "card_size_step": ("models", 1),
     "exported_program": ("models", 1),
+    "export_formats": ("exports", 1),
     "service": ("service", 2),
     "commands": ("commands", 2),
 }

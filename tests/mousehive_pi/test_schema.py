@@ -158,10 +158,10 @@ def test_a_cached_state_is_allowed_the_memory_that_it_takes(casual, monkeypatch)
     reloader = ModelReloader(casual.folder / "battle.tflite", Hardware(), 0)
     monkeypatch.setattr(reloader.model, "first_logits", lambda _: [0.0, 1.0, 2.0, 3.0, 4.0])
     values = 1.5, 2.5, 3.5, 4.5
-    probabilities = reloader.probabilities(values)
+    entry = probabilities, _ = reloader.probabilities(values)
     own_records = 200  # the LRU's key, link and slot
     assert (
-        sum(map(sys.getsizeof, (values, *values, probabilities, *probabilities))) + own_records < reloader.entry_bytes
+        sum(map(sys.getsizeof, (entry, values, *values, probabilities, *probabilities))) + own_records < reloader.entry_bytes
     )
 
 

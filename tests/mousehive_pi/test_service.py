@@ -2,7 +2,7 @@ import asyncio
 import json
 import random
 import shutil
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
@@ -86,6 +86,21 @@ def test_a_field_with_no_effect_is_refused_and_every_reply_repeats_its_id(server
             refusal, status = ask(socket, **request_, id=id), ask(socket, type="status", id=id)
             assert cause in refusal["error"] and status["type"] == "status"
             assert repr(refusal["id"]) == repr(status["id"]) == repr(id)
+
+
+def test_a_client_that_stops_reading_is_waited_for_and_loses_no_reply(server):
+    async def flood():
+        async with connect(server.address, proxy=None, max_queue=1) as socket:
+            sent = 0
+            with suppress(TimeoutError):
+                while sent < 2000:  # 120 MB, which no socket's buffers hold
+                    message = json.dumps({"type": "status", "id": [sent, "x" * 60_000]})
+                    sent += 1
+                    await asyncio.wait_for(socket.send(message), 0.5)
+            return sent, [json.loads(await socket.recv())["id"][0] for _ in range(sent)]
+
+    sent, answered = asyncio.run(flood())
+    assert sent < 2000 and answered == list(range(sent))
 
 
 def test_a_second_service_on_one_state_or_log_is_refused(mistake, tmp_path):

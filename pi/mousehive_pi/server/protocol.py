@@ -156,15 +156,16 @@ class Session:
         names = self.schema.action_names
         allowed = legal and sorted(map(self.schema.action_indices.__getitem__, set(legal)))
         try:
-            probabilities = self.shared.reloader.probabilities(values)
+            predicted = self.shared.reloader.probabilities(values)
         except Exception:
             return {"actor": "ai", **self._fault(names[allowed[0] if allowed else 0])}
-        if probabilities is None:
+        if predicted is None:
             odds = behaviour.casual
-        elif allowed:
-            odds = behaviour.chances(probabilities, max(allowed, key=probabilities.__getitem__))
         else:
-            odds = behaviour.chances(probabilities, probabilities.index(max(probabilities)))
+            probabilities, top = predicted
+            if allowed and top not in allowed:
+                top = max(allowed, key=probabilities.__getitem__)
+            odds = behaviour.chances(probabilities, top)
         if allowed:  # the floor leaves a choice when all that is legal has no odds
             names, odds = tuple([names[index] for index in allowed]), [odds[index] + 1e-12 for index in allowed]
         sums = list(accumulate(odds))

@@ -14,7 +14,7 @@ from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.errors import UserError, one_line
 from mousehive_pi.runtime import Model
 
-ENTRY_BYTES, NUMBER_BYTES = 400, 40  # the LRU's records for a state, and each feature or probability; both generous
+ENTRY_BYTES, NUMBER_BYTES = 450, 40  # the LRU's records for a state, and each feature or probability; both generous
 
 logger = logging.getLogger(__name__)
 
@@ -78,8 +78,8 @@ class ModelReloader:
             return None
         return model
 
-    def _probabilities(self, values: tuple[float, ...]) -> list[float] | None:
-        """The network's chance for each action in a state, or None if it prefers none, as a casual model does.
+    def _probabilities(self, values: tuple[float, ...]) -> tuple[tuple[float, ...], int] | None:
+        """The network's chance for each action in a state, and its top choice. None if it prefers no action.
 
         For a few numbers, NumPy would be the slow way.
         """
@@ -90,7 +90,7 @@ class ModelReloader:
         odds = [exp(logit - top) for logit in logits]
         if not (total := sum(odds)) >= 1:
             raise FloatingPointError("the model's outputs are not finite")
-        return None if total == len(odds) else [share / total for share in odds]
+        return None if total == len(odds) else (tuple([share / total for share in odds]), logits.index(top))
 
     def status(self) -> dict[str, Any]:
         hits, misses, _, entries = self.probabilities.cache_info()

@@ -15,7 +15,7 @@ from urllib.parse import parse_qs, urlsplit
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 from websockets import ConnectionClosed, Origin, Request, Response
-from websockets.asyncio.server import Server, ServerConnection, serve
+from websockets.asyncio.server import Server, ServerConnection, broadcast, serve
 
 from mousehive_core.battle_log import LogWriter, read_log
 from mousehive_core.battle_schema import BattleSchema
@@ -57,7 +57,8 @@ async def _converse(shared: Shared, rate: int, connection: ServerConnection) -> 
     shared.connections += 1
     try:
         with suppress(ConnectionClosed):
-            async for message in connection:
+            while True:  # `async for` would add a generator's step to every message
+                message = await connection.recv()
                 now = time.monotonic()
                 allowance, last = min(rate, allowance + rate * (now - last)), now
                 if allowance >= 1:
@@ -65,7 +66,10 @@ async def _converse(shared: Shared, rate: int, connection: ServerConnection) -> 
                     reply = await _reply(session, message)
                 else:
                     reply = _error(message, f"past the limit of {rate} messages a second")
-                await connection.send(to_json(reply), text=True)
+                if connection.transport.get_write_buffer_size():  # wait for a client that is not reading
+                    await connection.send(to_json(reply), text=True)
+                else:  # the same write, without the cost of being ready to wait
+                    broadcast([connection], to_json(reply).decode())
     finally:
         shared.connections -= 1
 
