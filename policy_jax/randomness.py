@@ -46,6 +46,11 @@ def start_key(game: Key[Array, ""]) -> Key[Array, ""]:
     return jax.random.fold_in(game, 0)
 
 
+def opponent_key(game: Key[Array, ""]) -> Key[Array, ""]:
+    """For drawing a game's opponent. No game lasts until this turn."""
+    return jax.random.fold_in(game, 2**31 - 1)
+
+
 def turn_keys(game: Key[Array, ""], turn: Int[ArrayLike, ""]) -> tuple[Key[Array, ""], Key[Array, ""]]:
     """The player's key and the game's. They are unrelated, so a planner cannot foresee the draws."""
     player, world = jax.random.split(jax.random.fold_in(game, turn + 1))

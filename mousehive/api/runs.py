@@ -28,6 +28,7 @@ class Run:
         best: the `step` of those weights, and their `win_rate` and `mean_score` in so many validation `games`. A run
             that played none has None, and plays its last weights.
         last_model: the weights that training ended with.
+        other_side: after self-play, the other side's run.
     """
 
     policy: Policy = field(repr=False)
@@ -38,6 +39,7 @@ class Run:
     out: Path | None
     best: dict[str, Any] | None
     last_model: Model = field(repr=False)
+    other_side: "Run | None" = None
 
 
 @dataclass(frozen=True, eq=False)

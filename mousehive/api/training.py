@@ -1,7 +1,8 @@
 """`mousehive.train`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, overload
@@ -9,22 +10,29 @@ from typing import Any, overload
 import flax.linen as nn
 from pydantic import TypeAdapter
 
+from mousehive.api import self_play
 from mousehive.api.arguments import Config, given, read_options, resuming, take_game, user_errors
 from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.api.runs import Run, Runs
 from mousehive.api.starting import first_model
 from mousehive.loading import sources
-from mousehive.loading.names import check_same_start
+from mousehive.loading.names import as_text, check_same_start
+from mousehive.loading.opponents import load_pool
 from mousehive.loading.policies import load_policy
 from mousehive.options import TrainOptions
+from mousehive.options.training import SelfPlayOptions
 from mousehive_core.errors import UserError
 from mousehive_core.files import parse_json, reporting_damage, write_json
 from policy_jax import Game, Policy, devices, hosts
 from policy_jax.data.datasets import MANIFEST, Dataset
 from policy_jax.data.recording import generate
 from policy_jax.nn.checkpoints import BEST_FOLDER, RUN_FOLDER, read_info, saved_steps
-from policy_jax.resuming import Layout, claimed
+from policy_jax.nn.model import Model
+from policy_jax.opponents import Between
+from policy_jax.resuming import Layout, check_same_work, claimed
 from policy_jax.training.seeds import SeedsTrainer, seed_folder
+from policy_jax.training.self_play import SelfPlay
+from policy_jax.training.settings import SelfPlaySettings
 from policy_jax.training.trainer import Trainer, TrainingLoop
 
 SETTINGS_FILE = "settings.json"
@@ -70,70 +78,141 @@ def train(
         seeds: in place of `seed`, trains a network for each of these together.
         out: a folder to save in. If it holds an earlier run, that goes on, unless `resume=False`.
         changes: any of the command's settings, which win over the config's: `reinforcement={"steps": 50}`.
-            `game` may be a game object, and `data` a result of `generate_data`.
+            `game` may be a game object, `data` a result of `generate_data`, and `opponents` may hold policies.
     """
     changes |= given(seed=seed, seeds=seeds, out=out)
     game, config = take_game(TrainOptions, config, changes)
+    opponents = _take_opponents(changes)
     options = read_options(TrainOptions, config, changes, replaces_model=network is not None)
     if options.watch:
         raise UserError("watch is for the train command: in Python, call mousehive.api.watching.watch")
     with user_errors():
-        return run_training(resuming(options), callbacks, game, network)
+        if opponents and options.opponents:
+            opponents = [each or text for each, text in zip(opponents, options.opponents, strict=True)]
+        return run_training(resuming(options), callbacks, game, network, opponents)
+
+
+def _take_opponents(changes: dict[str, Any]) -> list[Any] | None:
+    """The opponents that are objects, and None for each of the others. In `changes` they become their names."""
+    opponents = changes.get("opponents")
+    if opponents is None:
+        return None
+    if isinstance(opponents, Between) or not isinstance(opponents, list | tuple):
+        opponents = [opponents]
+    objects, names = [], []
+    for each in opponents:
+        policy = each.policy if isinstance(each, Between) else each
+        objects.append(each if callable(policy) else None)
+        name = getattr(policy, "name", "custom") if callable(policy) else each
+        names.append(as_text(name) if isinstance(name, Path) else name)
+    changes["opponents"] = names
+    return objects
 
 
 def run_training(
-    options: TrainOptions, callbacks: Callbacks, game: Game | None = None, network: nn.Module | None = None
+    options: TrainOptions,
+    callbacks: Callbacks,
+    game: Game | None = None,
+    network: nn.Module | None = None,
+    opponents: Sequence[Any] | None = None,
 ) -> Run | Runs:
-    """`train`, once its settings are read."""
+    """`train`, once its settings are read. `opponents` stands for the options' own, where some are objects."""
+    game, models = _first_models(options, game, network)
+    if options.self_play:
+        return _run_self_play(options, callbacks, game, models, opponents)
+    with _trainer(options, callbacks, game, models, opponents) as trainer:
+        _train(trainer.train, [trainer], options, callbacks)
+    runs = _runs(game, trainer)
+    return Runs(tuple(runs)) if options.seeds else runs[0]
+
+
+def _run_self_play(
+    options: TrainOptions, callbacks: Callbacks, game: Game, models: list[Model], opponents: Sequence[Any] | None
+) -> Run:
+    """Each side is an ordinary run, in a folder of its own."""
+    assert options.self_play
+    own, other = self_play.sides(options, game, models[0].network)
+    other_game, other_models = _first_models(other.options, other.game, other.network)
+    with ExitStack() as held:
+        with hosts.first_host_first():
+            _claim(options, Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/*", (own.name, other.name)), held)
+        trainers: list[Any] = [
+            held.enter_context(_trainer(own.options, callbacks, game, models, opponents)),
+            held.enter_context(_trainer(other.options, callbacks, other_game, other_models)),
+        ]
+        alternation = SelfPlay(dict(zip((own.name, other.name), trainers, strict=True)), options.self_play)
+        _save_settings(options)
+        _train(alternation.train, trainers, options, callbacks)
+    return replace(_runs(game, trainers[0])[0], other_side=_runs(other_game, trainers[1])[0])
+
+
+def _first_models(options: TrainOptions, game: Game | None, network: nn.Module | None) -> tuple[Game, list[Model]]:
     seeds = options.seeds or (options.seed,)
     starts = [first_model(options.model_copy(update={"seed": seed}), game, network) for seed in seeds]
-    game = starts[0][0]
-    models = [model for _, model in starts]
-    with _prepared(options, game, callbacks) as data:
+    return starts[0][0], [model for _, model in starts]
+
+
+@contextmanager
+def _trainer(
+    options: TrainOptions, callbacks: Callbacks, game: Game, models: list[Model], opponents: Sequence[Any] | None = None
+) -> Iterator[TrainingLoop]:
+    """Holds the run's folder, if it has one."""
+    opponents = options.opponents if opponents is None else opponents
+    played: Any = game if opponents is None else load_pool(game, opponents)
+    with ExitStack() as held:
+        with hosts.first_host_first():
+            _claim(options, _layout(options), held)
+            data = _open_data(options, game, callbacks, held)
         trainer: TrainingLoop
         with callbacks.progress_bar("Preparing", None, 0) as advance:
             if options.seeds:
-                trainer = SeedsTrainer(game, models, options, seeds, data, options.out, advance)
+                trainer = SeedsTrainer(played, models, options, options.seeds, data, options.out, advance)
             else:
-                trainer = Trainer(game, models[0], options, options.out, options.seed, data, advance)
+                trainer = Trainer(played, models[0], options, options.out, options.seed, data, advance)
         _save_settings(options)  # a resumed run's may have changed, and have now been accepted
-        copies = f"{len(seeds)} networks of " if len(seeds) > 1 else ""
+        copies = f"{len(models)} networks of " if len(models) > 1 else ""
         callbacks.on_message(f"Training {copies}{models[0].weight_count:,} weights on {devices.describe(trainer.mesh)}")
-        with callbacks.progress_bar("Training", trainer.ends[-1], trainer.step) as advance:
-            try:
-                trainer.train(advance, callbacks.on_evaluation)
-            except KeyboardInterrupt:
-                if options.out:
-                    callbacks.on_message(f"Saved step {trainer.step}. Add --resume to the same command to go on.")
-                raise
+        yield trainer
+
+
+def _train(
+    train: Callable[..., None], trainers: list[TrainingLoop], options: TrainOptions, callbacks: Callbacks
+) -> None:
+    def done() -> int:
+        return sum(trainer.step for trainer in trainers)
+
+    with callbacks.progress_bar("Training", sum(trainer.ends[-1] for trainer in trainers), done()) as advance:
+        try:
+            train(advance, callbacks.on_evaluation)
+        except KeyboardInterrupt:
+            if options.out:
+                callbacks.on_message(f"Saved step {done()}. Add --resume to the same command to go on.")
+            raise
+
+
+def _runs(game: Game, trainer: TrainingLoop) -> list[Run]:
     runs = []
     for run in trainer.runs:
         history, best = run.position.history, run.position.best.model_dump() if run.position.best else None
         runs.append(Run(run.result.policy(game), history, run.result, game, run.seed, run.folder, best, run.model))
-    return Runs(tuple(runs)) if options.seeds else runs[0]
+    return runs
 
 
-def _layout(options: TrainOptions, folder: Path) -> Layout:
+def _layout(options: TrainOptions) -> Layout:
     if not options.seeds:
         preparations = "data", "tensorboard", "learning_curve.png", BEST_FOLDER
         return Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations)
-    runs = [seed_folder(folder, seed).name for seed in options.seeds]
+    runs = [seed_folder(Path(), seed).name for seed in options.seeds]
     return Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/*", preparations=("data", *runs))
 
 
-@contextmanager
-def _prepared(options: TrainOptions, game: Game, callbacks: Callbacks) -> Iterator[Dataset | Policy | None]:
-    """Holds the run's folder, if it has one, and yields what the supervised stage imitates."""
-    with ExitStack() as held:
-        with hosts.first_host_first():
-            if options.out and hosts.is_first():
-                held.enter_context(claimed(options.out, _layout(options, options.out), options.resume))
-                if (options.out / SETTINGS_FILE).exists():
-                    _check_earlier_run(options, options.out)
-                else:
-                    _save_settings(options)
-            data = _open_data(options, game, callbacks, held)
-        yield data
+def _claim(options: TrainOptions, layout: Layout, held: ExitStack) -> None:
+    if options.out and hosts.is_first():
+        held.enter_context(claimed(options.out, layout, options.resume))
+        if (options.out / SETTINGS_FILE).exists():
+            _check_earlier_run(options, options.out)
+        else:
+            _save_settings(options)
 
 
 def _open_data(options: TrainOptions, game: Game, callbacks: Callbacks, held: ExitStack) -> Dataset | Policy | None:
@@ -174,8 +253,12 @@ def _save_settings(options: TrainOptions) -> None:
         write_json(options.out / SETTINGS_FILE, settings, overwrite=True)
 
 
+def _alternation(settings: SelfPlaySettings | None) -> dict[str, Any]:
+    return {"self_play": settings and settings.model_dump(include=set(SelfPlaySettings.model_fields))}
+
+
 def _check_earlier_run(options: TrainOptions, folder: Path) -> None:
-    """Its checkpoints know all its settings but `start` and `seeds`."""
+    """Its checkpoints know all its settings but `start`, `seeds` and those of self-play."""
     path = folder / SETTINGS_FILE
     stored = parse_json(path)
     with reporting_damage(path, "a training run's settings"):
@@ -183,6 +266,8 @@ def _check_earlier_run(options: TrainOptions, folder: Path) -> None:
             raise ValueError("it has no stage")
         start = TypeAdapter(str | None).validate_python(stored.get("start"))
         seeds = TypeAdapter(tuple[int, ...] | None).validate_python(stored.get("seeds"))
+        earlier = TypeAdapter(SelfPlayOptions | None).validate_python(stored.get("self_play"))
+    check_same_work(folder, _alternation(earlier), _alternation(options.self_play))
     if seeds != options.seeds:
         began = f"the seeds {' '.join(map(str, seeds))}" if seeds else "no --seeds"
         raise UserError(f"cannot resume {folder} with other seeds: it began with {began}")

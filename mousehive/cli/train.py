@@ -11,6 +11,8 @@ from mousehive.options import TrainOptions
 
 def _report(run: Run) -> dict[str, Any]:
     facts = {"best": run.best, "weights": run.model.weight_count, "out": str(run.out), "history": run.history}
+    if run.other_side:
+        facts["other_side"] = _report(run.other_side)
     return run.history[-1] | facts
 
 
@@ -36,6 +38,10 @@ def run(options: TrainOptions) -> dict[str, Any]:
         return watch(options, TERMINAL)
     assert options.out is not None
     result = run_training(options, TERMINAL)
+    if isinstance(result, Run) and result.other_side:
+        for side in result, result.other_side:
+            print(f"Saved one side in {side.out}. Play it with: {rollout_command(side.out)}")
+        return _report(result)
     if isinstance(result, Run):
         _print_best(result, "The run")
         print(f"Saved in {options.out}. Play it with: {rollout_command(options.out)}")

@@ -293,11 +293,11 @@ def _game_without_opponent(options: GameOptions, saved: Game | None, **changes: 
 
 def game_from(options: GameOptions, saved: Game | None = None) -> Game:
     """The game that the flags ask for; what they leave open comes from `saved`."""
-    if not options.opponents:
+    if not options.opponent_names:
         return _game_without_opponent(options, saved)
-    name, *others = options.opponents
+    name, *others = options.opponent_names
     if others:
-        raise UserError(f"one game has one opponent, not {len(options.opponents)}: compare takes several")
+        raise UserError(f"one game has one opponent, not {len(options.opponent_names)}: compare takes several")
     if options.swarm and (weights := _swarm_weights(name)):
         return _game_without_opponent(options, saved, swarm_weights=weights)
     game: Any = _game_without_opponent(options, saved)
@@ -318,7 +318,7 @@ def game_and_policy(options: PlayerOptions, game: Game | None = None) -> tuple[G
 def _shared_game(options: GameOptions, sources: list[_Source]) -> Game:
     """The game that the flags and all the saved policies agree on."""
     saved = [source for source in sources if source.game is not None]
-    game_for = _game_without_opponent if len(options.opponents) > 1 else game_from
+    game_for = _game_without_opponent if len(options.opponent_names) > 1 else game_from
     game = game_for(options, saved[0].game if saved else None)
     for source in saved[1:]:
         other = game_for(options, source.game)

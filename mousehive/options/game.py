@@ -82,7 +82,7 @@ class GameOptions(Options):
         return self
 
     @property
-    def opponents(self) -> tuple[str, ...]:
+    def opponent_names(self) -> tuple[str, ...]:
         return self.swarm or self.hero or ()
 
     @classmethod

@@ -2,9 +2,9 @@
 
 from itertools import combinations
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from mousehive.options.cluster import Cluster, unused_cluster_flags
 from mousehive.options.game import GAME_FLAGS, GameOptions
@@ -15,7 +15,7 @@ from mousehive_core.battle_log import SUFFIXES
 from mousehive_core.commands import Aliases, Headings, refuse_unused
 from mousehive_core.config import LocalPath, merged
 from mousehive_core.errors import UserError
-from policy_jax.training.settings import ReinforcementSettings, SupervisedSettings, TrainingSettings
+from policy_jax.training.settings import ReinforcementSettings, SelfPlaySettings, SupervisedSettings, TrainingSettings
 
 PACKAGE = Path(__file__).parent.parent
 CONFIG_FOLDERS = PACKAGE.parent / "configs", PACKAGE / "configs"  # a checkout's, a wheel's
@@ -24,10 +24,25 @@ LOG_TRAINING_KEYS = {"batch_size": "batch", "learning_rate": "learning_rate", "e
 WATCH_KEYS = "judge", "cycles"
 WATCH_TRAINING_KEYS = "training.episodes_per_update", "training.max_memory"
 REPORTING_KEYS = "evaluation_games", "*.evaluate_every", "*.checkpoint_every"
+ONE_OPPONENT_KEYS = "swarm", "swarm_weights", "hero", "opponent_skill"
 
 
 def _is_log(path: Any) -> bool:
     return Path(str(path)).suffix.lower() in SUFFIXES
+
+
+def _opponents_as_text(opponents: Any) -> list[str]:
+    """One opponent may be given alone, and an opponent's numbers as a list."""
+    if not isinstance(opponents, list | tuple):
+        opponents = [opponents]
+    return [",".join(map(str, each)) if isinstance(each, list | tuple) else str(each) for each in opponents]
+
+
+class SelfPlayOptions(SelfPlaySettings):
+    start: str | None = None
+    """The other side begins from this model's weights: a checkpoint, or a shipped name."""
+    other: str | dict[str, Any] | None = None
+    """A config for the other side. What it leaves open is as for this side, except the rewards in the hive."""
 
 
 class TrainOptions(GameOptions, TrainingSettings, AiConfig):
@@ -44,6 +59,7 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
         "the network": ("start", "model.*"),
         "imitation": ("data", "supervised.*", "training.batch_size", "training.learning_rate", "training.epochs"),
         "reinforcement (PPO)": ("reinforcement.*",),
+        "many opponents": ("opponents", "self_play.*"),
         "retraining from a live log": ("watch", *WATCH_KEYS, *WATCH_TRAINING_KEYS),
         "devices and hosts": ("precision", "remat", "shard_weights", "cluster.*"),
     }
@@ -56,6 +72,9 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
     """Train a network for each of these seeds at once, such as 0 1 2 or 0-7."""
     start: str | None = None
     """Begin from this model's weights: a checkpoint, or a shipped name."""
+    opponents: Annotated[tuple[str, ...], BeforeValidator(_opponents_as_text)] | None = None
+    """Share the envs among these: policies, or numbers such as 1,-0.5..0.5,2, whose ranges are drawn for each game."""
+    self_play: SelfPlayOptions | None = None
     resume: bool = False
     """Go on from the newest checkpoint in --out."""
     data: LocalPath | None = None
@@ -110,6 +129,12 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
             refuse_unused(given, ["resume"], "without out")
         if self.seeds:
             refuse_unused(flags if "seeds" in flags else given, ["seed"], "beside seeds")
+        if self.opponents is not None:
+            refuse_unused(flags if "opponents" in flags else given, ONE_OPPONENT_KEYS, "beside opponents: add it there")
+        if self.self_play and not self.reinforcement:
+            raise UserError("self_play needs a reinforcement stage: give reinforcement.steps")
+        if self.self_play and self.seeds:
+            raise UserError("self_play trains one seed at a time: give seed, and not seeds")
         data = self.supervised and self.supervised.data
         if data:
             is_flag = flags & {"watch", "data", "supervised.data"}
@@ -124,7 +149,7 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
             refuse_unused(given, ["reinforcement.clip"], "beside reinforcement.search, which takes PPO's place")
         if self.watch:
             refuse_unused(flags if "watch" in flags else given, REPORTING_KEYS, "with --watch")
-            refuse_unused(given, ["cluster.*", "seeds"], "with --watch")
+            refuse_unused(given, ["cluster.*", "seeds", "opponents", "self_play.*"], "with --watch")
         else:
             refuse_unused(given, WATCH_KEYS, "without --watch")
             refuse_unused(flags, WATCH_TRAINING_KEYS, "without --watch")
@@ -155,6 +180,9 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
         elif "supervised" not in stages:
             unused += [f"supervised.{key}" for key in SupervisedSettings.model_fields if key != "teacher"]
             unused.append("model.dropout")
+
+        if "watch" in given or set(ONE_OPPONENT_KEYS) <= set(unused):  # the game has no other side
+            unused += ["opponents", "self_play.*"]
 
         if not _is_log(data):
             unused.append("training.*")

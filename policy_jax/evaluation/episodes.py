@@ -18,6 +18,7 @@ from policy_jax.batching import select, take
 from policy_jax.checks import int32_tokens, typed_keys
 from policy_jax.game import Game, Outcome, State
 from policy_jax.loops import loop_while
+from policy_jax.opponents import OpponentPool
 from policy_jax.policy import Act, Policy
 from policy_jax.pytrees import Traced
 
@@ -61,9 +62,12 @@ def new_episodes(game: Game, root: Key[Array, ""], numbers: Int[Array, " envs"])
 
 
 @jax.jit(inline=True)
-def _new_episodes(game: Traced, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> EpisodeState:
-    keys = jax.vmap(randomness.game_key, (None, 0))(root, numbers)
-    states = jax.vmap(game.value.init)(jax.vmap(randomness.start_key)(keys))
+def _new_episodes(traced: Traced, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> EpisodeState:
+    game, keys = traced.value, jax.vmap(randomness.game_key, (None, 0))(root, numbers)
+    if isinstance(game, OpponentPool):
+        states = game.init_envs(jax.random.key_data(keys))
+    else:
+        states = jax.vmap(game.init)(jax.vmap(randomness.start_key)(keys))
     return EpisodeState(states, jax.random.key_data(keys), jnp.zeros(numbers.shape, jnp.int32))
 
 
@@ -88,18 +92,22 @@ def checked_actions(game: Game, actions: Int[Array, "envs ..."], envs: int) -> I
 
 @jax.jit(inline=True)
 def _step(
-    traced: Traced, states: State, turn: Int[Array, " envs"], actions: Array, keys: Key[Array, " envs"]
+    traced: Traced, episodes: EpisodeState, actions: Array, keys: Key[Array, " envs"]
 ) -> tuple[State, Int[Array, " envs"], Int[Array, "envs tokens"]]:
     game = traced.value
     actions = checked_actions(game, actions, len(keys))
-    return jax.vmap(game.step)(states, actions, keys), turn + 1, actions
+    if isinstance(game, OpponentPool):
+        states = game.step_envs(episodes.key, episodes.state, actions, keys)
+    else:
+        states = jax.vmap(game.step)(episodes.state, actions, keys)
+    return states, episodes.turn + 1, actions
 
 
 def play_turn(game: Game, decide: Decide, episodes: EpisodeState, carry: PyTree = None) -> Turn:
     """One turn. Its parts are compiled one by one, so that outside `jit` `decide` may be plain Python."""
     player_keys, world_keys = turn_keys(episodes.key, episodes.turn)
     actions, extras = decide(carry, episodes, player_keys)
-    states, turn, actions = _step(Traced(game), episodes.state, episodes.turn, actions, world_keys)
+    states, turn, actions = _step(Traced(game), episodes, actions, world_keys)
     return Turn(episodes, actions, extras, EpisodeState(states, episodes.key, turn))
 
 

@@ -169,19 +169,25 @@ class Learner:
         return self.placed(state._replace(params=params, optimiser=optimiser)), sums
 
     def many_steps(self, one_step: Callable[..., tuple[TrainState, Sums]], length: int) -> jax.stages.Wrapped:
-        """Compiles up to `length` steps of every seed as one call, `(states, first, count, inputs, shared)`.
+        """Compiles up to `length` steps of every seed as one call, `(states, first, count, inputs, shared, *common)`.
 
-        It returns the states and the metrics. All but `first` and `count` are lists with an item for each seed, and
-        the states are donated. `one_step` takes one state, the step's number, its row of `inputs`, and `shared`.
+        It returns the states and the metrics. `states`, which are donated, `inputs` and `shared` have an item for each
+        seed. `one_step` takes one state, the step's number, its row of `inputs`, its `shared`, and all of `common`.
         """
 
         def steps(
-            states: list[TrainState], first: Int[Array, ""], count: Int[Array, ""], inputs: list, shared: list
+            states: list[TrainState],
+            first: Int[Array, ""],
+            count: Int[Array, ""],
+            inputs: list,
+            shared: list,
+            *common: PyTree,
         ) -> tuple[list[TrainState], list[Metrics]]:
             numbers = first + jnp.arange(length, dtype=jnp.int32)
 
             def of_one_seed(state: TrainState, inputs: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
-                return scan_first(count, lambda state, row: one_step(state, *row, shared), state, (numbers, inputs))
+                rows = numbers, inputs
+                return scan_first(count, lambda state, row: one_step(state, *row, shared, *common), state, rows)
 
             results = side_by_side(of_one_seed, list(zip(states, inputs, shared, strict=True)))
             states = [self.placed(state) for state, _ in results]

@@ -8,7 +8,7 @@ from tensorboardX import SummaryWriter
 from mousehive_core.files import atomic
 
 CURVES = {
-    "win rate": ("win_rate", "training_win_rate"),
+    "win rate": ("win_rate", "worst_win_rate", "training_win_rate"),
     "mean score": ("mean_score",),
     "loss": ("loss", "validation_loss"),
     "accuracy": ("accuracy", "validation_accuracy"),

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from mousehive_core.errors import UserError
 from mousehive_core.sampling import Sampling
+from policy_jax import hosts
 from policy_jax.batching import select, take
 from policy_jax.devices import AXIS
 from policy_jax.evaluation.episodes import EpisodeState, Turn, new_episodes, play_turns
@@ -19,6 +20,8 @@ from policy_jax.game import Game, State
 from policy_jax.loops import short_scan
 from policy_jax.nn.decoding import Decoded, Scored
 from policy_jax.nn.model import Model
+from policy_jax.opponents import OpponentPool
+from policy_jax.pytrees import Traced
 from policy_jax.randomness import Purpose, game_key, root_key
 from policy_jax.rewards import imagined_reward, shaped_reward
 from policy_jax.training import replay
@@ -137,6 +140,20 @@ class PPO:
         self.call = self.learner.many_steps(self._one_step, self.steps_per_call)
         opening = jax.eval_shape(lambda: game.init(jax.random.key(0)))
         jax.eval_shape(partial(shaped_reward, game, settings.reward), opening, opening)  # refuses unknown rewards
+        self.pool: Traced | None = None
+        if isinstance(game, OpponentPool):
+            self.face(game)
+
+    def face(self, pool: OpponentPool) -> None:
+        """Plays against these opponents from now on. Their params are traced, so new ones compile nothing."""
+        settings = self.settings
+        if settings.futures or settings.search:
+            name = "futures" if settings.futures else "search"
+            raise UserError(f"reinforcement.{name} simulates one opponent, so it cannot be used against a pool")
+        lanes = settings.lanes // self.learner.mesh.size
+        if lanes < len(pool.opponents):
+            raise UserError(f"{len(pool.opponents)} opponents need as many lanes on each device, not {lanes}")
+        self.game, self.pool = pool, hosts.put(Traced(pool), self.learner.copied)  # type: ignore[assignment]
 
     def begin(self, params: PyTree, seed: Seed) -> TrainState:
         numbers = jnp.arange(self.settings.lanes, dtype=jnp.int32)
@@ -146,7 +163,7 @@ class PPO:
 
     def update(self, states: list[TrainState], first: int, count: int) -> tuple[list[TrainState], list[Metrics], int]:
         seeds = [np.uint32(seed) for seed in self.seeds]
-        states, metrics = self.call(states, np.int32(first), np.int32(count), [None] * len(seeds), seeds)
+        states, metrics = self.call(states, np.int32(first), np.int32(count), [None] * len(seeds), seeds, self.pool)
         return states, metrics, count
 
     def validate(self, params: list[PyTree]) -> list[dict[str, float]]:
@@ -179,12 +196,14 @@ class PPO:
     def _new_levels(self, games: _Games) -> Levels:
         return self._next_numbers(games, self.settings.openings or self.settings.turns)
 
-    def _play(self, variables: PyTree, games: _Games, seed: Seed, levels: Levels) -> tuple[_Games, _Played]:
+    def _play(
+        self, variables: PyTree, games: _Games, seed: Seed, levels: Levels, pool: Traced | None = None
+    ) -> tuple[_Games, _Played]:
         """One device's envs play their turns."""
-        game, settings = self.game, self.settings
+        game, settings = pool.value if pool else self.game, self.settings
         root = root_key(seed, Purpose.TRAINING)
         # Every episode that an env could begin in these turns, made in one batch and not once a turn.
-        waiting = new_episodes(game, root, levels.ravel())
+        waiting = jax.vmap(partial(new_episodes, game, root), in_axes=1, out_axes=1)(levels)
         # An episode's turn keys come from its own number, whichever level it plays.
         waiting_keys = jax.vmap(game_key, (None, 0))(root, self._next_numbers(games, settings.turns).ravel())
         waiting_keys = jax.random.key_data(waiting_keys)
@@ -201,7 +220,7 @@ class PPO:
             rewards = self._rewards(variables, turn, future_keys)
             won = jax.vmap(game.outcome)(turn.after.state).won
             played = _Played(turn.before.state, decoded, rewards, ended, won)
-            fresh = take(waiting, envs * openings + resets % openings)
+            fresh = take(waiting, (envs, resets % openings))
             fresh = fresh._replace(key=waiting_keys[envs * settings.turns + resets])
             return resets + ended, select(ended, fresh, turn.after), played
 
@@ -212,11 +231,12 @@ class PPO:
         return _Games(games.number + settings.lanes * resets, episodes.state, episodes.turn), played
 
     def _collect(
-        self, params: PyTree, games: _Games, seed: Seed, levels: Levels | None = None
+        self, params: PyTree, games: _Games, seed: Seed, levels: Levels | None = None, pool: Traced | None = None
     ) -> tuple[_Games, _Experience, tuple[Array, Array]]:
         """One device's experience, and which of its turns ended and won an episode. Envs are the first axis."""
         settings, variables = self.settings, {"params": params, "tables": self.learner.tables}
-        games, played = self._play(variables, games, seed, self._new_levels(games) if levels is None else levels)
+        levels = self._new_levels(games) if levels is None else levels
+        games, played = self._play(variables, games, seed, levels, pool)
         values, is_live = played.decoded.values, self.decoder.is_live(played.decoded.tokens)
         discounts = jnp.where(played.ended, 0, jnp.float32(settings.discount))
         last_value = self._value(variables, games.state)
@@ -242,17 +262,19 @@ class PPO:
         in_play, played, scores = replay.score_episodes(before.in_play, *gathered)
         return replay.ReplayState(replay.remember(before.buffer, played.ravel(), scores.ravel(), step), in_play)
 
-    def _one_step(self, state: TrainState, step: Int[Array, ""], _: None, seed: Seed) -> tuple[TrainState, Sums]:
+    def _one_step(
+        self, state: TrainState, step: Int[Array, ""], _: None, seed: Seed, pool: Traced | None = None
+    ) -> tuple[TrainState, Sums]:
         settings, learner = self.settings, self.learner
         key = jax.random.fold_in(root_key(seed, Purpose.OPTIMISER), step)
         levels, replaying = self._new_levels(state.games), state.replay
         if replaying:
             levels = replay.choose(settings, replaying.buffer, levels, step, jax.random.fold_in(key, REPLAY_DRAWS))
 
-        def collect(params: PyTree, own: tuple[_Games, Levels], seed: Seed) -> tuple:
-            return self._collect(params, own[0], seed, own[1])
+        def collect(params: PyTree, own: tuple[_Games, Levels], seed: Seed, pool: Traced | None) -> tuple:
+            return self._collect(params, own[0], seed, own[1], pool)
 
-        collected = learner.with_weights(collect, state.params, (state.games, levels), seed, out_specs=P(AXIS))
+        collected = learner.with_weights(collect, state.params, (state.games, levels), seed, pool, out_specs=P(AXIS))
         games, experience, (ended, won) = collected
         if replaying:
             replaying = self._scored_levels(replaying, levels, experience, ended, step)

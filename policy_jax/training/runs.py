@@ -18,12 +18,15 @@ from mousehive_core.files import read_json, reporting_damage, write_json
 from policy_jax import hosts
 from policy_jax.data.datasets import Dataset
 from policy_jax.data.recording import describe_source
+from policy_jax.game import Game
 from policy_jax.nn import checkpoints
 from policy_jax.nn.model import Model
+from policy_jax.opponents import OpponentPool
 from policy_jax.policy import Policy
 from policy_jax.resuming import cannot_resume, check_same_work, held
 from policy_jax.training.learner import TrainState
 from policy_jax.training.settings import TrainingSettings
+from policy_jax.two_player import describe_opponent
 
 if TYPE_CHECKING:
     from policy_jax.training.logs import Logs
@@ -66,10 +69,20 @@ def weight_shapes(model: Model) -> PyTree:
     return jax.tree.map(np.shape, model.variables["params"])
 
 
-def _identity(model: Model, settings: TrainingSettings, seed: int, data: Dataset | Policy | None) -> dict[str, Any]:
+def _opponents(game: Game) -> dict[str, Any]:
+    """Those that the rules do not describe. A path's spelling is no part of them."""
+    if isinstance(game, OpponentPool):
+        return game.describe()
+    opponent = describe_opponent(game)
+    return {"opponent": opponent | {"name": None}} if opponent else {}
+
+
+def _identity(
+    game: Game, model: Model, settings: TrainingSettings, seed: int, data: Dataset | Policy | None
+) -> dict[str, Any]:
     """All that must be the same for a run to resume."""
     identity = settings.model_dump(mode="json", include=set(TrainingSettings.model_fields), exclude=MAY_CHANGE)
-    identity |= {"seed": seed, "game": model.spec.game}
+    identity |= {"seed": seed, "game": model.spec.game} | _opponents(game)
     supervised = settings.supervised
     if isinstance(data, Dataset):
         identity["dataset"] = data.manifest["source"]
@@ -99,10 +112,16 @@ class Run:
     """
 
     def __init__(
-        self, model: Model, settings: TrainingSettings, seed: int, data: Dataset | Policy | None, folder: Path | None
+        self,
+        game: Game,
+        model: Model,
+        settings: TrainingSettings,
+        seed: int,
+        data: Dataset | Policy | None,
+        folder: Path | None,
     ) -> None:
         self.model, self.seed, self.folder = model, seed, folder
-        self.identity = _identity(model, settings, seed, data)
+        self.identity = _identity(game, model, settings, seed, data)
         self.position = RunState(keeps_best=True)
         self.best_model: Model | None = None
         self.is_best_saved = False

@@ -108,6 +108,13 @@ class ReinforcementSettings(StageSettings):
         return self
 
 
+class SelfPlaySettings(Settings):
+    rounds: int = Field(default=10, ge=1, le=100_000)
+    """Train both sides, which take this many turns each. A side's reinforcement.steps are divided among its turns."""
+    pool: int = Field(default=4, ge=1, le=64)
+    """How many past selves of the other side each side plays against, from all through the run."""
+
+
 class TrainingSettings(Settings):
     model: ModelConfig = ModelConfig()
     supervised: SupervisedSettings | None = None

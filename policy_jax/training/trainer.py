@@ -23,6 +23,7 @@ from policy_jax.data.loader import DataLoader
 from policy_jax.evaluation.rollouts import rollout
 from policy_jax.game import Game
 from policy_jax.nn.model import Model
+from policy_jax.opponents import OpponentPool
 from policy_jax.policy import Policy
 from policy_jax.randomness import Purpose, check_seed
 from policy_jax.training.expert_iteration import ExpertIteration
@@ -92,7 +93,8 @@ class TrainingLoop:
             check_seed(seed)
         self.game, self.settings, self.mesh = game, settings, training_mesh(settings)
         self.runs = [
-            Run(model, settings, seed, data, folder) for model, seed, folder in zip(models, seeds, folders, strict=True)
+            Run(game, model, settings, seed, data, folder)
+            for model, seed, folder in zip(models, seeds, folders, strict=True)
         ]
         resume_together(self.runs)
 
@@ -106,6 +108,7 @@ class TrainingLoop:
         if not self.stages:
             raise UserError("there is nothing to do: give `supervised` or `reinforcement` settings")
         self.ends = list(accumulate(stage.steps for stage in self.stages))
+        self._paused: list[TrainState] | None = None
 
     @property
     def step(self) -> int:
@@ -122,12 +125,19 @@ class TrainingLoop:
             run.position.teacher_rows = teacher.rows
         return [teacher, *(teacher.with_seed(run.seed) for run in others)]
 
-    def train(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> None:
+    def face(self, pool: OpponentPool) -> None:
+        """Changes whom the reinforcement stage plays against. Validation keeps the game that the loop was given."""
+        stage = self.stages[-1]
+        assert isinstance(stage, PPO)
+        stage.face(pool)
+
+    def train(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore, until: int | None = None) -> None:
         """With folders, Ctrl-C or SIGTERM saves and then raises KeyboardInterrupt.
 
         Args:
             on_steps: called with a number of steps, as they end.
             on_evaluation: called with each new row of a history and, if there are several runs, its `seed`.
+            until: a step at which to evaluate, save and return. The next call goes on from there.
         """
         with ExitStack() as stack:
             with hosts.first_host_first():
@@ -135,8 +145,9 @@ class TrainingLoop:
                     stack.enter_context(run.writing())
             should_stop = stack.enter_context(stop_requests()) if self.runs[0].folder else lambda: False
             for stage, end in zip(self.stages, self.ends, strict=True):
-                if self.step < end:
-                    self._run_stage(stage, self.step - (end - stage.steps), should_stop, on_steps, on_evaluation)
+                first, last = end - stage.steps, end if until is None else min(end, until)
+                if self.step < last:
+                    self._run_stage(stage, self.step - first, last - first, should_stop, on_steps, on_evaluation)
 
     def _begin(self, stage: Stage, is_resuming: bool) -> list[TrainState]:
         begin, states = jax.jit(stage.begin), []
@@ -158,19 +169,25 @@ class TrainingLoop:
             run.consider(games, self._play(run.model, run.seed))
 
     def _run_stage(
-        self, stage: Stage, step: int, should_stop: Callable[[], bool], on_steps: OnCount, on_evaluation: OnEvaluation
+        self,
+        stage: Stage,
+        step: int,
+        last: int,
+        should_stop: Callable[[], bool],
+        on_steps: OnCount,
+        on_evaluation: OnEvaluation,
     ) -> None:
-        """`step` counts from the start of the stage."""
+        """`step` and `last` count from the start of the stage."""
         for run in self.runs:
             self._set_weights_to_beat(stage, run)
-        states = self._begin(stage, is_resuming=step > 0)
+        states, self._paused = self._paused or self._begin(stage, is_resuming=step > 0), None
         running: deque[tuple[list[Metrics], int]] = deque()
         since_evaluation: list[list[dict[str, float]]] = []
 
         def next_multiple(interval: int) -> int:
-            return min(step - step % interval + interval, stage.steps)
+            return min(step - step % interval + interval, last)
 
-        while step < stage.steps:
+        while step < last:
             began = time.perf_counter()
             evaluates_at = next_multiple(stage.settings.evaluate_every)
             saves_at = next_multiple(stage.settings.checkpoint_every)
@@ -196,6 +213,8 @@ class TrainingLoop:
                 self._save(states)
             if is_stopping:
                 raise KeyboardInterrupt
+        if last < stage.steps:
+            self._paused = states
 
     def _log(self, stage: Stage, metrics: list[Metrics], count: int) -> list[list[dict[str, float]]]:
         """Returns the metrics by step, and then by run."""
@@ -245,8 +264,17 @@ class TrainingLoop:
         games = self.settings.evaluation_games
         if not games:
             return {}
-        results = rollout(self.game, model.policy(self.game), games, seed, purpose=Purpose.VALIDATION)
-        return {"win_rate": results.win_rate, "mean_score": results.mean_score}
+        if not isinstance(self.game, OpponentPool):
+            results = rollout(self.game, model.policy(self.game), games, seed, purpose=Purpose.VALIDATION)
+            return {"win_rate": results.win_rate, "mean_score": results.mean_score}
+        pools, shares = zip(*self.game.one_by_one(), strict=True)
+        policy, each = model.policy(self.game.game), math.ceil(games / len(pools))
+        played = [rollout(pool, policy, each, seed, purpose=Purpose.VALIDATION) for pool in pools]
+        return {
+            "win_rate": float(np.dot(shares, [results.win_rate for results in played])),
+            "mean_score": float(np.dot(shares, [results.mean_score for results in played])),
+            "worst_win_rate": min(results.win_rate for results in played),
+        }
 
     def _save(self, states: list[TrainState]) -> None:
         for run, state in zip(self.runs, states, strict=True):
