@@ -19,6 +19,7 @@ from mousehive.loading import sources
 from mousehive.loading.names import as_text, check_same_start
 from mousehive.loading.opponents import load_pool
 from mousehive.loading.policies import load_policy
+from mousehive.loading.schemas import without_games
 from mousehive.options import TrainOptions
 from mousehive.options.training import SelfPlayOptions
 from mousehive_core.errors import UserError
@@ -118,6 +119,7 @@ def run_training(
 ) -> Run | Runs:
     """`train`, once its settings are read. `opponents` stands for the options' own, where some are objects."""
     game, models = _first_models(options, game, network)
+    options = without_games(options, game)
     if options.self_play:
         return _run_self_play(options, callbacks, game, models, opponents)
     with _trainer(options, callbacks, game, models, opponents) as trainer:

@@ -13,7 +13,7 @@ def run(options: CompareOptions) -> dict[str, Any]:
     plot = output_file(options.plot, check_plot_path, options.overwrite)
     game, policies = game_and_policies(options)
     check_devices(policies.values(), options.cluster)
-    opponents = options.opponents if len(options.opponents) > 1 else None
+    opponents = options.opponent_names if len(options.opponent_names) > 1 else None
     report = compare(game, policies, options.batch, options.seed, opponents=opponents, callbacks=TERMINAL)
     print(report)
     if plot:

@@ -43,11 +43,11 @@ class CompareOptions(PolicySettings):
 
     @model_validator(mode="after")
     def _has_rivals(self) -> Self:
-        if len(self.policy) < 2 and len(self.opponents) < 2:
+        if len(self.policy) < 2 and len(self.opponent_names) < 2:
             raise ValueError("a comparison needs two or more policies, as in --policy A B")
         if len(set(self.policy)) < len(self.policy):
             raise ValueError("a policy is given twice")
-        if len(set(self.opponents)) < len(self.opponents):
+        if len(set(self.opponent_names)) < len(self.opponent_names):
             raise ValueError("an opponent is given twice")
         return self
 

@@ -82,7 +82,7 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
     watch: LocalPath | None = None
     """Retrain the battle AI whenever this log has grown, and export it to battle.tflite in --out."""
     judge: Literal["duel", "log"] = "duel"
-    """--watch: compare models in the built-in duel or, for a game unlike it, on held-out battles of the log."""
+    """--watch: compare models in the built-in duel, or on held-out battles of the log, as your own schema does."""
     cycles: int | None = Field(default=None, ge=1)
     """--watch: stop after this many retrainings."""
     training: BattleTraining = BattleTraining()

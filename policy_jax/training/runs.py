@@ -174,9 +174,14 @@ class Run:
     def restored(self, fresh: TrainState) -> TrainState:
         """The checkpoint's optimiser, games in play and levels, on the devices where `fresh` has its own."""
         assert self.checkpoint
-        leaves, structure = jax.tree.flatten(fresh._replace(params=None))
+        like, added = fresh._replace(params=None), {}
+        if fresh.games and not (self.checkpoint / checkpoints.CHECKSUM_FILE).exists():  # release 0.1 wrote none
+            state = fresh.games.state
+            added = {name: getattr(state, name) for name in getattr(state, "added_fields", ())}
+            like = _with_state_fields(like, dict.fromkeys(added))
+        leaves, structure = jax.tree.flatten(like)
         stored = jax.tree.unflatten(structure, checkpoints.restore(self.checkpoint, "training", leaves))
-        return stored._replace(params=fresh.params)
+        return _with_state_fields(stored, added)._replace(params=fresh.params)
 
     def with_params(self, params: PyTree) -> Model:
         return replace(self.model, variables=self.model.variables | {"params": params})
@@ -244,6 +249,12 @@ class Run:
         if self.folder and hosts.is_first():
             failure = {"format_version": FAILURE_VERSION, "stage": stage}
             write_json(self.folder / FAILURE_FILE, failure, overwrite=True)
+
+
+def _with_state_fields(training: TrainState, fields: dict[str, Any]) -> TrainState:
+    if not fields:
+        return training
+    return training._replace(games=training.games._replace(state=training.games.state._replace(**fields)))
 
 
 def _read_progress(checkpoint: Path) -> tuple[dict[str, Any], RunState]:
