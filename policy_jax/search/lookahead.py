@@ -60,7 +60,8 @@ def with_lookahead(
     if settings.privileged_features and "encounters" in variables["tables"]:  # they stand in for one maze's tables
         tables, observe = settings.privileged_features(game.rules)
         variables = variables | {"tables": variables["tables"] | tables}
-    search = _Search(model.decoder(precision), tuple(model.spec.reward.items()), settings, sampling, observe)
+    reward = model.spec.reward or {"won": 1.0}  # a new or evolved network was trained on none
+    search = _Search(model.decoder(precision), tuple(reward.items()), settings, sampling, observe)
     side_by_side = settings.futures if game.grammar.length == 1 else settings.candidates
     envs = max(1, model.cpu_envs // side_by_side)
     sees: Sight = "observation" if settings.blind else "state"
