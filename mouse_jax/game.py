@@ -20,7 +20,7 @@ from mouse_jax.programs import MAX_MOVES, Plan, check_program, expand
 from mouse_jax.rules import STANDARD, Rules
 from mouse_jax.starts import moving_cheese_cells
 from mouse_jax.state import MouseState, board_of
-from mouse_jax.wanderers import Route, Wanderer, draw_route, move_cats, move_cheeses, with_unknown_heading
+from mouse_jax.wanderers import Route, Wanderer, draw_routes, move_cats, move_cheeses, with_unknown_heading
 from mousehive_core.card import DECODER_GRAMMAR, MAX_TOKENS
 from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
@@ -171,10 +171,7 @@ class MouseGame(Game, core="play"):
         board, word, cats = board_of(state), random_word(key), len(state.cats)
         cheese_moves = MAX_MOVES if self.rules.cheese_moves_every_move else MAX_TOKENS
         lengths = [MAX_MOVES if cat else MAX_TOKENS for cat in range(cats)] + [cheese_moves] * len(state.moving_cheese)
-        routes = tuple(
-            draw_route(board, wanderer, stream(word, index), lengths[index])
-            for index, wanderer in enumerate(state.cats + state.moving_cheese)
-        )
+        routes = draw_routes(board, state.cats + state.moving_cheese, word, lengths)
         return Draws(routes[:cats], routes[cats:], _headings(stream(word, len(routes)), cats))
 
     def play(self, state: MouseState, program: Int[Array, "12"], draws: Draws) -> MouseState:

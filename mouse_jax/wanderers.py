@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, UInt, UInt8, UInt16, UInt32
 
 from mouse_jax.board import Board, fixed_board, look_up
 from mouse_jax.maze import Maze
-from policy_jax.devices import cpu_fusion_barrier
+from policy_jax.devices import by_platform, cpu_fusion_barrier
 from policy_jax.loops import short_scan
 from policy_jax.randomness import below, stream
 
@@ -111,7 +111,8 @@ def _walked_route(board: Board, wanderer: Wanderer, throws: UInt8[Array, " legs"
             leg |= wanderer.heading << 2 * move
         return wanderer, leg
 
-    return Route(short_scan(draw_leg, wanderer, throws)[1])
+    # Unrolled, this takes over a minute to compile for a GPU.
+    return Route(jax.lax.scan(draw_leg, wanderer, throws)[1])
 
 
 def draw_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], moves: int) -> Route:
@@ -123,6 +124,22 @@ def draw_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], moves:
 
     throws = short_scan(throw, None, np.arange(-(-moves // LEG), dtype=np.uint32))[1]
     return _looked_up_route(board.fixed, wanderer, throws) if board.fixed else _walked_route(board, wanderer, throws)
+
+
+def draw_routes(
+    board: Board, wanderers: tuple[Wanderer, ...], word: UInt32[Array, ""], moves: list[int]
+) -> tuple[Route, ...]:
+    """A route for each wanderer of one game."""
+
+    def one_by_one() -> tuple[Route, ...]:
+        return tuple(draw_route(board, one, stream(word, index), moves[index]) for index, one in enumerate(wanderers))
+
+    def in_one_loop() -> tuple[Route, ...]:
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *wanderers)
+        legs = draw_route(board, stacked, stream(word, np.arange(len(wanderers))), max(moves)).legs
+        return tuple(Route(legs[: -(-count // LEG), index]) for index, count in enumerate(moves))
+
+    return one_by_one() if board.fixed or not wanderers else by_platform(cpu=one_by_one, accelerator=in_one_loop)
 
 
 def with_unknown_heading(board: Board, wanderer: Wanderer, word: UInt32[Array, "..."]) -> Wanderer:

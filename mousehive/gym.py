@@ -5,13 +5,18 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AutoresetMode
 
+from mousehive.loading.policies import load_opponent
 from mousehive.table import GAMES, make_game
 from policy_jax.interop import GameEnv, GameVectorEnv, TokenGame
 from policy_jax.render.viewing import View
 
 
 def _game_and_view(name: str, tokens: bool, render_mode: str | None, rules: dict[str, Any]) -> tuple[Any, View | None]:
-    game = make_game(name, **rules)
+    opponent = rules.pop("opponent", None)
+    game: Any = make_game(name, **rules)
+    if opponent is not None:
+        opponent = load_opponent(opponent, game)
+        game = game.against(opponent)
     return TokenGame(game) if tokens else game, GAMES[name].view(game) if render_mode else None
 
 

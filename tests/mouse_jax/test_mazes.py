@@ -23,6 +23,7 @@ from mousehive.table import load_game
 from mousehive_core.errors import UserError
 from policy_jax import AutoReset, Purpose
 from policy_jax.batching import take
+from policy_jax.devices import accelerator_path
 from policy_jax.evaluation.episodes import new_episodes
 from policy_jax.game import describe_game
 from policy_jax.pytrees import Traced
@@ -149,6 +150,13 @@ def test_the_cards_maze_plays_the_same_games_from_its_tables_and_from_the_state(
         return [(state._replace(board=None), game.observe(state)) for state in states]
 
     chex.assert_trees_all_equal(*play(jax.random.split(KEY, 64)))
+
+
+def test_an_accelerator_draws_the_same_routes():
+    game, keys = MouseGame(replace(ORIGINAL, maze=COURTYARD)), jax.random.split(KEY, 16)
+    on_cpu = jax.jit(jax.vmap(lambda key: game.draw(game.init(key), key)))(keys)
+    with accelerator_path(), jax.numpy_rank_promotion("raise"):
+        chex.assert_trees_all_equal(jax.jit(jax.vmap(lambda key: game.draw(game.init(key), key)))(keys), on_cpu)
 
 
 def test_moving_cheeses_start_uniformly_and_never_together():
