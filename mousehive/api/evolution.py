@@ -10,8 +10,9 @@ from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.api.coevolution import coevolve
 from mousehive.api.contenders import Contender, Network, Weights
 from mousehive.api.evolved import Evolution
+from mousehive.api.maze_evolution import evolve_mazes
 from mousehive.api.search_defaults import CHECKPOINT_FILE, with_defaults
-from mousehive.options.evolution import EvolveOptions, unused_search_keys
+from mousehive.options.evolution import MAZE, EvolveOptions, unused_search_keys
 from mousehive.targets import TARGETS
 from mousehive_core.commands import refuse_unused
 from mousehive_core.errors import UserError
@@ -41,7 +42,7 @@ def evolve(
         out: a folder to save in. If it holds an earlier search, that goes on, unless `resume=False`.
         changes: any of the command's settings, which win over the config's. `game` and `policy` may be objects.
     """
-    if isinstance(config, str) and config in (*TARGETS, "network"):
+    if isinstance(config, str) and config in (*TARGETS, "network", MAZE):
         config = {"target": config}
     changes |= given(seed=seed, out=out)
     hero = changes["policy"] if isinstance(changes.get("policy"), Policy) else None
@@ -75,6 +76,8 @@ def run_evolution(
                 if not (options.out and (options.out / CHECKPOINT_FILE).exists()):
                     unused = unused_search_keys(options.algorithm, options.target)
                     refuse_unused(chosen, unused, f"on the algorithm {options.algorithm}, for this target")
+        if options.target == MAZE:
+            return evolve_mazes(options, callbacks, game, hero)
         run = coevolve if options.coevolve else _evolve_alone
         return run(_contender(options, game, network, hero), callbacks)
 

@@ -23,7 +23,7 @@ class Evolution:
 
     Attributes:
         game, policy: ready for `rollout`. The evolved weights are the policy's or, if they are the swarm's, the game's.
-        best: those weights: a list or, for a network, its parameters.
+        best: those weights: a list or, for a network, its parameters. For `maze`, the mazes, which `game` plays.
         history: each generation's best and mean fitness.
         label: what the fitness measures.
         report: how the defaults and the evolved weights did on held-out games, as `evolve --json` prints it.

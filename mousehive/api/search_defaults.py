@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mousehive.options.evolution import EvolveOptions
+from mousehive.options.evolution import MAZE, EvolveOptions
 from mousehive.table import choose
 from mousehive.targets import TARGETS
 from policy_jax import hosts
@@ -11,6 +11,7 @@ from policy_jax.evolution import checkpoints
 CHECKPOINT_FILE = "checkpoint.npz"
 NETWORK_SETTINGS = {"algorithm": "eggroll", "sigma": 0.03, "learning_rate": 0.001, "fresh_games": True}
 WHOLE_NETWORK_SETTINGS = {"population": 32, "games": 128, "sigma": 0.01}  # for the algorithms that copy the weights
+MAZE_SETTINGS = {"population": 64, "games": 32, "held_out": 1024}
 NETWORK_GAMES = 4096  # in a generation
 
 
@@ -31,7 +32,9 @@ def _network_settings(options: EvolveOptions) -> dict[str, Any]:
 
 
 def with_defaults(options: EvolveOptions) -> EvolveOptions:
-    target = choose("target", {**TARGETS, "network": None}, options.target)
+    target = choose("target", {**TARGETS, "network": None, MAZE: None}, options.target)
+    if options.target == MAZE:
+        return EvolveOptions(**MAZE_SETTINGS | options.model_dump(exclude_unset=True))
     defaults = target.settings if target else _network_settings(options)
     if options.coevolve:
         defaults = defaults | {"fresh_games": True}

@@ -9,6 +9,7 @@ import numpy as np
 
 from mousehive.api.evolution import run_evolution
 from mousehive.api.evolved import Evolution
+from mousehive.cli.hard_mazes import print_mazes
 from mousehive.cli.terminal import TERMINAL
 from mousehive.options import EvolveOptions
 from policy_jax import hosts
@@ -54,6 +55,9 @@ def _print(result: Evolution) -> None:
 def run(options: EvolveOptions) -> dict[str, Any]:
     folder = options.out or _new_folder(options.target)
     result = run_evolution(options.model_copy(update={"out": folder}), TERMINAL)
-    _print(result)
+    if options.target == "maze":
+        print_mazes(result.report)
+    else:
+        _print(result)
     print(f"Saved in {folder}")
     return result.report | {"out": str(folder)}

@@ -13,7 +13,8 @@ from mousehive_core.config import LocalPath, Settings
 from mousehive_core.model_spec import ModelConfig
 from policy_jax.evolution.settings import AlgorithmName, EvolutionSettings
 
-SWARM = "swarm"
+SWARM, MAZE = "swarm", "maze"
+NOT_FOR_MAZES = (*sorted(EvolutionSettings.model_fields.keys() - {"population", "generations"}), "bounds", "coevolve")
 # Each target's game and algorithm, for the help, which cannot import the targets without JAX.
 TARGET_DEFAULTS = {
     "swarm": ("hive", "ga"),
@@ -57,7 +58,7 @@ class EvolveOptions(GameOptions, EvolutionSettings):
 
     aliases: ClassVar[Aliases] = (*GameOptions.aliases, WIDTH_ALIAS)
     headings: ClassVar[Headings] = {
-        "the search": (*EvolutionSettings.model_fields, "games", "bounds"),
+        "the search": (*EvolutionSettings.model_fields, "games", "bounds", "finalists"),
         "the game": (*GAME_FLAGS, "depth"),
         "the other side": ("policy", "coevolve", "rivals", "other.*"),
         "the network": ("start", "model.*", "precision"),
@@ -66,7 +67,7 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     more_help = "Add --target, --algorithm or --game to see their flags."
 
     target: str = "swarm"
-    """What evolves: swarm, hero, planner, blind-planner or network. Each has its own defaults for the search."""
+    """What evolves: swarm, hero, planner, blind-planner, network or maze. Each has its own defaults for the search."""
     games: int = Field(default=32, ge=1, le=65_536)
     """Games for each individual in each generation."""
     bounds: Ranges | None = None
@@ -74,7 +75,9 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     depth: int | None = None
     """Plies that the hero searches. [3]"""
     policy: str | None = None
-    """swarm: the hero to defeat, which is any policy of the hive. [minimax]"""
+    """swarm: the hero to defeat, which is any policy of the hive [minimax]. maze: the policy to find hard mazes for."""
+    finalists: int = Field(default=8, ge=1, le=64)
+    """maze: how many different mazes to look for. Each has an equal share of the population."""
     coevolve: bool = False
     """Evolve the opponent too: the hero of --policy or --hero, or the swarm of --swarm."""
     rivals: int = Field(default=4, ge=1, le=64)
@@ -103,7 +106,9 @@ class EvolveOptions(GameOptions, EvolutionSettings):
             raise ValueError("a network has no bounds and no search depth")
         if self.start is not None and self.target != "network":
             raise ValueError("--start is for --target network")
-        if self.policy is not None and self.target != SWARM:
+        if self.target == MAZE and not self.policy:
+            raise ValueError("--target maze needs the --policy to find hard mazes for")
+        if self.policy is not None and self.target not in (SWARM, MAZE):
             raise ValueError("--policy is the hero that --target swarm opposes: name an opponent by --swarm or --hero")
         if self.hero and self.target == SWARM:
             raise ValueError("--target swarm takes its hero as --policy")
@@ -116,6 +121,10 @@ class EvolveOptions(GameOptions, EvolutionSettings):
         return EvolutionSettings(**self.model_dump(include=set(EvolutionSettings.model_fields)))
 
     def check_used(self, given: set[str], flags: set[str]) -> None:
+        if self.target == MAZE:
+            refuse_unused(given, [*NOT_FOR_MAZES, "depth"], "on --target maze")
+        else:
+            refuse_unused(given, ["finalists"], "without --target maze")
         if not self.coevolve:
             refuse_unused(given, ["rivals", "other.*"], "without --coevolve")
         if self.target != "network":
@@ -135,7 +144,8 @@ class EvolveOptions(GameOptions, EvolutionSettings):
         else:
             unused += ["game", "start", "model.*", "precision"]
         if target != SWARM:
-            unused += ["landscape", "policy"]
+            unused += ["landscape"] if target == MAZE else ["landscape", "policy"]
+        unused += NOT_FOR_MAZES if target == MAZE else ["finalists"]
         if "coevolve" not in given:
             unused += ["rivals", "other.*"]
         return unused
