@@ -160,8 +160,12 @@ def _compiled_act(act: Traced, params: PyTree, states: State, keys: Key[Array, "
 
 def play_from_host(game: Game, policy: Policy, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> Iterator[Turn]:
     """Yields each turn until all the episodes have ended, for viewers and for policies that do not run in JAX."""
+    return continue_from_host(game, policy, new_episodes(game, root, numbers))
+
+
+def continue_from_host(game: Game, policy: Policy, episodes: EpisodeState) -> Iterator[Turn]:
+    """`play_from_host` for episodes that have begun."""
     decide = acting(policy.act if policy.on_host else partial(_compiled_act, Traced(policy.act)), policy.params)
-    episodes = new_episodes(game, root, numbers)
     while not np.logical_or(episodes.state.terminated, episodes.state.truncated).all():
         turn = play_turn(game, decide, episodes)
         episodes = turn.after
