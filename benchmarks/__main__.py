@@ -31,6 +31,7 @@ BENCHMARKS = {
     "exported_program": ("models", 1),
     "export_formats": ("exports", 1),
     "service": ("service", 2),
+    "auction_learning": ("auction", 2),
     "commands": ("commands", 2),
 }
 

@@ -35,12 +35,12 @@ _unique = count()
 
 
 @contextmanager
-def _server(*arguments: str) -> Iterator[tuple[str, int]]:
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True) as server:
+def server(*arguments: str) -> Iterator[tuple[str, int]]:
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield server.stdout.readline().split()[-1], server.pid
+            yield process.stdout.readline().split()[-1], process.pid
         finally:
-            server.kill()
+            process.kill()
 
 
 def _request(player: str = "timed") -> str:
@@ -61,12 +61,12 @@ async def _ask(socket: ClientConnection, message: str) -> str:
 async def _round_trips(*addresses: str) -> np.ndarray:
     """The servers take turns, so that both meet the same machine."""
     times = np.zeros((5, len(addresses), 1500))
-    for attempt, server in np.ndindex(times.shape[:2]):
-        async with connect(addresses[server], compression=None, proxy=None) as socket:
+    for attempt, which in np.ndindex(times.shape[:2]):
+        async with connect(addresses[which], compression=None, proxy=None) as socket:
             for index in range(times.shape[2]):
                 message, began = _request(), time.perf_counter()
                 reply = await _ask(socket, message)
-                times[attempt, server, index] = time.perf_counter() - began
+                times[attempt, which, index] = time.perf_counter() - began
                 assert '"error"' not in reply, reply
     return np.median(times, (0, 2))
 
@@ -93,8 +93,8 @@ def service() -> Figures:
     serve = "-m mousehive_pi serve --port 0 --max-rate 1000000 --hardware.max-cache-mb 1 --state"
     with (
         tempfile.TemporaryDirectory() as state,
-        _server("-c", ECHO) as (echo, _),
-        _server(*serve.split(), state) as (ours, process),
+        server("-c", ECHO) as (echo, _),
+        server(*serve.split(), state) as (ours, process),
     ):
         bare, served = asyncio.run(_round_trips(echo, ours))
         errors, memory, began = 0, [], time.perf_counter()
