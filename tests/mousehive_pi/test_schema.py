@@ -161,7 +161,8 @@ def test_a_cached_state_is_allowed_the_memory_that_it_takes(casual, monkeypatch)
     entry = probabilities, _ = reloader.probabilities(values)
     own_records = 200  # the LRU's key, link and slot
     assert (
-        sum(map(sys.getsizeof, (entry, values, *values, probabilities, *probabilities))) + own_records < reloader.entry_bytes
+        sum(map(sys.getsizeof, (entry, values, *values, probabilities, *probabilities))) + own_records
+        < reloader.entry_bytes
     )
 
 

@@ -2,7 +2,9 @@ import asyncio
 import json
 import random
 import shutil
+import threading
 from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import numpy as np
 import pytest
@@ -20,6 +22,7 @@ from mousehive_pi import cli
 from mousehive_pi.options import SHIPPED_MODEL, ServeOptions
 from mousehive_pi.runtime import Model
 from mousehive_pi.server import players, protocol
+from mousehive_pi.server.group_commit import GroupCommit
 from mousehive_pi.server.reloader import ModelReloader
 from policy_jax import rollout
 from tests.conftest import ROOT, finish, process
@@ -156,7 +159,8 @@ def test_connections_that_arrive_together_keep_to_the_limit(tmp_path):
 def test_a_damaged_players_file_is_named_or_gives_the_same_levels(tmp_path):
     path, settings = tmp_path / "players.sqlite", DifficultySettings()
     with closing(players.Players(path, settings)) as store:
-        levels = {players.player_id(name): store.record(players.player_id(name), 1) for name in "ab"}
+        levels = {players.player_id(name): store.adapt(players.player_id(name), 1) for name in "ab"}
+        store.save(levels.items())
     content = path.read_bytes()
     for damaged in b"", content[:50], content[:4096], content[:-10]:
         path.write_bytes(damaged)
@@ -177,6 +181,72 @@ def test_browsers_need_a_listed_origin_and_messages_a_bounded_size(server):
         client(server, origin="https://other.example")
     with client(server, origin="https://game.example") as socket, pytest.raises(ConnectionClosed, match="1009"):
         ask(socket, type="status", padding="x" * 70_000)
+
+
+def test_firefoxs_handshake_and_a_message_in_fragments_are_understood(server):
+    headers = {
+        "Host": server.address.removeprefix("ws://"),
+        "Connection": "keep-alive, Upgrade",
+        "Upgrade": "websocket",
+        "Sec-WebSocket-Version": "13",
+        "Sec-WebSocket-Key": "A" * 22 + "==",
+        "Sec-WebSocket-Extensions": "permessage-deflate",
+        "Origin": "https://game.example",
+    }
+    with closing(HTTPConnection(headers["Host"])) as browser:
+        browser.request("GET", "/", headers=headers)
+        assert browser.getresponse().status == 101
+    with client(server) as socket:
+        socket.send(['{"type": "sta', 'tus", "id": "ü"}'])
+        assert json.loads(socket.recv())["id"] == "ü" and socket.ping().wait(60)
+        with pytest.raises(ConnectionClosed, match="1009"):
+            socket.send([" " * 40_000] * 2)
+            socket.recv()
+
+
+def test_writes_that_wait_together_are_one_write_and_share_its_failure():
+    writes, began, may_end = [], threading.Event(), threading.Event()
+
+    def write(items):
+        began.set()
+        may_end.wait()
+        if "full" in items:
+            raise OSError("the disk is full")
+        writes.append(items)
+
+    async def put_all():
+        group = GroupCommit(write)
+        first = asyncio.create_task(group.put("a"))
+        await asyncio.to_thread(began.wait)
+        later = asyncio.gather(group.put("bc"), group.put("d"))
+        await asyncio.sleep(0)
+        assert not first.done()
+        may_end.set()
+        await asyncio.gather(first, later)
+        failures = await asyncio.gather(group.put(["full"]), group.put("e"), return_exceptions=True)
+        await group.put("f")
+        return failures
+
+    assert [str(failure) for failure in asyncio.run(put_all())] == ["the disk is full"] * 2
+    assert writes == [["a"], ["b", "c", "d"], ["f"]]
+
+
+def test_battles_that_end_together_are_all_on_disk_and_all_move_the_level(tmp_path):
+    async def lose(address):
+        async with connect(address, proxy=None) as socket:
+            for request in {"type": "action", "state": OPENING}, {"type": "outcome", "winner": "player"}:
+                await socket.send(json.dumps(request))
+                reply = json.loads(await socket.recv())
+            return reply["battle"]
+
+    async def lose_together(address):
+        return await asyncio.gather(*(lose(address) for _ in range(30)))
+
+    with serving(tmp_path, "--difficulty.adaptation-rate", 0.02) as server:
+        battles = asyncio.run(lose_together(server.address))
+    assert sorted(row.battle for row in read_log(tmp_path / "battles.jsonl")) == sorted(battles)
+    with closing(players.Players(tmp_path / "players.sqlite", DifficultySettings())) as store:
+        assert list(store.levels.values()) == pytest.approx([0.8])
 
 
 def test_tokens_rates_and_connections_are_enforced(mistake, tmp_path):

@@ -2,6 +2,7 @@
 
 import hashlib
 import sqlite3
+from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -38,14 +39,14 @@ def _read_levels(database: sqlite3.Connection, path: Path) -> dict[str, float]:
 
 
 class Players:
-    """Levels are read from memory; `record` writes to disk, and is called from one thread at a time."""
+    """Levels are read and adapted in memory. `save` writes them to disk, and is called from one thread at a time."""
 
     def __init__(self, path: Path, settings: DifficultySettings) -> None:
         self.settings = settings
         try:
             if not path.exists():
                 _create(path)
-            self._database = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+            self._database = sqlite3.connect(path, check_same_thread=False)
             self.levels = _read_levels(self._database, path)
             # SQLite has no checksums, but its integrity check compares each level with the copy in an index.
             self._database.execute("CREATE INDEX IF NOT EXISTS by_level ON levels (level)")
@@ -58,11 +59,13 @@ class Players:
             raise UserError(f"the service already keeps its limit of {MAX_PLAYERS:,} players")
         return self.settings.bounded(self.levels.get(player, self.settings.initial_level))
 
-    def record(self, player: str, player_score: float) -> float:
-        level = self.settings.adapted(self.level(player), player_score)
-        self._database.execute("INSERT OR REPLACE INTO levels VALUES (?, ?)", (player, level))
-        self.levels[player] = level
-        return level
+    def adapt(self, player: str, player_score: float) -> float:
+        self.levels[player] = self.settings.adapted(self.level(player), player_score)
+        return self.levels[player]
+
+    def save(self, levels: Iterable[tuple[str, float]]) -> None:
+        with self._database:
+            self._database.executemany("INSERT OR REPLACE INTO levels VALUES (?, ?)", levels)
 
     def close(self) -> None:
         self._database.close()

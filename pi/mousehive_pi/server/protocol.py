@@ -1,12 +1,10 @@
 """The service's messages, and what one connection's requests do. docs/battle.md describes them for clients."""
 
-import asyncio
 import logging
 import random
 import uuid
 from bisect import bisect
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Annotated, Any, Literal
@@ -19,6 +17,7 @@ from mousehive_core.battle_log import LogWriter, logs_legal_actions
 from mousehive_core.battle_schema import MAX_ACTIONS, BattleSchema
 from mousehive_core.difficulty import Behaviour
 from mousehive_core.errors import UserError
+from mousehive_pi.server.group_commit import GroupCommit
 from mousehive_pi.server.players import Players, player_id
 from mousehive_pi.server.reloader import ModelReloader
 
@@ -89,20 +88,20 @@ def request_parser(schema: BattleSchema) -> Callable[[str | bytes], Request]:
 
 @dataclass
 class Shared:
-    """What all connections use. One thread does the writing, in order, so that none of them waits for the disk."""
+    """What all connections use."""
 
     reloader: ModelReloader
     players: Players
     log: LogWriter
     random: random.Random
-    disk: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
     connections: int = 0
     battles: int = 0
     faults: int = 0
 
     def __post_init__(self) -> None:
-        self.schema = self.reloader.schema or DUEL  # a mouse or hive model still answers a status request
+        self.schema = self.reloader.schema or DUEL  # a model that plays no battles still answers a status request
         self.parse = request_parser(self.schema)
+        self.logged_rows, self.saved_levels = GroupCommit(self.log.append), GroupCommit(self.players.save)
 
 
 @dataclass
@@ -190,8 +189,9 @@ class Session:
             return {"action": reloader.model.act(request.observation), "fallback": False}
         except UserError:
             raise
-        except Exception:  # the last token does nothing: END for the mouse, Interact for the hero
-            return self._fault([reloader.model.spec.grammar.vocabulary - 1])
+        except Exception:  # the last token does nothing: END for the mouse, Interact for the hero, Stay for a monster
+            grammar = reloader.model.spec.grammar
+            return self._fault([grammar.vocabulary - 1] * (grammar.length if grammar.end_token is None else 1))
 
     async def _finish(self, request: OutcomeRequest) -> dict[str, Any]:
         if request.player not in self.battles:
@@ -205,12 +205,12 @@ class Session:
             if legal and keeps_legal:
                 rows[-1]["legal"] = legal
 
-        loop = asyncio.get_running_loop()
-        await loop.run_in_executor(shared.disk, shared.log.append, rows)
+        await shared.logged_rows.put(rows)
         del self.battles[request.player]
         self.unrecorded -= len(rows)
         shared.battles += 1
-        level = await loop.run_in_executor(shared.disk, shared.players.record, battle.player, player_score)
+        level = shared.players.adapt(battle.player, player_score)
+        await shared.saved_levels.put([(battle.player, level)])
         return {"battle": common["battle"], "recorded": len(rows), "difficulty": level}
 
     def _status(self, request: StatusRequest) -> dict[str, Any]:

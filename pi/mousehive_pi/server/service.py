@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
+from picows.websockets import ConnectionClosed, Request, Response, Server, ServerConnection, serve
+from picows.websockets.asyncio.server import ServerHandshakeConnection
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
-from websockets import ConnectionClosed, Origin, Request, Response
-from websockets.asyncio.server import Server, ServerConnection, broadcast, serve
 
 from mousehive_core.battle_log import LogWriter, read_log
 from mousehive_core.battle_schema import BattleSchema
@@ -66,10 +66,7 @@ async def _converse(shared: Shared, rate: int, connection: ServerConnection) -> 
                     reply = await _reply(session, message)
                 else:
                     reply = _error(message, f"past the limit of {rate} messages a second")
-                if connection.transport.get_write_buffer_size():  # wait for a client that is not reading
-                    await connection.send(to_json(reply), text=True)
-                else:  # the same write, without the cost of being ready to wait
-                    broadcast([connection], to_json(reply).decode())
+                await connection.send(to_json(reply), text=True)
     finally:
         shared.connections -= 1
 
@@ -84,7 +81,7 @@ async def _follow_model(reloader: ModelReloader) -> None:
 
 def _has_token(request: Request, token: str) -> bool:
     """A browser cannot set headers, so the token may also be in the query."""
-    offered = [value.removeprefix("Bearer ") for value in request.headers.get_all("Authorization")]
+    offered = [value.removeprefix("Bearer ") for value in request.headers.getall("Authorization", [])]
     offered += parse_qs(urlsplit(request.path).query).get("token", [])
     return any(hmac.compare_digest(value.encode(errors="replace"), token.encode()) for value in offered)
 
@@ -111,20 +108,24 @@ def _opened(options: ServeOptions) -> Iterator[Shared]:
     ):
         if reloader.schema and log.exists():
             _check_log(log, reloader.schema)
-        shared = Shared(reloader, players, LogWriter(log), random.Random(options.seed))
-        with shared.disk:
-            yield shared
+        yield Shared(reloader, players, LogWriter(log), random.Random(options.seed))
 
 
 @asynccontextmanager
 async def running(options: ServeOptions) -> AsyncIterator[Server]:
     token = options.token()
+    arriving: list[Request] = []  # admitted in this turn of the event loop, and among the server's own from the next
 
-    def admit(connection: ServerConnection, request: Request) -> Response | None:
+    def admit(connection: ServerHandshakeConnection, request: Request) -> Response | None:
         if token and not _has_token(request, token):
             return connection.respond(HTTPStatus.UNAUTHORIZED, "A valid token is needed.\n")
-        if shared.connections >= options.max_connections:
+        if len(server.handlers) + len(arriving) >= options.max_connections:
             return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "Too many connections.\n")
+        arriving.append(request)
+        server.get_loop().call_soon(arriving.pop)
+        # Firefox sends "keep-alive, Upgrade", which picows would refuse.
+        if "upgrade" in request.headers.get("Connection", "").lower():
+            request.headers["Connection"] = "Upgrade"
         return None
 
     with _opened(options) as shared:
@@ -132,12 +133,14 @@ async def running(options: ServeOptions) -> AsyncIterator[Server]:
             lambda connection: _converse(shared, options.max_rate, connection),
             options.host,
             options.port,
-            origins=[None, *map(Origin, options.origins)],
+            origins=[None, *options.origins],
             process_request=admit,
             max_size=MAX_MESSAGE_BYTES,
             compression=None,
             backlog=options.max_connections,
+            start_serving=False,  # `admit` needs the server
         ) as server:
+            await server.start_serving()
             follower = asyncio.create_task(_follow_model(shared.reloader))
             try:
                 yield server
