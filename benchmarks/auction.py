@@ -34,7 +34,10 @@ def _win_rates(folder: Path, seed: int) -> list[float]:
     serve = "-m", "mousehive_pi", "serve", str(folder / "watch/battle.tflite"), "--port", "0", "--max-rate", "1000000"
     with (
         server(*serve, "--state", str(log.parent), "--seed", str(2 * seed)) as (practice, _),
-        server(*serve, "--state", str(folder), "--seed", str(2 * seed + 1), "--difficulty.min-level", "0.95") as (exam, _),
+        server(*serve, "--state", str(folder), "--seed", str(2 * seed + 1), "--difficulty.min-level", "0.95") as (
+            exam,
+            _,
+        ),
     ):
         rates = [auction.play(exam, GAMES, 100 * seed + 50)]
         for cycle in range(CYCLES):

@@ -1,4 +1,4 @@
-"""The battle service on loopback, against a bare echo server on the same library."""
+"""The battle service on loopback, against a plain service that does the same job, and against bare echo servers."""
 
 import asyncio
 import json
@@ -31,6 +31,8 @@ async def main():
         await server.serve_forever()
 asyncio.run(main())
 """
+PICOWS_ECHO = ECHO.replace("from websockets.", "from picows.websockets.")
+PLAIN = Path(__file__).with_name("plain_service.py")
 _unique = count()
 
 
@@ -59,7 +61,7 @@ async def _ask(socket: ClientConnection, message: str) -> str:
 
 
 async def _round_trips(*addresses: str) -> np.ndarray:
-    """The servers take turns, so that both meet the same machine."""
+    """The servers take turns, so that all meet the same machine."""
     times = np.zeros((5, len(addresses), 1500))
     for attempt, which in np.ndindex(times.shape[:2]):
         async with connect(addresses[which], compression=None, proxy=None) as socket:
@@ -86,29 +88,47 @@ def _resident_megabytes(process: int) -> float:
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process)])) / 1024
 
 
+def _crowds(address: str, process: int, state: str, rounds: int) -> tuple[float, int, list[float]]:
+    """Messages a second, errors, and the memory held after each round."""
+    errors, memory, began = 0, [], time.perf_counter()
+    for _ in range(rounds):
+        errors += asyncio.run(_crowd(address))
+        memory.append(_resident_megabytes(process))
+    rate = rounds * CLIENTS * BATTLES * (MOVES + 1) / (time.perf_counter() - began)
+    assert len(Path(state, "battles.jsonl").read_text().splitlines()) == rounds * CLIENTS * BATTLES * MOVES
+    return rate, errors, memory
+
+
 def service() -> Figures:
+    """An echo does none of the job, so it is a floor: a ratio to it is our overhead, and lower is better."""
     model = Model.load(SHIPPED_MODEL)
     features = model.samples[0].tolist()
     inference = seconds(lambda: len([model.first_logits(features) for _ in range(1000)])) / 1000
     serve = "-m mousehive_pi serve --port 0 --max-rate 1000000 --hardware.max-cache-mb 1 --state"
     with (
         tempfile.TemporaryDirectory() as state,
+        tempfile.TemporaryDirectory() as plain_state,
         server("-c", ECHO) as (echo, _),
+        server("-c", PICOWS_ECHO) as (picows_echo, _),
+        server(str(PLAIN), str(SHIPPED_MODEL), plain_state) as (plain, plain_process),
         server(*serve.split(), state) as (ours, process),
     ):
-        bare, served = asyncio.run(_round_trips(echo, ours))
-        errors, memory, began = 0, [], time.perf_counter()
-        for _ in range(10):
-            errors += asyncio.run(_crowd(ours))
-            memory.append(_resident_megabytes(process))
-        rate = 10 * CLIENTS * BATTLES * (MOVES + 1) / (time.perf_counter() - began)
-        assert len(Path(state, "battles.jsonl").read_text().splitlines()) == 10 * CLIENTS * BATTLES * MOVES
+        bare, bare_picows, plainly_served, served = asyncio.run(_round_trips(echo, picows_echo, plain, ours))
+        plain_rate, plain_errors, _ = _crowds(plain, plain_process, plain_state, rounds=2)
+        rate, errors, memory = _crowds(ours, process, state, rounds=10)
+    assert not plain_errors
     return {
         "uncached round trip: microseconds": 1e6 * served,
-        "bare echo": 1e6 * bare,
+        "the plain service's": 1e6 * plainly_served,
+        "times as fast as the plain service": plainly_served / served,
+        "bare echo on websockets": 1e6 * bare,
+        "bare echo on picows": 1e6 * bare_picows,
         "bare inference": 1e6 * inference,
-        "ratio to their sum": served / (bare + inference),
+        "our time over an echo on websockets and an inference": served / (bare + inference),
+        "our time over an echo on picows and an inference": served / (bare_picows + inference),
         "100 clients: messages/s": rate,
+        "100 clients: the plain service's": plain_rate,
+        "100 clients: times as many as the plain service": rate / plain_rate,
         "100 clients: errors": errors,
         "MB after 1,000 battles": memory[0],
         "MB after 10,000 battles": memory[-1],
