@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt32
 
 from mouse_jax.game import MouseGame
+from mouse_jax.maze import OFFSETS
 from mouse_jax.policies.cells import Cells
 from mouse_jax.policies.forecast import CERTAIN, Forecast, forecast
 from mouse_jax.state import MouseState
@@ -26,12 +27,26 @@ from policy_jax.policy import Policy, Sight
 
 WALK_MOVES = MAX_TOKENS - 1
 CHEESE = 256  # the value of one small cheese
-WIN_VALUE, IDLE_COST = 10 * CHEESE, CHEESE
+WIN_VALUE, IDLE_COST = 10 * CHEESE, CHEESE  # for a walk that eats the last cheese, and one that eats none
 LARGEST_TERM, NO_CHEESE, IMPOSSIBLE = 2**20, 2**25, -(2**28)  # no walk's terms sum to as little as IMPOSSIBLE
 
 
 class PlannerWeights(NamedTuple):
-    """What a walk is worth, in small cheeses. The five `catch` weights sum to the log of a catch's cost."""
+    """What a walk is worth, in small cheeses. The five `catch` weights sum to the log of a catch's cost.
+
+    Attributes:
+        catch_per_cheese_needed_a_run: times a quarter of the steps that each remaining run must make.
+        catch_in_last_runs: divided by the runs left.
+        cornered: the share of a catch's cost that is paid for the least risky move after the walk.
+        step: the cost of a step. It shrinks once a run need make fewer than four.
+        step_when_short: more for each step, times the share of the remaining steps that is needed.
+        wait: the cost of walking into a wall.
+        remote_cheese: more for a cheese that lies far from the rest.
+        dead_end_cheese: more for one in a dead end.
+        splitting_cheese: the cost of cutting a line of cheese in two.
+        distance_to_cheese: the cost of each step from the walk's end to the next cheese.
+        distance_to_all_cheese: the cost of that cheese's mean distance from the rest.
+    """
 
     catch: Float[ArrayLike, ""] = 4.864
     catch_on_last_life: Float[ArrayLike, ""] = 2.118
@@ -92,7 +107,7 @@ def _risk_cost(price: Float[Array, "1 games"], cats: Int[Array, "cells games"]) 
     return (price * cats).astype(jnp.int32)
 
 
-def _marks(cells: Cells, offsets: list[tuple[int, int]]) -> Bitboard:
+def _marks(cells: Cells, offsets: tuple[tuple[int, int], ...]) -> Bitboard:
     """For each cell, the marks of the cells at these offsets from it. Two words hold them at any size of maze.
 
     Cells with the same mark are at least 11 steps apart, so no walk eats two of them.
@@ -119,39 +134,49 @@ def _mean_distance(cells: Cells, has_cheese: Bool[Array, "cells games"]) -> Floa
     return (totals[0] + totals[1]) / jnp.maximum(cheese.sum(0, keepdims=True), 1)
 
 
-def _prices(
-    game: MouseGame, weights: PlannerWeights, states: MouseState, cells: Cells, has_cheese: Array, cheese_beside: Array
-) -> _Prices:
-    steps, runs = game.limits(states)
-    steps_left, runs_left = jnp.maximum(steps - states.step, 1)[None], jnp.maximum(runs - states.run, 1)[None]
-    life, mean_distance = states.life[None], _mean_distance(cells, has_cheese)
-
-    # A cost that is relaxed over the maze falls all the way to a cheese, so it has no other local minimum.
-    distance = jnp.maximum(_whole(weights.distance_to_cheese), 1)
-    at_cheese = _whole(weights.distance_to_all_cheese * mean_distance)
-    way_on = cells.cheapest_way(jnp.where(has_cheese, at_cheese, NO_CHEESE), distance)
-    at_mouse = (cells.at(states.mouse) * way_on).sum(0, keepdims=True)
-    needed = states.small_cheese_left[None] + jnp.maximum(at_mouse, 0) / distance * 0.7
-
-    # Splitting is the growth of the cheese's outline. That sums to nothing over a game, however open the maze.
-    splitting = _whole(weights.splitting_cheese)
-    worth = CHEESE + _whole(weights.remote_cheese * (mean_distance / 8 - 1))
-    worth += _whole(weights.dead_end_cheese) * (cells.exits == 1)
-    worth -= splitting * (2 * cheese_beside - jnp.maximum(cells.exits, 2)) >> 1
-
-    catch = jnp.exp(
+def _catch_cost(weights: PlannerWeights, life: Array, pace: Array, runs_left: Array) -> Float[Array, "1 games"]:
+    """It falls as the runs do, since a mouse that waits for safety until they are gone has lost too."""
+    return jnp.exp(
         weights.catch
         + weights.catch_on_last_life * (life == 1)
         + weights.catch_on_second_last_life * (life == 2)
-        + weights.catch_per_cheese_needed_a_run * needed / (4 * runs_left)
+        + weights.catch_per_cheese_needed_a_run * pace
         + weights.catch_in_last_runs / runs_left
     )
+
+
+def _prices(
+    game: MouseGame, weights: PlannerWeights, states: MouseState, cells: Cells, has_cheese: Array, cheese_beside: Array
+) -> _Prices:
+    exits, mean_distance = cells.exits, fusion_barrier(_mean_distance(cells, has_cheese))
+
+    # Splitting is half the growth of the cheese's outline, which sums to nothing over a game however open the maze.
+    splitting = _whole(weights.splitting_cheese)
+    worth = CHEESE + _whole(weights.remote_cheese * (mean_distance / 8 - 1))
+    worth += _whole(weights.dead_end_cheese) * (exits == 1)
+    worth -= splitting * (2 * cheese_beside - jnp.maximum(exits, 2)) >> 1
+
+    # A cost that is relaxed over the maze falls all the way to a cheese, so it has no other local minimum.
+    distance = jnp.maximum(_whole(weights.distance_to_cheese), 1)
+    at_cheese = jnp.where(has_cheese, _whole(weights.distance_to_all_cheese * mean_distance), NO_CHEESE)
+    way_on = cells.cheapest_way(at_cheese, distance)
+
+    # About how many steps are still needed: one for each cheese, more where it is scattered, and the way there.
+    outline = (has_cheese * (exits - cheese_beside)).sum(0, keepdims=True)
+    way_there = (cells.at(states.mouse) * way_on).sum(0, keepdims=True) - at_cheese.min(0, keepdims=True)
+    needed = states.small_cheese_left[None] + outline // 2 + way_there // distance
+    steps, runs = game.limits(states)
+    steps_left, runs_left = jnp.maximum(steps - states.step, 1)[None], jnp.maximum(runs - states.run, 1)[None]
+    pace = needed / (4 * runs_left)
+
+    catch = _catch_cost(weights, states.life[None], pace, runs_left)
     return _Prices(
         worth=has_cheese * worth,
         splitting=splitting,
         way_on=way_on,
         distance=distance,
-        step=_whole(weights.step + weights.step_when_short * needed / steps_left),
+        # A negative `step` makes for long runs. With runs to spare, it would only use up the steps.
+        step=_whole(weights.step * jnp.minimum(pace, 1) + weights.step_when_short * needed / steps_left),
         wait=_whole(weights.wait),
         catch=_whole(catch) * np.float32(1 / CERTAIN),
         cornered=_whole(catch * weights.cornered) * np.float32(1 / CERTAIN),
@@ -196,7 +221,7 @@ def best_programs(
     cheese_beside = fusion_barrier(_count_beside(cells, has_cheese))
     prices = fusion_barrier(_prices(game, weights, states, cells, has_cheese, cheese_beside))
     cats = forecast(board, cells, states.cats, blind, WALK_MOVES + 1)
-    mark, marks_beside = _marks(cells, [(0, 0)]), _marks(cells, [(-1, 0), (1, 0), (0, -1), (0, 1)])
+    mark, marks_beside = _marks(cells, ((0, 0),)), _marks(cells, OFFSETS)
     cheese_left = states.small_cheese_left[None]
 
     def extend(walks: _Walks, move: Int[Array, ""]) -> tuple[_Walks, tuple[Array, Array]]:
