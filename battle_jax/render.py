@@ -1,51 +1,71 @@
 """How the duel looks."""
 
-from typing import TYPE_CHECKING
-
-import numpy as np
-from jaxtyping import Array, Int, Key
-
-from battle_jax.game import BattleGame
-from battle_jax.rules import FULL, ROUNDS, Fighter
+from battle_jax.rules import FULL, ROUNDS
 from battle_jax.state import BattleState
 from mousehive_core.battle import ACTIONS
-from policy_jax.render.viewing import INK, choice_text, ending_text
+from policy_jax.render.scene import Bar, Look, Piece, Scene, Shape, ellipse, pair, polygon
+from policy_jax.render.viewing import View, ending_text, numbered
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
-def _effects(fighter: Fighter) -> str:
-    return ", ".join(["guarded"] * bool(fighter.guarded) + ["burning", "weakened"] * bool(fighter.afflicted))
+BLUE, RED, STEEL, FIRE, DARK = "#3d8bfd", "#e5383b", "#9fb0cc", "#ff8c1a", "#1b1e27"
 
 
-class BattleView:
+def _fighter(colour: str, shade: str) -> tuple[Shape, ...]:
+    return (
+        *pair(polygon(shade, (0.35, 0.74), (0.47, 0.74), (0.45, 0.97), (0.31, 0.97))),
+        *pair(ellipse(shade, 0.26, 0.62, 0.07, 0.14)),
+        polygon(colour, (0.28, 0.47), (0.72, 0.47), (0.66, 0.78), (0.34, 0.78)),
+        ellipse(colour, 0.5, 0.27, 0.19, 0.2),
+        ellipse(DARK, 0.5, 0.28, 0.14, 0.08),
+        *pair(ellipse("#f4f6fb", 0.44, 0.28, 0.025, 0.035)),
+    )
+
+
+SHIELD = (
+    polygon(STEEL, (0.5, 0.18), (0.76, 0.27), (0.73, 0.62), (0.5, 0.86), (0.27, 0.62), (0.24, 0.27)),
+    polygon("#6f82a6", (0.5, 0.18), (0.76, 0.27), (0.73, 0.62), (0.5, 0.86)),
+)
+FLAME = (
+    ellipse(FIRE, 0.5, 0.74, 0.21, 0.2),
+    polygon(FIRE, (0.29, 0.72), (0.33, 0.42), (0.42, 0.53), (0.53, 0.24), (0.71, 0.7)),
+    ellipse("#ffd166", 0.5, 0.79, 0.1, 0.13),
+)
+
+LEGEND = {
+    "ai": Look("AI", "@", BLUE, shapes=_fighter(BLUE, "#2563c4")),
+    "opponent": Look("opponent", "&", RED, shapes=_fighter(RED, "#a82226")),
+    "guard": Look("guarded", "|", STEEL, shapes=SHIELD),
+    "affliction": Look("burning and weakened", "^", FIRE, shapes=FLAME),
+    "air": Look("", " ", "#1d222e", "#f3f1ea"),
+    "health": Look("", "=", "#2fb56b"),
+    "energy": Look("", "=", BLUE),
+}
+ARENA = (("air",) * 6,) * 2
+# A fighter's field of the state, its look, its column, and the column in front of it.
+SIDES = ("ai", "ai", 1, 2), ("player", "opponent", 4, 3)
+
+
+class BattleView(View):
     fps = 1.5
+    token_names = numbered(ACTIONS)
 
-    def __init__(self, game: BattleGame) -> None:
-        self.game = game
-
-    def action_text(self, action: Int[np.ndarray, "1"]) -> str:
-        return "AI: " + choice_text(ACTIONS, action)
-
-    def between(self, state: BattleState, action: Int[np.ndarray, "1"], key: Key[Array, ""]) -> list[BattleState]:
-        return []
-
-    def status(self, state: BattleState) -> str:
-        played = self.game.outcome(state).turns
-        reply = f"opponent: {ACTIONS[state.reply]}" if played and state.player.health else ""
-        return f"round {played}/{ROUNDS}  {reply}  {ending_text(self.game, state)}".strip()
-
-    def text(self, state: BattleState) -> str:
-        return "\n".join(
-            f"{name:8} {'#' * (int(f.health) // 5):20} health {f.health:3}  energy {f.energy:3}  {_effects(f)}".rstrip()
-            for name, f in (("AI", state.ai), ("opponent", state.player))
+    def scene(self, state: BattleState) -> Scene:
+        pieces = []
+        for field, look, column, front in SIDES:
+            fighter = getattr(state, field)
+            pieces.append(Piece(look, look, 1, column))
+            if fighter.guarded:
+                pieces.append(Piece(f"{look} guard", "guard", 1, front))
+            if fighter.afflicted:
+                pieces.append(Piece(f"{look} affliction", "affliction", 0, column))
+        bars = tuple(
+            Bar(f"{look} {measure}", measure, f"{LEGEND[look].name} {measure}", int(getattr(fighter, measure)), FULL)
+            for measure in ("health", "energy")
+            for look, fighter in (("ai", state.ai), ("opponent", state.player))
         )
-
-    def draw(self, axes: "Axes", state: BattleState) -> None:
-        for top, name, fighter in (7, "AI", state.ai), (3, "Opponent", state.player):
-            axes.text(0, top + 0.7, f"{name}   {_effects(fighter)}", color=INK, size=12)
-            for row, label, colour in (top, "health", "#2a9d5c"), (top - 1, "energy", "#1d6fe0"):
-                axes.barh(row, [FULL, getattr(fighter, label)], color=["#2b303d", colour])
-                axes.text(2, row, f"{label} {getattr(fighter, label)}", color="white", va="center")
-        axes.set(xlim=(-2, FULL + 2), ylim=(0, 9))
+        played = state.round if state.terminated else state.round - 1
+        status = [("round", f"{played}/{ROUNDS}")]
+        if played and state.player.health:
+            status.append(("opponent played", self.token_names.get(int(state.reply), str(state.reply))))
+        return Scene(
+            LEGEND, ARENA, tuple(pieces), bars=bars, status=tuple(status), banner=ending_text(self.game, state)
+        )

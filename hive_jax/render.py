@@ -1,89 +1,166 @@
-"""How the hive game looks. Monsters in the fog are drawn faintly: the viewer sees them, the hero does not."""
+"""How the hive game looks. What the player cannot see is marked as hidden: only a watcher sees it."""
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Array, Bool, Int, Key
+from jaxtyping import Array, Bool, Int
 
-from hive_jax.maps import CELLS, SIZE, Cell
-from hive_jax.state import ACTIONS, STEPS, HiveState
-from hive_jax.swarm import is_spotted
-from policy_jax.game import Game
-from policy_jax.grid import bitboard
-from policy_jax.render.viewing import choice_text, ending_text
+from hive_jax.maps import CELLS, SIZE, Cell, every_cell
+from hive_jax.rules import Rules
+from hive_jax.state import ACTIONS, FIRE, STEPS, Fight, HiveState, hero_tries
+from hive_jax.swarm import is_spotted, swarm_obeys
+from policy_jax.grid.bitboard import unpack_on_host
+from policy_jax.render.scene import Bar, Look, Path, Piece, Place, Scene, as_cells, ellipse, pair, polygon
+from policy_jax.render.viewing import View, ending_text, numbered
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+BLUE, RED, PURPLE, GREEN, DARK, WHITE = "#3d8bfd", "#e5383b", "#b565f0", "#2fb56b", "#1b1e27", "#f4f6fb"
 
-FLOOR, WALL, FOG_LIGHT = (0.80, 0.79, 0.74), (0.33, 0.30, 0.30), 0.42
+HERO = (
+    ellipse("#2563c4", 0.5, 0.76, 0.33, 0.18),
+    ellipse(BLUE, 0.5, 0.43, 0.31, 0.32),
+    ellipse(DARK, 0.5, 0.45, 0.23, 0.14),
+    *pair(ellipse("#9be7ff", 0.41, 0.45, 0.04, 0.06)),
+)
+MONSTER = (
+    *pair(polygon("#ffb3a7", (0.22, 0.36), (0.13, 0.06), (0.4, 0.22))),
+    ellipse(RED, 0.5, 0.48, 0.34, 0.31),
+    polygon(RED, (0.16, 0.48), (0.84, 0.48), (0.84, 0.9), (0.67, 0.77), (0.5, 0.9), (0.33, 0.77), (0.16, 0.9)),
+    *pair(polygon(WHITE, (0.25, 0.38), (0.46, 0.47), (0.43, 0.56), (0.28, 0.54))),
+    *pair(ellipse(DARK, 0.38, 0.5, 0.04)),
+)
+GEM = (
+    polygon(PURPLE, (0.3, 0.2), (0.7, 0.2), (0.87, 0.42), (0.5, 0.87), (0.13, 0.42)),
+    polygon("#d9aefc", (0.3, 0.2), (0.7, 0.2), (0.87, 0.42), (0.13, 0.42)),
+    polygon("#9340d6", (0.36, 0.42), (0.64, 0.42), (0.5, 0.87)),
+)
+CARRIED_GEM = tuple(
+    shape._replace(points=tuple((round(0.5 + x / 2, 3), round(0.5 + y / 2, 3)) for x, y in shape.points))
+    for shape in GEM
+)
+EXIT = (
+    polygon(GREEN, (0.1, 0.1), (0.9, 0.1), (0.9, 0.9), (0.1, 0.9)),
+    polygon(WHITE, (0.22, 0.42), (0.5, 0.42), (0.5, 0.25), (0.8, 0.5), (0.5, 0.75), (0.5, 0.58), (0.22, 0.58)),
+)
+
+# A symbol that map files also use means the same here.
+LEGEND = {
+    "hero": Look("hero", "H", BLUE, shapes=HERO),
+    "monster": Look("monster", "&", RED, shapes=MONSTER),
+    "gem": Look("gem", "G", PURPLE, shapes=GEM),
+    "carried gem": Look("", "H", PURPLE, shapes=CARRIED_GEM),
+    "exit": Look("exit", "E", GREEN, shapes=EXIT),
+    "wall": Look("wall", "#", "#8391b8", "#5b6b9e"),
+    "floor": Look("in view", ".", "#364057", "#f7f5ee"),
+    "fog": Look("fog", "~", "#1b1f2a", "#cfd2da"),
+    "wall in fog": Look("", "#", "#4c5673", "#7c86a6"),
+    "step": Look("step", "+", "#4fe0b0", "#0e9f74"),
+    "shot": Look("shot", "!", "#ffd166", "#d98a00"),
+    "health": Look("", "=", GREEN),
+    "ammo": Look("", "=", "#ffd166", "#d98a00"),
+}
+SWARM_LEGEND = {key: look for key, look in LEGEND.items() if key != "shot"} | {
+    "floor": LEGEND["floor"]._replace(name="explored"),
+    "fog": LEGEND["fog"]._replace(name="unexplored"),
+}
 
 
-class HiveView:
+class _Sight(NamedTuple):
+    is_spotted: Bool[Array, ""]
+    hero_fog: Bool[Array, "100"]
+
+
+@jax.jit(static_argnums=0)
+def _sight(rules: Rules, fight: Fight) -> _Sight:
+    return _Sight(is_spotted(rules, fight), every_cell().distance(fight.hero) > rules.vision)
+
+
+_hero_tries = jax.jit(hero_tries, static_argnums=0)
+_swarm_obeys = jax.jit(swarm_obeys, static_argnums=0)
+
+
+def place(cell: Cell) -> Place:
+    return int(cell.row), int(cell.column)
+
+
+def _step(before: Cell, after: Cell) -> Path:
+    return Path("step", tuple(dict.fromkeys((place(before), place(after)))))
+
+
+class HiveView(View):
+    """The board as the hero knows it."""
+
     fps = 2.5
+    token_names = numbered(ACTIONS)
+    legend = LEGEND
 
-    def __init__(self, game: Game) -> None:
-        self.game = game
-
-    def action_text(self, action: Int[np.ndarray, "1"]) -> str:
-        return choice_text(ACTIONS, action)
-
-    def between(self, state: HiveState, action: Int[np.ndarray, "1"], key: Key[Array, ""]) -> list[HiveState]:
-        return []
-
-    def status(self, state: HiveState) -> str:
+    def paths(self, state: HiveState, action: Int[np.ndarray, "1"]) -> tuple[Path, ...]:
         fight = state.fight
-        seen = "SPOTTED" if is_spotted(self.game.rules, fight) else "unseen"
-        news = ending_text(self.game, state) or seen
-        gem = "yes" if fight.has_gem else "no"
-        return f"turn {state.turn}/{self.game.max_turns}  HP {fight.hp}  ammo {fight.ammo}  gem {gem}  {news}"
+        after, is_legal = jax.device_get(_hero_tries(self.game.rules, state.board, fight, np.int32(action[0])))
+        if is_legal and action[0] == FIRE:
+            hit = (old for old, new in zip(fight.monsters, after.monsters, strict=True) if new.health < old.health)
+            return (Path("shot", (place(fight.hero), place(next(hit).cell))),)
+        return (_step(fight.hero, after.hero if is_legal else fight.hero),)
 
-    def _floor_and_fog(self, state: HiveState) -> tuple[Bool[np.ndarray, "10 10"], Bool[np.ndarray, "10 10"]]:
-        fog = Cell(*np.indices((SIZE, SIZE))).distance(state.fight.hero) > self.game.rules.vision
-        return np.reshape(bitboard.unpack(state.board.floor, CELLS), (SIZE, SIZE)), np.asarray(fog)
+    def _unseen(self, state: HiveState, sight: _Sight) -> tuple[Bool[np.ndarray, "100"], set[str]]:
+        """The cells in the fog, and the ids of the hidden pieces."""
+        monsters = enumerate(state.fight.monsters)
+        return np.asarray(sight.hero_fog), {f"monster {i}" for i, m in monsters if sight.hero_fog[m.cell.flat]}
 
-    def text(self, state: HiveState) -> str:
-        floor, fog = self._floor_and_fog(state)
-        letters = np.where(floor, np.where(fog, "~", "."), "#")
-        letters[state.board.exit] = "E"
-        if not state.fight.has_gem:
-            letters[state.board.gem] = "G"
-        for monster in state.fight.monsters:
+    def scene(self, state: HiveState) -> Scene:
+        rules, fight, board = self.game.rules, state.fight, state.board
+        sight = jax.device_get(_sight(rules, fight))
+        fog, hidden = self._unseen(state, sight)
+        is_floor = unpack_on_host(board.floor, CELLS)
+        cells = np.select([is_floor & fog, is_floor, fog], ["fog", "floor", "wall in fog"], "wall")
+
+        pieces = [Piece("exit", "exit", *place(board.exit))]
+        if not fight.has_gem:
+            pieces.append(Piece("gem", "gem", *place(board.gem)))
+        for index, monster in enumerate(fight.monsters):
             if monster.alive:
-                letters[monster.cell] = "m" if fog[monster.cell] else "M"
-        letters[state.fight.hero] = "H"
-        return "\n".join(" ".join(row) for row in letters)
-
-    def draw(self, axes: "Axes", state: HiveState) -> None:
-        floor, fog = self._floor_and_fog(state)
-        axes.imshow(
-            np.where(floor[..., None], FLOOR, WALL) * np.where(fog, FOG_LIGHT, 1)[..., None], interpolation="nearest"
+                pieces.append(Piece(f"monster {index}", "monster", *place(monster.cell), str(monster.health)))
+        pieces.append(Piece("hero", "hero", *place(fight.hero)))
+        if fight.has_gem:
+            pieces.append(Piece("carried gem", "carried gem", *place(fight.hero)))
+        return Scene(
+            self.legend,
+            as_cells(cells.reshape(SIZE, SIZE)),
+            tuple(piece._replace(hidden=piece.id in hidden) for piece in pieces),
+            bars=(
+                Bar("hp", "health", "HP", max(int(fight.hp), 0), rules.hp),
+                Bar("ammo", "ammo", "ammo", int(fight.ammo), rules.ammo),
+            ),
+            status=(("turn", f"{state.turn}/{self.game.max_turns}"), ("gem", self._gem_status(state))),
+            banner=ending_text(self.game, state) or ("SPOTTED" if sight.is_spotted else ""),
         )
 
-        def piece(cell: Cell, marker: str, size: int, colour: str, label: str = "", alpha: float = 1) -> None:
-            axes.plot(cell.column, cell.row, marker=marker, markersize=size, color=colour, alpha=alpha)
-            axes.text(
-                float(cell.column),
-                float(cell.row),
-                label,
-                ha="center",
-                va="center_baseline",
-                color="white",
-                size=8,
-                weight="bold",
-                alpha=alpha,
-            )
-
-        piece(state.board.exit, "s", 28, "#2a9d5c", "EXIT")
-        if not state.fight.has_gem:
-            piece(state.board.gem, "D", 16, "#b565f0")
-        for monster in state.fight.monsters:
-            if monster.alive:
-                piece(monster.cell, "o", 23, "#d62839", str(monster.health), 0.35 if fog[monster.cell] else 1)
-        piece(state.fight.hero, "o", 24, "#1d6fe0", "H")
+    def _gem_status(self, state: HiveState) -> str:
+        return "yes" if state.fight.has_gem else "no"
 
 
 class SwarmView(HiveView):
-    """The same board, with the swarm's orders."""
+    """The board as the swarm knows it."""
 
-    def action_text(self, action: Int[np.ndarray, " monsters"]) -> str:
-        return "swarm: " + " ".join(choice_text(STEPS, token) for token in action[:, None])
+    token_names = numbered(STEPS)
+    legend = SWARM_LEGEND
+
+    def paths(self, state: HiveState, action: Int[np.ndarray, " monsters"]) -> tuple[Path, ...]:
+        after = jax.device_get(_swarm_obeys(self.game.rules, state, np.asarray(action, np.int32)))
+        moves = zip(state.fight.monsters, after.monsters, strict=True)
+        return tuple(_step(old.cell, new.cell) for old, new in moves if old.alive)
+
+    def _unseen(self, state: HiveState, sight: _Sight) -> tuple[Bool[np.ndarray, "100"], set[str]]:
+        memory = state.memory
+        assert memory is not None
+        is_known = {
+            "hero": sight.is_spotted,
+            "carried gem": sight.is_spotted,
+            "gem": memory.found_gem,
+            "exit": memory.explored[state.board.exit.flat],
+        }
+        return ~np.asarray(memory.explored), {piece for piece, known in is_known.items() if not known}
+
+    def _gem_status(self, state: HiveState) -> str:
+        assert state.memory is not None
+        return "taken" if state.memory.gem_taken else "found" if state.memory.found_gem else "not found"

@@ -47,14 +47,14 @@ def check_program(tokens: Sequence[int] | Int[ArrayLike, " tokens"]) -> Int[np.n
     return np.array(program, np.int32)
 
 
-def _words(rules: Rules) -> dict[int, str]:
+def token_words(rules: Rules) -> dict[int, str]:
     nums = {FIRST_NUM + index: str(count) for index, count in enumerate(rules.repeats)}
     return {**dict(enumerate(DIRECTIONS)), **nums, LOOP: "LOOP", END: "END"}
 
 
 def program_from_text(text: str, rules: Rules = STANDARD) -> Int[np.ndarray, "12"]:
     """Reads text such as `UP LOOP 5 LEFT END`. A number is a count, so its token depends on the rules."""
-    tokens = {word: token for token, word in _words(rules).items()}
+    tokens = {word: token for token, word in token_words(rules).items()}
     words = text.upper().replace(",", " ").split()
     for index, word in enumerate(words):
         if word not in tokens:
@@ -63,7 +63,7 @@ def program_from_text(text: str, rules: Rules = STANDARD) -> Int[np.ndarray, "12
 
 
 def program_to_text(tokens: Int[ArrayLike, " tokens"], rules: Rules = STANDARD) -> str:
-    words = _words(rules)
+    words = token_words(rules)
     program = check_program(tokens).tolist()
     return " ".join([*(words[token] for token in program if token != END), "END"])
 

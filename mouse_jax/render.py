@@ -1,33 +1,100 @@
 """How the mouse game looks."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Key
+from jaxtyping import Array, Bool, Int, Key, UInt
 
 from mouse_jax.game import MouseGame, Run
-from mouse_jax.maze import SIZE
-from mouse_jax.programs import MAX_MOVES, expand, program_to_text
+from mouse_jax.layout import Layout
+from mouse_jax.limits import Limits
+from mouse_jax.programs import MAX_MOVES, expand, program_to_text, token_words
 from mouse_jax.state import MouseState, board_of
+from mousehive_core.card import END, FIRST_NUM, LOOP
 from mousehive_core.errors import UserError
 from policy_jax.batching import take
-from policy_jax.grid import bitboard
-from policy_jax.render.viewing import ending_text
+from policy_jax.grid.bitboard import unpack_on_host
+from policy_jax.render.scene import Look, Path, Piece, Scene, Shape, as_cells, ellipse, pair, polygon
+from policy_jax.render.viewing import View, ending_text
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+FUR, PINK, GINGER, DARK, YELLOW, ORANGE = "#8ec5f0", "#ff9eb5", "#f0524f", "#1b1e27", "#f5bd1f", "#ff8c1a"
 
-FLOOR, WALL = (0.11, 0.13, 0.18), (0.25, 0.32, 0.52)
-# Letter, marker, size and colour, from the bottom of a pile to the top.
-LOOKS = {
-    "small cheese": (".", "o", 5, "#f6d365"),
-    "still cheese": ("$", "^", 17, "#f9c22e"),
-    "moving cheese": ("$", ">", 17, "#ff9f1c"),
-    "mouse": ("M", "$\\mathbf{M}$", 22, "#9be7ff"),
-    "cats": ("C", "$\\mathbf{C}$", 21, "#ff5a5f"),
+
+def _wedge(colour: str, rind: str, holes: str) -> tuple[Shape, ...]:
+    return (
+        polygon(rind, (0.12, 0.46), (0.64, 0.2), (0.8, 0.3), (0.88, 0.46)),
+        polygon(colour, (0.12, 0.46), (0.88, 0.46), (0.88, 0.78), (0.12, 0.78)),
+        ellipse(holes, 0.3, 0.63, 0.07),
+        ellipse(holes, 0.54, 0.57, 0.045),
+        ellipse(holes, 0.72, 0.66, 0.06),
+    )
+
+
+MOUSE = (
+    *pair(ellipse(FUR, 0.23, 0.27, 0.2)),
+    *pair(ellipse(PINK, 0.23, 0.27, 0.12)),
+    ellipse(FUR, 0.5, 0.56, 0.29, 0.27),
+    polygon(FUR, (0.27, 0.72), (0.73, 0.72), (0.5, 0.92)),
+    *pair(ellipse(DARK, 0.39, 0.56, 0.045, 0.055)),
+    ellipse(PINK, 0.5, 0.85, 0.07, 0.06),
+)
+CAT = (
+    *pair(polygon(GINGER, (0.12, 0.52), (0.14, 0.06), (0.46, 0.3))),
+    *pair(polygon(PINK, (0.2, 0.36), (0.2, 0.18), (0.34, 0.29))),
+    ellipse(GINGER, 0.5, 0.58, 0.39, 0.33),
+    *pair(ellipse("#fff3b0", 0.34, 0.53, 0.09, 0.08)),
+    *pair(ellipse(DARK, 0.34, 0.53, 0.028, 0.075)),
+    polygon(DARK, (0.44, 0.67), (0.56, 0.67), (0.5, 0.75)),
+    *pair(polygon("#ffe3e0", (0.02, 0.66), (0.34, 0.69), (0.34, 0.72))),
+    *pair(polygon("#ffe3e0", (0.05, 0.84), (0.34, 0.75), (0.35, 0.78))),
+)
+WHEELS = (*pair(ellipse("#8a93a6", 0.28, 0.83, 0.09)), *pair(ellipse(DARK, 0.28, 0.83, 0.035)))
+
+# A symbol that maze files also use means the same here.
+LEGEND = {
+    "mouse": Look("mouse", "M", FUR, shapes=MOUSE),
+    "cat": Look("cat", "&", GINGER, shapes=CAT),
+    "small cheese": Look("cheese", ".", YELLOW, shapes=(ellipse(YELLOW, 0.5, 0.5, 0.1),)),
+    "still cheese": Look("big cheese", "C", YELLOW, shapes=_wedge(YELLOW, "#ffdd6b", "#c48a0a")),
+    "moving cheese": Look("moving cheese", "*", ORANGE, shapes=(*_wedge(ORANGE, "#ffb866", "#c25e00"), *WHEELS)),
+    "wall": Look("wall", "#", "#44568c", "#5b6b9e"),
+    "floor": Look("", " ", "#1d222e", "#f3f1ea"),
+    "path": Look("program's path", "+", "#4fe0b0", "#0e9f74"),
 }
+
+
+def _cells(floor: Bool[np.ndarray, "size size"]) -> tuple[tuple[str, ...], ...]:
+    return as_cells(np.where(floor, "floor", "wall"))
+
+
+def _pieces(look: str, numbered_cells: Iterable[tuple[int, int]], size: int) -> list[Piece]:
+    """Those that are on the board."""
+    on_board = ((number, int(cell)) for number, cell in numbered_cells if 0 <= cell < size**2)
+    return [Piece(f"{look} {number}", look, *divmod(cell, size)) for number, cell in on_board]
+
+
+def _still_pieces(look: str, is_there: Bool[np.ndarray, "..."], size: int) -> list[Piece]:
+    return _pieces(look, ((cell, cell) for cell in np.flatnonzero(is_there).tolist()), size)
+
+
+def layout_scene(layout: Layout) -> Scene:
+    """A maze before play, with a moving cheese wherever one may start."""
+    size = layout.size
+    pieces = (
+        *_still_pieces("still cheese", np.asarray(layout.still_cheese), size),
+        *_still_pieces("moving cheese", np.any(layout.moving_cheese, 0), size),
+        Piece("mouse", "mouse", *divmod(int(layout.mouse), size)),
+        *_pieces("cat", enumerate(np.asarray(layout.cats)), size),
+    )
+    legend = {key: look for key, look in LEGEND.items() if key not in ("small cheese", "path")}
+    return Scene(legend, _cells(np.asarray(layout.floor)), pieces)
+
+
+@jax.jit
+def _limits(game: MouseGame, state: MouseState) -> Limits:
+    return game.limits(state)
 
 
 @jax.jit
@@ -37,11 +104,34 @@ def _after_each_move(game: MouseGame, state: MouseState, program: Int[Array, "12
     return jax.vmap(lambda moves: game.make_moves(state, plan._replace(moves=moves), draws))(moves)
 
 
-class MouseView:
+@jax.jit
+def _route(game: MouseGame, state: MouseState, program: Int[Array, "12"]) -> UInt[Array, " moves"]:
+    """The mouse's cell after each move, if no cat stops it."""
+    plan, board = expand(program, game.rules), board_of(state)
+
+    def move(cell: UInt[Array, ""], index: Int[Array, ""]) -> tuple[Array, Array]:
+        cell = jnp.where(index < plan.moves, board.neighbour(cell, plan.direction(index)), cell)
+        return cell, cell
+
+    return jax.lax.scan(move, state.mouse, jnp.arange(MAX_MOVES, dtype=jnp.int32))[1]
+
+
+def _without_unfinished_loop(program: Int[np.ndarray, "12"]) -> Int[np.ndarray, "12"]:
+    program = np.array(program, np.int32)
+    length = np.append(program, END).tolist().index(END)
+    while length and FIRST_NUM <= program[length - 1] <= LOOP:
+        length -= 1
+    program[length:] = END
+    return program
+
+
+class MouseView(View):
+    game: MouseGame
     fps = 8.0
 
     def __init__(self, game: MouseGame) -> None:
-        self.game = game
+        super().__init__(game)
+        self.token_names = token_words(game.rules)
 
     def action_text(self, action: Int[np.ndarray, "12"]) -> str:
         try:
@@ -54,40 +144,30 @@ class MouseView:
         shown = (take(runs, move) for move in range(1, runs.moves[-1] + (runs.catches[-1] > 0)))
         return [run.applied_to(state) for run in shown]
 
-    def status(self, state: MouseState) -> str:
-        steps, runs = self.game.limits(state)
-        ending = ending_text(self.game, state)
-        return (
-            f"run {state.run}/{runs}  step {state.step}/{steps}  lives {state.life}  score {state.score}  {ending}"
-        ).strip()
+    def paths(self, state: MouseState, action: Int[np.ndarray, "12"]) -> tuple[Path, ...]:
+        """Of a whole program, or of one that is still being written."""
+        route = np.append(state.mouse, _route(self.game, state, _without_unfinished_loop(action))).astype(int)
+        cells = route[np.diff(route, prepend=-1) != 0].tolist()
+        return (Path("path", tuple(divmod(cell, board_of(state).size) for cell in cells)),)
 
-    def _pieces(self, state: MouseState) -> dict[str, tuple[Int[np.ndarray, " pieces"], Int[np.ndarray, " pieces"]]]:
-        """Their rows and columns."""
+    def scene(self, state: MouseState) -> Scene:
         board = board_of(state)
-        cells = {
-            "small cheese": np.flatnonzero(bitboard.unpack(state.small_cheese, board.size**2)),
-            "still cheese": np.flatnonzero(bitboard.unpack(state.still_cheese(board), board.size**2)),
-            "moving cheese": np.array([cheese.cell for cheese in state.moving_cheese], int),
-            "mouse": np.array([state.mouse], int),
-            "cats": np.array([cat.cell for cat in state.cats], int),
-        }
-        return {name: np.divmod(places[places != board.gone], board.size) for name, places in cells.items()}
-
-    def _floor(self, state: MouseState) -> Bool[np.ndarray, "size size"]:
-        """Without the walls that pad the game's mazes to a board."""
-        floor = np.asarray(board_of(state).floor_grid)
-        size = max(self.game.rules.maze.size, np.argwhere(floor).max() + 1)
-        return floor[:size, :size]
-
-    def text(self, state: MouseState) -> str:
-        letters = np.where(self._floor(state), " ", "#")
-        for name, places in self._pieces(state).items():
-            letters[places] = LOOKS[name][0]
-        return "\n".join(" ".join(row) for row in letters)
-
-    def draw(self, axes: "Axes", state: MouseState) -> None:
-        floor = self._floor(state)
-        axes.imshow(np.where(floor[..., None], FLOOR, WALL), interpolation="nearest")
-        for name, (rows, columns) in self._pieces(state).items():
-            _, marker, size, colour = LOOKS[name]
-            axes.plot(columns, rows, linestyle="", marker=marker, markersize=size * SIZE / len(floor), color=colour)
+        size = board.size
+        floor = unpack_on_host(board.floor, size**2).reshape(size, size)
+        shown = max(self.game.rules.maze.size, np.argwhere(floor).max() + 1)  # without the walls that pad a maze
+        is_small, is_big = (unpack_on_host(cells, size**2) for cells in (state.small_cheese, state.still_cheese(board)))
+        pieces = (
+            *_still_pieces("small cheese", is_small & ~is_big, size),
+            *_still_pieces("still cheese", is_big, size),
+            *_pieces("moving cheese", enumerate(cheese.cell for cheese in state.moving_cheese), size),
+            Piece("mouse", "mouse", *divmod(int(state.mouse), size)),
+            *_pieces("cat", enumerate(cat.cell for cat in state.cats), size),
+        )
+        steps, runs = jax.device_get(_limits(self.game, state))
+        status = (
+            ("run", f"{state.run}/{runs}"),
+            ("step", f"{state.step}/{steps}"),
+            ("lives", str(state.life)),
+            ("score", str(state.score)),
+        )
+        return Scene(LEGEND, _cells(floor[:shown, :shown]), pieces, status=status, banner=ending_text(self.game, state))

@@ -7,7 +7,7 @@ from mousehive.loading.policies import game_and_policy
 from mousehive.options import PlayOptions
 from mousehive.table import GAMES
 from mousehive_core.files import refuse_existing
-from policy_jax.render import viewing
+from policy_jax.render import animation, viewing
 
 
 def run(options: PlayOptions) -> dict[str, Any]:
@@ -27,10 +27,10 @@ def run(options: PlayOptions) -> dict[str, Any]:
 
     every_frame = [frame for frames in turns for frame in frames]
     if options.gif:
-        viewing.save_gif(view, every_frame, options.gif, options.fps or view.fps, options.overwrite)
+        animation.save_gif(view, every_frame, options.gif, options.fps or view.fps, options.overwrite)
         print(f"Saved {options.gif}")
     if options.window:
-        viewing.show_window(view, every_frame, options.fps or view.fps)
+        animation.show_window(view, every_frame, options.fps or view.fps)
     return {
         "game": game.name,
         "policy": policy.name,

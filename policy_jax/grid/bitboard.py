@@ -36,6 +36,10 @@ def unpack(board: Bitboard, cells: int) -> Bool[Array, "... cells"]:
     return bits.reshape(*words.shape[:-1], -1)[..., :cells].astype(bool)
 
 
+def unpack_on_host(board: Bitboard, cells: int) -> Bool[np.ndarray, " cells"]:
+    return np.unpackbits(np.array(board, "<u4").view(np.uint8), count=cells, bitorder="little").astype(bool)
+
+
 def only(cell: Int[ArrayLike, "..."], words: int) -> Bitboard:
     """The set of one cell; empty for a cell that the words do not reach."""
     index = jnp.asarray(cell).astype(jnp.uint32)

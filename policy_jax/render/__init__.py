@@ -1,1 +1,1 @@
-"""Games as text, in a window, or as a GIF."""
+"""A game describes a state as a scene. These modules draw scenes as text and as pictures, and know no game."""

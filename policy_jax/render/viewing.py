@@ -1,53 +1,103 @@
-"""Shows one game as text, as pixels, in a window, or as a GIF. Each game supplies a `View`."""
+"""What a game supplies to be drawn, and the frames of one game."""
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Int, Key, UInt8
 
-from mousehive_core.errors import UserError
-from mousehive_core.files import atomic
 from policy_jax.evaluation.rollouts import replay
 from policy_jax.game import Game, State
 from policy_jax.policy import Policy
+from policy_jax.render.scene import Path, Place, Scene
+from policy_jax.render.terminal import scene_text
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-
-BACKGROUND, INK = "#14171f", "#e8e6e3"
-INCHES, DPI, LAST_FRAME_SECONDS = (4.8, 5.4), 90, 2
+SELF_DRAWN_INCHES, SELF_DRAWN_DPI = (4.8, 5.4), 90
 
 
-class Frame(NamedTuple):
+class Change(NamedTuple):
+    """A state with one thing altered, to see how much that thing matters to a policy.
+
+    Attributes:
+        text: what was done, such as "remove the cheese".
+        cell: where in the scene, if anywhere.
+        target: the id of the piece or bar that was changed, if any.
+    """
+
+    text: str
     state: State
-    action: str = ""
-    note: str = ""
+    cell: Place | None = None
+    target: str | None = None
 
 
-class View(Protocol):
-    """How one game looks. States hold NumPy values."""
+class View:
+    """How one game looks. A subclass writes `scene`, and any of the rest that it wants. States hold NumPy values.
 
-    fps: float
+    A game that does not fit a scene can draw itself: it has `text(state)`, `status(state)` and `draw(axes, state)`,
+    for matplotlib, in place of `scene`.
 
-    def action_text(self, action: Int[np.ndarray, " tokens"]) -> str: ...
+    Attributes:
+        fps: frames a second.
+        token_names: what each token of an action is called.
+    """
+
+    fps = 2.0
+    token_names: Mapping[int, str] = {}
+
+    def __init__(self, game: Any) -> None:
+        self.game = game
+
+    def scene(self, state: State) -> Scene:
+        drawn: Any = self
+        return Scene({}, text=f"{drawn.text(state)}\n{drawn.status(state)}")
+
+    def action_text(self, action: Int[np.ndarray, " tokens"]) -> str:
+        tokens, end = action.tolist(), self.game.grammar.end_token
+        tokens = tokens[: tokens.index(end) + 1] if end in tokens else tokens
+        return " ".join(self.token_names.get(token, str(token)) for token in tokens)
 
     def between(self, state: State, action: Int[np.ndarray, " tokens"], key: Key[Array, ""]) -> list[State]:
         """The states that an animation shows on the way through one turn."""
+        return []
 
-    def status(self, state: State) -> str: ...
+    def paths(self, state: State, action: Int[np.ndarray, " tokens"]) -> tuple[Path, ...]:
+        """Where an action leads."""
+        return ()
 
-    def text(self, state: State) -> str: ...
+    def changes(self, state: State) -> Iterable[Change]:
+        """The changes whose effects make a saliency map."""
+        return ()
 
-    def draw(self, axes: "Axes", state: State) -> None: ...
+    def input_name(self, start: int) -> str | None:
+        """What the part of a flat observation that begins at this index holds."""
+        return None
 
 
-def choice_text(names: tuple[str, ...], action: Int[np.ndarray, "1"]) -> str:
-    return names[action[0]] if 0 <= action[0] < len(names) else f"invalid action {action[0]}"
+def numbered(names: Iterable[str]) -> Mapping[int, str]:
+    return dict(enumerate(names))
+
+
+def view_method(view: Any, name: str) -> Any:
+    """A view's method, or the default one for a view that is no subclass of `View`."""
+    return getattr(view, name, None) or getattr(View, name).__get__(view)
+
+
+class Frame(NamedTuple):
+    """A state, with the action that led to it."""
+
+    state: State
+    action: str = ""
+    note: str = ""
+    paths: tuple[Path, ...] = ()
+
+    @property
+    def caption(self) -> str:
+        return f"{self.action}  {self.note}".strip()
+
+    def scene(self, view: View) -> Scene:
+        scene = view_method(view, "scene")(self.state)
+        return scene._replace(paths=scene.paths + self.paths)
 
 
 def ending_text(game: Game, state: State) -> str:
@@ -62,63 +112,36 @@ def film(game: Game, view: View, policy: Policy, seed: int, index: int) -> Itera
             yield [Frame(before)]
         figures = explain(policy.params, jax.tree.map(lambda leaf: leaf[None], before))
         note = "  ".join(f"{name} {value[0]:g}" for name, value in figures.items())
-        yield [Frame(state, view.action_text(action), note) for state in (*view.between(before, action, key), after)]
+        text, paths = view.action_text(action), view_method(view, "paths")(before, action)
+        yield [Frame(state, text, note, paths) for state in (*view.between(before, action, key), after)]
 
 
 def as_text(view: View, frame: Frame) -> str:
-    return "\n".join(
-        filter(None, (f"{frame.action}  {frame.note}".strip(), view.text(frame.state), view.status(frame.state)))
-    )
+    return "\n".join(filter(None, (frame.caption, scene_text(frame.scene(view)))))
 
 
-def _paint(figure: "Figure", view: View, frame: Frame) -> None:
-    axes = figure.axes[0] if figure.axes else figure.add_axes((0.03, 0.085, 0.94, 0.835))
-    for artist in [*axes.images, *axes.lines, *axes.collections, *axes.patches, *axes.texts, *figure.texts]:
-        artist.remove()
-    axes.set_axis_off()
-    view.draw(axes, frame.state)
-    for height, words, size in ((0.955, view.status(frame.state), 9), (0.05, frame.action, 8), (0.018, frame.note, 8)):
-        figure.text(0.5, height, words, color=INK, family="monospace", size=size, ha="center", va="center")
+def draws_itself(view: View) -> bool:
+    return hasattr(view, "draw")
 
 
-def _new_canvas() -> "FigureCanvasAgg":
+def as_pixels(view: View, frame: Frame) -> UInt8[np.ndarray, "height width 3"]:
+    from policy_jax.render.picture import paint
+
+    return _self_drawn(view, frame) if draws_itself(view) else np.array(paint(frame.scene(view), [frame.caption]))
+
+
+def _self_drawn(view: Any, frame: Frame) -> UInt8[np.ndarray, "height width 3"]:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
-    return FigureCanvasAgg(Figure(INCHES, DPI, facecolor=BACKGROUND))
+    from policy_jax.render.picture import BACKGROUND, INK
 
-
-def as_pixels(view: View, frame: Frame, canvas: "FigureCanvasAgg | None" = None) -> UInt8[np.ndarray, "height width 3"]:
-    """The frame in RGB. Frames of one view are quicker to draw on one canvas."""
-    canvas = canvas or _new_canvas()
-    _paint(canvas.figure, view, frame)
+    figure = Figure(SELF_DRAWN_INCHES, SELF_DRAWN_DPI, facecolor=BACKGROUND)
+    axes = figure.add_axes((0.03, 0.085, 0.94, 0.835))
+    axes.set_axis_off()
+    view.draw(axes, frame.state)
+    for height, words in (0.955, view.status(frame.state)), (0.04, frame.caption):
+        figure.text(0.5, height, words, color=INK, size=9, ha="center", va="center", parse_math=False)
+    canvas = FigureCanvasAgg(figure)
     canvas.draw()
     return np.asarray(canvas.buffer_rgba())[..., :3].copy()
-
-
-def save_gif(view: View, frames: list[Frame], path: Path, fps: float, overwrite: bool = False) -> None:
-    from PIL import Image
-
-    canvas = _new_canvas()
-
-    def picture(frame: Frame) -> Image.Image:
-        return Image.fromarray(as_pixels(view, frame, canvas)).quantize(128, Image.Quantize.FASTOCTREE)
-
-    milliseconds = [1000 / fps] * (len(frames) - 1) + [1000 * LAST_FRAME_SECONDS]
-    with atomic(path, overwrite) as draft:
-        rest = map(picture, frames[1:])
-        picture(frames[0]).save(draft, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
-
-
-def show_window(view: View, frames: list[Frame], fps: float) -> None:
-    from matplotlib import pyplot
-
-    figure = pyplot.figure("mousehive", INCHES, facecolor=BACKGROUND)
-    if figure.canvas.required_interactive_framework is None:
-        raise UserError("matplotlib cannot open a window here (no display, or no Tk or Qt): use --gif FILE")
-    for frame in frames:
-        if not pyplot.fignum_exists("mousehive"):
-            return
-        _paint(figure, view, frame)
-        pyplot.pause(1 / fps)
-    pyplot.show()

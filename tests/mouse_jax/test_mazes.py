@@ -28,6 +28,7 @@ from policy_jax.evaluation.episodes import new_episodes
 from policy_jax.game import describe_game
 from policy_jax.pytrees import Traced
 from policy_jax.randomness import root_key
+from policy_jax.render.terminal import board_lines
 from tests.conftest import ROOT
 from tests.mouse_jax.test_game import COURTYARD, any_program
 from tests.reference.mouse import STEPS, Mouse
@@ -344,7 +345,7 @@ def test_gymnasium_plays_a_new_maze_in_each_game():
 @pytest.mark.parametrize("maze", [TINY, mixed_mazes(21, 6, 5)[0]])
 def test_a_maze_is_shown_at_its_own_size(maze):
     game = make_game("mouse", maze=maze)
-    text = MouseView(game).text(jax.device_get(jax.jit(game.init)(KEY)))
-    for shown, row in zip(text.splitlines(), maze.rows, strict=True):
+    lines = board_lines(MouseView(game).scene(jax.device_get(jax.jit(game.init)(KEY))))
+    for shown, row in zip(lines, maze.rows, strict=True):
         for letter, symbol in zip(shown[::2], row, strict=True):
-            assert letter in {"#": "#", "M": "M", "C": "$", ".": "."}.get(symbol, "C" if symbol.isdigit() else "$.")
+            assert letter in {"#": "#", "M": "M", "C": "C", ".": "."}.get(symbol, "&" if symbol.isdigit() else "*.")
