@@ -17,6 +17,7 @@ from jax.sharding import Mesh
 
 T = TypeVar("T")
 AXIS = "devices"
+LEVEL = "xla_backend_optimization_level"
 
 
 class Tuning(NamedTuple):
@@ -50,7 +51,8 @@ CPU = Tuning(
     work_per_call=2**27,
     jobs_per_call=2**12,
     networks_at_once=1,
-    compiler_options={"xla_backend_optimization_level": 2},  # the last level compiles slower, and no faster code
+    # The last level compiles slower, and no faster code. A level in the user's XLA_FLAGS stands.
+    compiler_options={} if LEVEL in os.environ.get("XLA_FLAGS", "") else {LEVEL: 2},
 )
 ACCELERATOR = Tuning(
     env_factor=256,

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import socket
@@ -13,16 +14,23 @@ from mousehive.cli import main
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 
-# The tests spend most of their time compiling. The older code generator, which JAX has since dropped, halves that.
-QUICK_COMPILES = "--xla_backend_optimization_level=1"
+# The tests spend most of their time compiling. The older code generator, which JAX has since dropped, halves that,
+# and so does leaving the code unoptimised. New processes inherit all of these.
+XLA_FLAGS = "--xla_backend_optimization_level=2 --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):
-    QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "jax"))
-jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-jax.config.update("jax_platforms", "cpu")
-jax.config.update("jax_num_cpu_devices", 2)
+    XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", XLA_FLAGS)
+for name, value in {
+    "jax_disable_most_optimizations": True,
+    "jax_traceback_in_locations_limit": 0,
+    "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "jax")),
+    "jax_persistent_cache_min_compile_time_secs": 0.0,
+    "jax_platforms": "cpu",
+    "jax_num_cpu_devices": 2,
+}.items():
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
+gc.set_threshold(200_000, 20, 100)  # tracing makes millions of objects that last
 pytest.register_assert_rewrite("tests.replaying")
 
 
@@ -33,7 +41,7 @@ def shared_file(name):
 
 
 def process(*arguments, devices=2, **popen):
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.Popen(
         command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **popen
@@ -60,6 +68,14 @@ def on_two_hosts(*arguments, each=lambda number: ()):
 def script(name, *arguments, devices=2):
     """Runs a command in a new process, and returns its JSON report."""
     return json.loads(finish(process(ROOT / "scripts" / f"{name}.py", *arguments, "--json", devices=devices)))
+
+
+@pytest.fixture
+def optimised():
+    """Compiles as users do, for a test that runs for longer than it compiles."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

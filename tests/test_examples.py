@@ -42,11 +42,11 @@ def test_every_command_in_the_docs_parses_and_every_link_leads_somewhere(monkeyp
     assert set(parsed) == commands.keys()
 
 
-def test_ppo_in_one_file_learns_the_duel():
+def test_ppo_in_one_file_learns_the_duel(optimised):
     assert ppo.main() > 0.97
 
 
-def test_mctx_plays_the_hive_about_as_well_as_minimax():
+def test_mctx_plays_the_hive_about_as_well_as_minimax(optimised):
     assert mctx_hive.main() > 0.45
 
 
