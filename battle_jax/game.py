@@ -34,7 +34,7 @@ class BattleGame(HasTwoSides, Game, core="play"):
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
     can_truncate: ClassVar[bool] = False
     opponent_rules: ClassVar[tuple[str, ...]] = ("opponent_skill",)
-    side: ClassVar[int] = FIRST
+    side = FIRST
 
     @property
     def two_player(self) -> TwoPlayerGame:

@@ -31,7 +31,7 @@ class HiveGame(HasTwoSides, Game, core="play"):
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
     can_truncate: ClassVar[bool] = False
     opponent_rules: ClassVar[tuple[str, ...]] = ("swarm_weights",)
-    side: ClassVar[int] = FIRST
+    side = FIRST
 
     @property
     def two_player(self) -> TwoPlayerGame:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -74,7 +74,7 @@ class Maze:
         """Text has one symbol a cell, so only the first two moving cheeses may share a start."""
         check_layout(layout)
         layout = jax.device_get(layout)
-        places = [("M", [layout.mouse]), ("C", np.flatnonzero(layout.still_cheese))]
+        places: list[tuple[str, Any]] = [("M", [layout.mouse]), ("C", np.flatnonzero(layout.still_cheese))]
         places += [(symbol, [cell]) for symbol, cell in zip(CATS, layout.cats, strict=False) if cell >= 0]
         places += zip("ABDEF", map(np.flatnonzero, layout.moving_cheese), strict=False)
         symbols = np.where(layout.floor, ".", "#").ravel()

@@ -89,7 +89,8 @@ class LightweightGameSimulator:
         run, was_over = self.run, self._field("terminated")
         score = self.execute_program(program)["final_score"]
         is_over = was_over or self.win_sign or self.life == 0 or self.step >= self.step_limit
-        self._words = self._packed.with_state(self._words, self.state._replace(run=run, terminated=is_over))
+        changes: dict[str, Any] = {"run": run, "terminated": is_over}
+        self._words = self._packed.with_state(self._words, self.state._replace(**changes))
         return score
 
     def _field(self, name: str) -> Any:

@@ -40,8 +40,10 @@ class MouseState(NamedTuple):
     truncated: Bool[Array, ""]
     board: Board | None = None
 
-    # Release 0.1 stored games without these. Its runs had one maze each, so any new game of theirs has the value.
-    added_fields = ("board",)  # type: ignore[misc]
+    @property
+    def added_fields(self) -> tuple[str, ...]:
+        """Release 0.1 stored games without these. Its runs had one maze each, so any new game of theirs has them."""
+        return ("board",)
 
     @property
     def small_cheese_left(self) -> Int[Array, ""]:

@@ -87,13 +87,13 @@ def _board(data: Mapping, floor: Bool[np.ndarray, "size size"], now: Board) -> B
     """The original's dicts do not say where games start, so they fit only the maze that is in play."""
     board = replace(now, floor=_words(floor))
     if isinstance(maze := data.get("maze"), Mapping):
-        board = replace(
-            board,
-            still_cheese=_words(np.isin(np.arange(floor.size), _places(maze, "movbc", (-1,), floor))),
-            mouse_start=_places(maze, "mouse", (), floor),
-            cat_starts=tuple(_places(maze, "cat", (len(now.cat_starts),), floor)),
-            kind=_numbers(maze, "kind", (), 0, LARGEST, 0),
-        )
+        fields: dict[str, Any] = {
+            "still_cheese": _words(np.isin(np.arange(floor.size), _places(maze, "movbc", (-1,), floor))),
+            "mouse_start": _places(maze, "mouse", (), floor),
+            "cat_starts": tuple(_places(maze, "cat", (len(now.cat_starts),), floor)),
+            "kind": _numbers(maze, "kind", (), 0, LARGEST, 0),
+        }
+        board = replace(board, **fields)
     if (now.fixed or maze is None) and jax.tree.leaves(board) != jax.tree.leaves(now):
         raise UserError("the state is from another maze: restore it in a simulator with the same rules")
     return board
@@ -134,6 +134,5 @@ def from_dict(game: MouseGame, data: Any, now: MouseState) -> MouseState:
         "score": number("score", -LARGEST, LARGEST),
         "terminated": bool(won or number("lose_sign", 0, 1) or life == 0 or step == steps or run == runs),
     }
-    return state._replace(
-        **fields | {"life": life, "step": step, "run": run, "won": won, "invalid": False, "reward": 0}
-    )
+    fields |= {"life": life, "step": step, "run": run, "won": won, "invalid": False, "reward": 0}
+    return state._replace(**fields)

@@ -40,7 +40,7 @@ class Route(NamedTuple):
         return (leg >> (2 * (move % LEG)).astype(jnp.uint8)) & 3
 
 
-def turn(open_sides: Bytes, heading: Bytes, throw: Bytes, xp: Any = jnp) -> Bytes:
+def turn(open_sides: Bytes, heading: Bytes, throw: Bytes, *, xp: Any = jnp) -> Bytes:
     """At a junction, any way but back. Elsewhere straight on if it can, and else any open way.
 
     Sets of directions are four bits, and `xp` is `jax.numpy` or NumPy.

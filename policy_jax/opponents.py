@@ -46,19 +46,19 @@ class _Group:
 
     game: Game
     stacked: PyTree
-    high: Float[Array, "size ..."] | None
+    high: Float[Array | np.ndarray, "size ..."] | None
     size: int
 
     def play(self, work: Callable[..., State], episode_keys: UInt32[Array, "envs size 2"], *inputs: PyTree) -> State:
         """`work(game, episode_key, *inputs)` in each env. The opponents are the second axis."""
 
-        def one_env(params: PyTree, high: Array | None, key: UInt32[Array, "2"], *inputs: PyTree) -> State:
+        def one_env(params: PyTree, high: Array | np.ndarray | None, key: UInt32[Array, "2"], *inputs: PyTree) -> State:
             if high is not None:
                 share = jax.random.uniform(opponent_key(typed_keys(key)), high.shape, jnp.float32)
                 params = params + share * (high - params)
             return work(self.game if params is None else self.game.with_params(params), key, *inputs)
 
-        def one_opponent(params: PyTree, high: Array | None, inputs: tuple) -> State:
+        def one_opponent(params: PyTree, high: Array | np.ndarray | None, inputs: tuple) -> State:
             return jax.vmap(partial(one_env, params, high))(*inputs)
 
         return jax.vmap(one_opponent, (0, 0, 1), 1)(self.stacked, self.high, (episode_keys, *inputs))
@@ -146,7 +146,7 @@ def _group(games: list[Game], opponents: list[Any]) -> _Group:
 
 def _kind(game: Game, opponent: Opponent) -> Hashable:
     traced = Traced(game)
-    return type(opponent), jax.tree.structure(traced), tuple(map(np.shape, jax.tree.leaves(traced)))
+    return isinstance(opponent, Between), jax.tree.structure(traced), tuple(map(np.shape, jax.tree.leaves(traced)))
 
 
 def check_has_other_side(game: Game) -> None:

@@ -40,6 +40,7 @@ def run(options: TrainOptions) -> dict[str, Any]:
     result = run_training(options, TERMINAL)
     if isinstance(result, Run) and result.other_side:
         for side in result, result.other_side:
+            assert side.out is not None
             print(f"Saved one side in {side.out}. Play it with: {rollout_command(side.out)}")
         return _report(result)
     if isinstance(result, Run):

@@ -94,7 +94,7 @@ def _joined(prefill: GraphProto, decode: GraphProto) -> GraphProto:
         helper.make_node("Cast", ["position"], ["is_decoding"], to=TensorProto.BOOL),
         helper.make_node("If", ["is_decoding"], [output.name for output in prefill.output], **branches),
     ]
-    return helper.make_graph(nodes, "mousehive", [*prefill.input, *decode.input], prefill.output, weights.values())
+    return helper.make_graph(nodes, "mousehive", [*prefill.input, *decode.input], prefill.output, [*weights.values()])
 
 
 def _stored_smaller(weight: TensorProto, quantize: Quantize) -> tuple[list[TensorProto], list[NodeProto]]:
