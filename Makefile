@@ -25,6 +25,10 @@ lint: .venv/.installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+.PHONY: docs
+docs: .venv/.installed-docs
+	PATH=$(BIN):$$PATH mkdocs build
+
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ONLY)
 

@@ -45,6 +45,7 @@ class AutoReset:
     pool: State | None = None
 
     def step(self, state: State, action: Int[Array, " tokens"], key: Key[Array, ""]) -> Transition:
+        """One game's step. `vmap` it for a batch."""
         check_one_game(state)
         step_key, reset_key = jax.random.split(one_key(key))
         last = self.game.step(state, action, step_key)

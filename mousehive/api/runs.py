@@ -56,14 +56,17 @@ class Runs(Sequence[Run]):
 
     @property
     def metrics(self) -> list[str]:
+        """The names that `values`, `mean` and `interval` take."""
         return [name for name in self.runs[0].history[-1] if name not in COUNTERS]
 
     def values(self, metric: str = "win_rate") -> np.ndarray:
+        """One for each run."""
         if metric not in self.metrics:
             raise UserError(f"these runs did not measure '{metric}': choose from {', '.join(self.metrics)}")
         return np.array([run.history[-1][metric] for run in self.runs])
 
     def mean(self, metric: str = "win_rate") -> float:
+        """Over the runs."""
         return float(self.values(metric).mean())
 
     def interval(self, metric: str = "win_rate") -> Interval | None:

@@ -87,21 +87,23 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(message)
 
 
-def _kinds(annotation: Any) -> list[Any]:
+def kinds_of(annotation: Any) -> list[Any]:
+    """The members of a union, without their validators."""
     if get_origin(annotation) is Annotated:
-        return _kinds(get_args(annotation)[0])
+        return kinds_of(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
-        return [kind for member in get_args(annotation) for kind in _kinds(member)]
+        return [kind for member in get_args(annotation) for kind in kinds_of(member)]
     return [annotation]
 
 
-def _fields(settings: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+def listed_fields(settings: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """The settings that have a flag, by their dotted names."""
     for name, field in settings.model_fields.items():
-        kind = _kinds(field.annotation)[0]
+        kind = kinds_of(field.annotation)[0]
         if not field.repr:
             continue
         if isinstance(kind, type) and issubclass(kind, Settings):
-            yield from _fields(kind, f"{prefix}{name}.")
+            yield from listed_fields(kind, f"{prefix}{name}.")
         elif get_origin(kind) is not dict:
             yield prefix + (field.alias or name), field
 
@@ -118,7 +120,7 @@ def _description(field: FieldInfo) -> str:
 
 
 def _how_to_read(name: str, field: FieldInfo) -> dict[str, Any]:
-    kind = _kinds(field.annotation)[0]
+    kind = kinds_of(field.annotation)[0]
     if kind is bool:
         return {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
     if get_origin(kind) is Literal:
@@ -133,7 +135,7 @@ def _add_flags(parser: argparse.ArgumentParser, options: type[Options], hidden: 
     parser.add_argument("--config", metavar="FILE.yaml", help="Any of these settings; flags win.")
     parser.add_argument("--json", action="store_true", help="Print one JSON object, and all else on standard error.")
     groups = {heading: parser.add_argument_group(heading) for heading in options.headings}
-    for name, field in _fields(options):
+    for name, field in listed_fields(options):
         if name in options.positional:
             parser.add_argument(name, nargs="?", metavar=name.upper(), help=_description(field))
         elif not _matches(name, hidden):

@@ -65,14 +65,17 @@ class Results:
 
     @property
     def games(self) -> int:
+        """How many were played."""
         return len(self.won)
 
     @property
     def win_rate(self) -> float:
+        """From 0 to 1."""
         return float(self.won.mean())
 
     @property
     def mean_score(self) -> float:
+        """The mean total reward of a game."""
         return float(self.score.mean())
 
     def _figures(self, games: Int[np.ndarray, " some"] | slice) -> dict[str, Any]:
@@ -96,6 +99,7 @@ class Results:
         return {name: self._figures(games) for name, games in zip(self.kinds, groups, strict=False) if len(games)}
 
     def summary(self) -> dict[str, Any]:
+        """What `rollout --json` prints: the figures with their 95% intervals, and how the games were played."""
         plain = ("game", "policy", "sees", "seed", "seconds", "compile_seconds", "device")
         summary = {name: getattr(self, name) for name in plain} | self._figures(slice(None))
         summary["games_per_second"] = self.games / self.seconds
