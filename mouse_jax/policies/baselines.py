@@ -6,6 +6,7 @@ from functools import cache, partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, Key, UInt8
 
 from mouse_jax.game import MouseGame
@@ -46,10 +47,12 @@ def random_program(key: Key[Array, ""]) -> Int[Array, "12"]:
     return short_scan(emit, jnp.int8(READY), np.arange(MAX_TOKENS, dtype=np.int32))[1].astype(jnp.int32)
 
 
+def _random_programs(_: None, __: MouseState, keys: Key[Array, " games"]) -> Int[Array, "games 12"]:
+    return jax.vmap(random_program)(keys)
+
+
 def random_player(game: MouseGame) -> Policy:
-    return Policy(
-        lambda _, __, keys: jax.vmap(random_program)(keys), None, "random", "observation", cpu_envs=2048, game=game
-    )
+    return Policy(_random_programs, None, "random", "observation", cpu_envs=2048, game=game)
 
 
 def _grow(game: MouseGame, state: MouseState, key: Key[Array, ""]) -> tuple[Int[Array, "12"], Float[Array, ""]]:
@@ -74,18 +77,18 @@ def _grow(game: MouseGame, state: MouseState, key: Key[Array, ""]) -> tuple[Int[
     return program, game.step(state, program, jax.random.fold_in(key, GROWN_LENGTH)).reward
 
 
-def running_max(game: MouseGame) -> Policy:
+def _best_grown(
+    game: MouseGame, _: None, states: MouseState, keys: Key[Array, " games"], k: int
+) -> Int[Array, "games k 12"]:
     # As in the card's generator, the program bonus is no gain: it would pay for looping into walls.
     simulated = MouseGame(replace(game.rules, program_bonus=0))
 
-    def best_programs(k: int, state: MouseState, key: Key[Array, ""]) -> Int[Array, "k 12"]:
+    def best_programs(state: MouseState, key: Key[Array, ""]) -> Int[Array, "k 12"]:
         programs, rewards = jax.vmap(partial(_grow, simulated, state))(jax.random.split(key, CANDIDATES))
         return programs[jax.lax.top_k(rewards, k)[1]]
 
-    return Policy.from_search(
-        lambda _, states, keys, k: jax.vmap(partial(best_programs, k))(states, keys),
-        None,
-        "running-max",
-        cpu_envs=4,
-        game=game,
-    )
+    return jax.vmap(best_programs)(states, keys)
+
+
+def running_max(game: MouseGame) -> Policy:
+    return Policy.from_search(Partial(_best_grown, game), None, "running-max", cpu_envs=4, game=game)
