@@ -32,6 +32,7 @@ BENCHMARKS = {
     "export_formats": ("exports", 1),
     "service": ("service", 2),
     "auction_learning": ("auction", 2),
+    "ui": ("ui", 2),
     "commands": ("commands", 2),
 }
 

@@ -8,12 +8,14 @@ from mousehive.options.data import GenerateDataOptions
 from mousehive.options.evolution import EvolveOptions
 from mousehive.options.playing import CompareOptions, PlayOptions, RolloutOptions
 from mousehive.options.training import TrainOptions
+from mousehive.options.ui import UiOptions
 from mousehive_core.commands import Options
 
 COMMANDS: dict[str, type[Options]] = {
     "rollout": RolloutOptions,
     "compare": CompareOptions,
     "play": PlayOptions,
+    "ui": UiOptions,
     "evolve": EvolveOptions,
     "generate-data": GenerateDataOptions,
     "train": TrainOptions,

@@ -1,0 +1,1 @@
+"""The server behind `mousehive ui`, and in `static` its page."""

@@ -1,0 +1,38 @@
+// Builds elements. Strings become text nodes, so nothing from a user or the server is ever parsed as markup.
+
+export const find = (selector) => document.querySelector(selector);
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name === "style") {
+      for (const [property, setting] of Object.entries(value)) element.style.setProperty(property, setting);
+    } else if (name.startsWith("on")) {
+      element.addEventListener(name.slice(2), value);
+    } else if (value !== false) {
+      element.setAttribute(name, value === true ? "" : value);
+    }
+  }
+  element.append(...children.flat().filter(Boolean));
+  return element;
+}
+
+export const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+export const icon = (name, style = {}) =>
+  svg("svg", { class: "icon", "aria-hidden": "true", style }, svg("use", { href: `#icon-${name}` }));
+
+// Each choice is a value, or a pair of a value and its label.
+export function setChoices(select, choices, chosen) {
+  const options = choices.map((choice) => (Array.isArray(choice) ? new Option(choice[1], choice[0]) : new Option(choice, choice)));
+  const isSame = options.length === select.length && options.every((option, index) => option.isEqualNode(select[index]));
+  if (!isSame) select.replaceChildren(...options); // replacing them would close an open list
+  select.value = chosen;
+}
+
+export const percent = (fraction) => `${Math.round(100 * fraction)}%`;
+export const signed = (number, digits = 0) => (number < 0 ? "−" : "+") + Math.abs(number).toFixed(digits);
+export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));

@@ -1,0 +1,71 @@
+// A whole scene: the board, its bars and status, the legend, and how the game ended.
+
+import { Board } from "./board.js";
+import { capitalised, html, sleep } from "./dom.js";
+import { colourOf, legendItems } from "./looks.js";
+
+const LONGEST_SLIDE = 220;
+
+export class Stage {
+  board = new Board();
+  #status = html("div", { class: "status" });
+  #bars = html("div", { class: "bars" });
+  #banner = html("div", { class: "banner", hidden: true });
+  #outcome = html("div", { class: "outcome", role: "status", hidden: true });
+  #legendList = html("ul", { class: "legend", "aria-label": "Legend" });
+  #legend = {};
+  element = html("div", { class: "stage", tabindex: -1 },
+    html("div", { class: "readout" }, this.#status, this.#bars),
+    html("div", { class: "frame" }, this.board.element, this.#banner, this.#outcome),
+    this.#legendList);
+
+  reset(legend) {
+    this.#legend = legend;
+    this.board.reset(legend);
+    this.#bars.replaceChildren();
+    this.#legendList.replaceChildren(...legendItems(legend), html("li", { class: "heat-key" }, html("i"), "sways the move"));
+  }
+
+  show(scene, milliseconds = LONGEST_SLIDE) {
+    this.board.show(scene, milliseconds);
+    this.#showStatus(scene);
+    this.#showBars(scene.bars);
+    this.#banner.textContent = scene.banner;
+    this.#banner.hidden = !scene.banner;
+  }
+
+  #showStatus({ status, text }) {
+    const figures = status.map(([label, value]) => html("span", {}, `${label} `, html("b", {}, value)));
+    this.#status.replaceChildren(...(text ? [html("pre", {}, text)] : figures));
+  }
+
+  #showBars(bars) {
+    if (this.#bars.children.length !== bars.length) {
+      this.#bars.replaceChildren(...bars.map(() => html("div", {}, html("span"), html("div", { class: "meter" }, html("i")), html("b"))));
+    }
+    bars.forEach(({ look, label, value, maximum }, index) => {
+      const [name, meter, figure] = this.#bars.children[index].children;
+      name.textContent = label;
+      figure.textContent = value;
+      meter.style.setProperty("--share", Math.max(0, value) / (maximum || 1));
+      meter.style.setProperty("--colour", colourOf(this.#legend[look]));
+    });
+  }
+
+  async animate(scenes, framesPerSecond, signal) {
+    const milliseconds = 1000 / framesPerSecond;
+    for (const scene of scenes) {
+      signal.throwIfAborted();
+      this.show(scene, Math.min(milliseconds, LONGEST_SLIDE));
+      await sleep(Math.min(milliseconds, LONGEST_SLIDE));
+    }
+    signal.throwIfAborted();
+  }
+
+  showOutcome(outcome) {
+    this.#outcome.hidden = !outcome;
+    if (!outcome) return;
+    this.#outcome.classList.toggle("won", outcome.won);
+    this.#outcome.replaceChildren(html("b", {}, capitalised(outcome.ending)), ` after ${outcome.turns} turns, score ${outcome.score}`);
+  }
+}
