@@ -23,11 +23,21 @@ def _weights(scores: Float[Array, "b h g q k"], visible: Bool[Array, "q k"], dep
     return jax.nn.softmax(jnp.where(visible[None, None, None], scores.astype(jnp.float32) * depth**-0.5, HIDDEN))
 
 
+def causal_mask(queries: int, keys: int, first: int) -> Bool[Array, "q k"]:
+    """Query 0 stands at position `first`."""
+    return jnp.arange(keys)[None] <= first + jnp.arange(queries)[:, None]
+
+
+def attention_weights(
+    queries: Float[Array, "b h g q d"], keys: Float[Array, "b h k d"], visible: Bool[Array, "q k"]
+) -> Float[Array, "b h g q k"]:
+    scores = jnp.einsum("bhgqd,bhkd->bhgqk", queries, keys, precision=precision_of(queries.dtype))
+    return _weights(scores, visible, queries.shape[-1])
+
+
 def _by_matrix_products(queries: Float[Array, "b h g q d"], cache: KeyValues, visible: Bool[Array, "q k"]) -> Array:
-    precision = precision_of(queries.dtype)
-    scores = jnp.einsum("bhgqd,bhkd->bhgqk", queries, cache.keys, precision=precision)
-    weights = _weights(scores, visible, queries.shape[-1]).astype(queries.dtype)
-    return jnp.einsum("bhgqk,bhkd->bhgqd", weights, cache.values, precision=precision)
+    weights = attention_weights(queries, cache.keys, visible).astype(queries.dtype)
+    return jnp.einsum("bhgqk,bhkd->bhgqd", weights, cache.values, precision=precision_of(queries.dtype))
 
 
 def _by_sums(queries: Float[Array, "b h g q d"], cache: KeyValues, visible: Bool[Array, "q k"]) -> Array:
@@ -42,7 +52,7 @@ def attend(
 ) -> Float[Array, "b h g q d"]:
     """Query 0 stands at position `first`."""
     queries, cache = jax.tree.map(lambda leaf: leaf.astype(dtype), (queries, cache))
-    visible = jnp.arange(cache.keys.shape[2])[None] <= first + jnp.arange(queries.shape[3])[:, None]
+    visible = causal_mask(queries.shape[3], cache.keys.shape[2], first)
     if cache.keys.shape[2] > FEW_KEYS:
         return _by_matrix_products(queries, cache, visible)
     return by_platform(

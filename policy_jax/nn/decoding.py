@@ -160,14 +160,14 @@ class Decoder:
             state = loop_while(is_unfinished, next_token, state, grammar.choices - 1, unroll=True)
         return jax.tree.map(jnp.transpose, state.decoded)
 
-    def score(
+    def distributions(
         self,
         variables: PyTree,
         observations: Float[Array, "batch ..."],
         actions: Int[Array, "batch length"],
         key: Key[Array, ""] | None = None,
-    ) -> "Scored":
-        """How the network rates given actions. `key` drives dropout."""
+    ) -> tuple[Float[Array, "batch choices used"], Bool[Array, "batch choices used"], Float[Array, "batch choices"]]:
+        """Before each token of the actions: every token's log-probability, whether it is allowed, and the value."""
         grammar, legal = self.grammar, self._legal(variables, observations)
         check_shape(actions, (len(observations), None), "the network reads one action for each observation")
         actions = int32_tokens(actions)[:, : grammar.choices]
@@ -176,7 +176,19 @@ class Decoder:
         transitions = jnp.asarray(grammar.transitions, jnp.int32)
         _, states = short_scan(lambda s, token: (transitions[s, token], s), jnp.zeros_like(actions[:, 0]), actions.T)
         allowed = self._allowed(legal, jnp.arange(grammar.choices), states.T)
-        log_probabilities = masked_log_softmax(logits, allowed)
+        return masked_log_softmax(logits, allowed), allowed, values
+
+    def score(
+        self,
+        variables: PyTree,
+        observations: Float[Array, "batch ..."],
+        actions: Int[Array, "batch length"],
+        key: Key[Array, ""] | None = None,
+    ) -> "Scored":
+        """How the network rates given actions. `key` drives dropout."""
+        grammar = self.grammar
+        log_probabilities, allowed, values = self.distributions(variables, observations, actions, key)
+        actions = int32_tokens(actions)[:, : grammar.choices]
         is_taken = actions[..., None] == grammar.used_tokens[None, None]
         scored = Scored(
             log_probabilities=(log_probabilities * (is_taken & allowed)).sum(-1),

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN
 from policy_jax.devices import by_platform
-from policy_jax.nn.attention import KeyValueCache, KeyValues, attend, attend_to_cache
+from policy_jax.nn.attention import KeyValueCache, KeyValues, attend, attend_to_cache, attention_weights, causal_mask
 from policy_jax.nn.precision import precision_of
 from policy_jax.nn.shards import Shard
 
@@ -136,6 +136,9 @@ class Attention(nn.Module):
         filled: Any = KeyValues(keys, values)
         if cache is None:
             attended = attend(grouped, filled, skip, self.dtype)
+            if self.is_mutable_collection("intermediates"):  # only when a decision is explained
+                weights = attention_weights(grouped, keys, causal_mask(length - skip, length, skip))
+                self.sow("intermediates", "attention_weights", weights.reshape(*queries.shape[:-1], length))
         else:
             attended, filled = attend_to_cache(grouped, filled, cache, first)
 

@@ -96,12 +96,20 @@ class Model:
         )
 
 
-@lru_cache(maxsize=32)
-def _player(decoder: Decoder, sampling: Sampling) -> Callable[..., Int[Array, "games tokens"]]:
-    def act(game: Game, variables: PyTree, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
-        return decoder.sample(variables, jax.vmap(game.observe)(states), keys, sampling).tokens
+@dataclass(frozen=True, eq=False)
+class NetworkPlayer:
+    """The function in a network's `Policy.act`, which is how `explain` finds the network."""
 
-    return act
+    decoder: Decoder
+    sampling: Sampling
+
+    def __call__(
+        self, game: Game, variables: PyTree, states: State, keys: Key[Array, " games"]
+    ) -> Int[Array, "games tokens"]:
+        return self.decoder.sample(variables, jax.vmap(game.observe)(states), keys, self.sampling).tokens
+
+
+_player = lru_cache(maxsize=32)(NetworkPlayer)  # compiled programs are found by their function
 
 
 def built_in_network(config: ModelConfig) -> nn.Module:
