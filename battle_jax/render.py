@@ -1,10 +1,13 @@
 """How the duel looks."""
 
+from collections.abc import Iterable
+
+from battle_jax.changes import changes
 from battle_jax.rules import FULL, ROUNDS
 from battle_jax.state import BattleState
 from mousehive_core.battle import ACTIONS
 from policy_jax.render.scene import Bar, Look, Piece, Scene, Shape, ellipse, pair, polygon
-from policy_jax.render.viewing import View, ending_text, numbered
+from policy_jax.render.viewing import Change, View, ending_text, numbered
 
 BLUE, RED, STEEL, FIRE, DARK = "#3d8bfd", "#e5383b", "#9fb0cc", "#ff8c1a", "#1b1e27"
 
@@ -40,27 +43,34 @@ LEGEND = {
     "energy": Look("", "=", BLUE),
 }
 ARENA = (("air",) * 6,) * 2
-# A fighter's field of the state, its look, its column, and the column in front of it.
-SIDES = ("ai", "ai", 1, 2), ("player", "opponent", 4, 3)
+PLACES = {
+    "ai": (1, 1),
+    "ai guard": (1, 2),
+    "ai affliction": (0, 1),
+    "opponent": (1, 4),
+    "opponent guard": (1, 3),
+    "opponent affliction": (0, 4),
+}
 
 
 class BattleView(View):
     fps = 1.5
     token_names = numbered(ACTIONS)
 
+    def changes(self, state: BattleState) -> Iterable[Change]:
+        return changes(state, PLACES)
+
     def scene(self, state: BattleState) -> Scene:
-        pieces = []
-        for field, look, column, front in SIDES:
-            fighter = getattr(state, field)
-            pieces.append(Piece(look, look, 1, column))
-            if fighter.guarded:
-                pieces.append(Piece(f"{look} guard", "guard", 1, front))
-            if fighter.afflicted:
-                pieces.append(Piece(f"{look} affliction", "affliction", 0, column))
+        fighters, pieces = {"ai": state.ai, "opponent": state.player}, []
+        for side, fighter in fighters.items():
+            pieces.append(Piece(side, side, *PLACES[side]))
+            for look, is_on in ("guard", fighter.guarded), ("affliction", fighter.afflicted):
+                if is_on:
+                    pieces.append(Piece(f"{side} {look}", look, *PLACES[f"{side} {look}"]))
         bars = tuple(
             Bar(f"{look} {measure}", measure, f"{LEGEND[look].name} {measure}", int(getattr(fighter, measure)), FULL)
             for measure in ("health", "energy")
-            for look, fighter in (("ai", state.ai), ("opponent", state.player))
+            for look, fighter in fighters.items()
         )
         played = state.round if state.terminated else state.round - 1
         status = [("round", f"{played}/{ROUNDS}")]

@@ -1,18 +1,20 @@
 """How the hive game looks. What the player cannot see is marked as hidden: only a watcher sees it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
+from hive_jax.changes import hero_changes, place, swarm_changes
 from hive_jax.maps import CELLS, SIZE, Cell, every_cell
 from hive_jax.rules import Rules
 from hive_jax.state import ACTIONS, FIRE, STEPS, Fight, HiveState, hero_tries
 from hive_jax.swarm import is_spotted, swarm_obeys
 from policy_jax.grid.bitboard import unpack_on_host
-from policy_jax.render.scene import Bar, Look, Path, Piece, Place, Scene, as_cells, ellipse, pair, polygon
-from policy_jax.render.viewing import View, ending_text, numbered
+from policy_jax.render.scene import Bar, Look, Path, Piece, Scene, as_cells, ellipse, pair, polygon
+from policy_jax.render.viewing import Change, View, ending_text, numbered
 
 BLUE, RED, PURPLE, GREEN, DARK, WHITE = "#3d8bfd", "#e5383b", "#b565f0", "#2fb56b", "#1b1e27", "#f4f6fb"
 
@@ -79,10 +81,6 @@ _hero_tries = jax.jit(hero_tries, static_argnums=0)
 _swarm_obeys = jax.jit(swarm_obeys, static_argnums=0)
 
 
-def place(cell: Cell) -> Place:
-    return int(cell.row), int(cell.column)
-
-
 def _step(before: Cell, after: Cell) -> Path:
     return Path("step", tuple(dict.fromkeys((place(before), place(after)))))
 
@@ -93,6 +91,9 @@ class HiveView(View):
     fps = 2.5
     token_names = numbered(ACTIONS)
     legend = LEGEND
+
+    def changes(self, state: HiveState) -> Iterable[Change]:
+        return hero_changes(state)
 
     def paths(self, state: HiveState, action: Int[np.ndarray, "1"]) -> tuple[Path, ...]:
         fight = state.fight
@@ -144,6 +145,9 @@ class SwarmView(HiveView):
 
     token_names = numbered(STEPS)
     legend = SWARM_LEGEND
+
+    def changes(self, state: HiveState) -> Iterable[Change]:
+        return swarm_changes(state)
 
     def paths(self, state: HiveState, action: Int[np.ndarray, " monsters"]) -> tuple[Path, ...]:
         after = jax.device_get(_swarm_obeys(self.game.rules, state, np.asarray(action, np.int32)))

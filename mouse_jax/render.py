@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, Key, UInt
 
+from mouse_jax.changes import changes
 from mouse_jax.game import MouseGame, Run
 from mouse_jax.layout import Layout
 from mouse_jax.limits import Limits
@@ -17,7 +18,7 @@ from mousehive_core.errors import UserError
 from policy_jax.batching import take
 from policy_jax.grid.bitboard import unpack_on_host
 from policy_jax.render.scene import Look, Path, Piece, Scene, Shape, as_cells, ellipse, pair, polygon
-from policy_jax.render.viewing import View, ending_text
+from policy_jax.render.viewing import Change, View, ending_text
 
 FUR, PINK, GINGER, DARK, YELLOW, ORANGE = "#8ec5f0", "#ff9eb5", "#f0524f", "#1b1e27", "#f5bd1f", "#ff8c1a"
 
@@ -149,6 +150,13 @@ class MouseView(View):
         route = np.append(state.mouse, _route(self.game, state, _without_unfinished_loop(action))).astype(int)
         cells = route[np.diff(route, prepend=-1) != 0].tolist()
         return (Path("path", tuple(divmod(cell, board_of(state).size) for cell in cells)),)
+
+    def changes(self, state: MouseState) -> Iterable[Change]:
+        return changes(state)
+
+    def input_name(self, start: int) -> str:
+        grids = 4 * self.game.size**2
+        return "maze" if start < grids else "positions" if start == grids else "counters"
 
     def scene(self, state: MouseState) -> Scene:
         board = board_of(state)

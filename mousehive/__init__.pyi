@@ -8,6 +8,7 @@ from .api.data import Data as Data
 from .api.data import generate_data as generate_data
 from .api.evolution import evolve as evolve
 from .api.evolved import Evolution as Evolution
+from .api.explaining import explain as explain
 from .api.runs import Run as Run
 from .api.runs import Runs as Runs
 from .api.training import train as train

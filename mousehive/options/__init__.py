@@ -6,6 +6,7 @@ Nothing in this package imports JAX or torch, so help and usage errors come at o
 from mousehive.options.conversion import ConvertOptions, ExportOptions
 from mousehive.options.data import GenerateDataOptions
 from mousehive.options.evolution import EvolveOptions
+from mousehive.options.explain import ExplainOptions
 from mousehive.options.playing import CompareOptions, PlayOptions, RolloutOptions
 from mousehive.options.training import TrainOptions
 from mousehive.options.ui import UiOptions
@@ -15,6 +16,7 @@ COMMANDS: dict[str, type[Options]] = {
     "rollout": RolloutOptions,
     "compare": CompareOptions,
     "play": PlayOptions,
+    "explain": ExplainOptions,
     "ui": UiOptions,
     "evolve": EvolveOptions,
     "generate-data": GenerateDataOptions,

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, Int, Key, UInt8
 
+from policy_jax.evaluation.probing import figures
 from policy_jax.evaluation.rollouts import replay
 from policy_jax.game import Game, State
 from policy_jax.policy import Policy
@@ -106,12 +106,10 @@ def ending_text(game: Game, state: State) -> str:
 
 def film(game: Game, view: View, policy: Policy, seed: int, index: int) -> Iterator[list[Frame]]:
     """The opening position, and then each turn's frames."""
-    explain = jax.jit(policy.explain or (lambda *_: {}))
     for turn, (before, action, key, after) in enumerate(replay(game, policy, seed, index)):
         if turn == 0:
             yield [Frame(before)]
-        figures = explain(policy.params, jax.tree.map(lambda leaf: leaf[None], before))
-        note = "  ".join(f"{name} {value[0]:g}" for name, value in figures.items())
+        note = "  ".join(f"{name} {value:g}" for name, value in figures(policy, before).items())
         text, paths = view.action_text(action), view_method(view, "paths")(before, action)
         yield [Frame(state, text, note, paths) for state in (*view.between(before, action, key), after)]
 

@@ -1,0 +1,132 @@
+"""Explains a policy's decisions.
+
+Saliency is measured by changing the state. Gradients would say nothing: a network looks positions up in tables.
+"""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Key
+
+from mousehive_core.errors import UserError
+from policy_jax import randomness
+from policy_jax.checks import check_one_game, one_key
+from policy_jax.evaluation.explanation import LEAST_SHOWN_EFFECT, Action, Effect, Explanation
+from policy_jax.evaluation.probing import PolicyProbe, figures
+from policy_jax.evaluation.rollouts import as_policy, replay
+from policy_jax.game import Game, State
+from policy_jax.policy import Act, Policy
+from policy_jax.randomness import Purpose, root_key
+from policy_jax.render.viewing import Frame, View, view_method
+
+MOST_ACTIONS = 16
+
+
+def check_top(top: int) -> None:
+    if not isinstance(top, Integral) or not 1 <= top <= MOST_ACTIONS:
+        raise UserError(f"top must be a whole number from 1 to {MOST_ACTIONS}, not {top}")
+
+
+def _probe(game: Game, policy: Policy) -> Any:
+    player: Any = getattr(policy.act, "func", None)
+    if not hasattr(player, "decoder"):
+        return PolicyProbe(game, policy)
+    from policy_jax.evaluation.network_probing import NetworkProbe  # Flax takes seconds to import
+
+    return NetworkProbe(game, policy, player)
+
+
+def _saliency(shape: tuple[int, int], effects: list[Effect]) -> list[list[float | None]] | None:
+    largest = np.full(shape, None)
+    placed = [effect for effect in effects if effect.cell is not None and all(shape)]
+    for effect in placed:
+        largest[effect.cell] = max(largest[effect.cell] or 0.0, effect.effect)
+    return largest.tolist() if placed else None
+
+
+class Explainer:
+    """Explains one policy in one game. It compiles once for all states, and for all games of the same shape."""
+
+    def __init__(self, game: Game, policy: Policy | Act, view: View | None = None) -> None:
+        self.game, self.policy = game, as_policy(game, policy)
+        self.has_view, self.view = view is not None, view or View(game)
+        self._probe = _probe(game, self.policy)
+
+    def values(self, states: Sequence[State]) -> list[float] | None:
+        """A network's value of each state; None for another policy."""
+        return self._probe.values(jax.device_get(list(states)))
+
+    def __call__(
+        self, state: State, key: Key[Array, ""] | None = None, top: int = 5, saliency: bool = True
+    ) -> Explanation:
+        """The decision in a state.
+
+        Args:
+            key: for a policy that is not a network, and draws.
+            top: how many of the likeliest actions to give.
+            saliency: whether to measure the effects of changes, which takes most of the time.
+        """
+        check_top(top)
+        check_one_game(state)
+        state, key = jax.device_get(state), root_key(0, Purpose.EVALUATION) if key is None else one_key(key)
+        if state.terminated:
+            raise UserError("this game is over, so there is no decision to explain")
+        view, probe, notes = self.view, self._probe, list(self._probe.notes)
+        likeliest = probe.likeliest(state, key, top)
+        best = likeliest[0].tokens
+        scene = Frame(state).scene(view) if self.has_view else None
+        values = probe.values([state])
+        attention = probe.attention(state, best, view)
+        if values and not attention:
+            notes.append(f"{self.policy.name} has no attention: no layer of its network reports any.")
+        effects = self._effects(state, key, best) if saliency else []
+        if saliency and not effects:
+            notes.append(f"There is no saliency map: the {self.game.name} game has no view that gives `changes`.")
+        if effects and effects[0].effect < LEAST_SHOWN_EFFECT:
+            notes.append(f"None of {len(effects)} changes of state alters the decision.")
+        return Explanation(
+            game=self.game.name,
+            policy=self.policy.name,
+            scene=scene,
+            actions=[
+                Action(
+                    tuple(tokens.tolist()), view.action_text(tokens), chance, view_method(view, "paths")(state, tokens)
+                )
+                for tokens, chance in likeliest
+            ],
+            value=values[0] if values else None,
+            figures=figures(self.policy, state),
+            attention=attention,
+            changes=effects,
+            saliency=_saliency(scene.shape, effects) if scene else None,
+            notes=notes,
+        )
+
+    def _effects(self, state: State, key: Key[Array, ""], best: np.ndarray) -> list[Effect]:
+        changes = list(view_method(self.view, "changes")(state))
+        if not changes:
+            return []
+        decisions, values = self._probe.effects(state, key, best, [change.state for change in changes])
+        value_changes = [None] * len(changes) if values is None else values.tolist()
+        effects = (
+            Effect(change.text, change.cell, change.target, effect, value_change)
+            for change, effect, value_change in zip(changes, decisions.tolist(), value_changes, strict=True)
+        )
+        # Of equal effects, those on pieces and bars come before those on bare cells.
+        return sorted(effects, key=lambda effect: (-effect.effect, effect.target is None))
+
+    def turn(self, seed: int = 0, index: int = 0, turn: int = 0, top: int = 5) -> Explanation:
+        """The decision after `turn` turns of game `index` of a rollout."""
+        check_top(top)
+        if not isinstance(turn, Integral) or turn < 0:
+            raise UserError(f"the turn must be a whole number from 0, not {turn}")
+        number = -1
+        for number, (state, action, _, _) in enumerate(replay(self.game, self.policy, seed, index)):
+            if number == turn:
+                key, _ = randomness.turn_keys(randomness.game_key(root_key(seed, Purpose.EVALUATION), index), turn)
+                return self(state, key, top)._replace(turn=int(turn), played=self.view.action_text(action))
+        turns = f"only turns 0 to {number}" if number >= 0 else "no turns"
+        raise UserError(f"there is no turn {turn}: game {index} of seed {seed} has {turns}")

@@ -1,0 +1,103 @@
+"""Asks any policy what it would do, by letting it act."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, Key, PyTree, UInt32
+
+from policy_jax.checks import typed_keys
+from policy_jax.evaluation.episodes import checked_actions
+from policy_jax.game import Game, State
+from policy_jax.policy import Policy
+from policy_jax.pytrees import Traced
+
+DRAWS, LARGEST_BATCH = 32, 16
+
+
+class Likely(NamedTuple):
+    tokens: Int[np.ndarray, " length"]
+    chance: float
+
+
+class Effects(NamedTuple):
+    """For each changed state: the chance that the decision differs, and the change in value."""
+
+    decision: Float[np.ndarray, " changes"]
+    value: Float[np.ndarray, " changes"] | None = None
+
+
+def stacked(rows: Sequence[PyTree]) -> PyTree:
+    """In the first row's types, so that a change may write a plain number."""
+    return jax.tree.map(lambda *leaves: np.array(leaves, np.asarray(leaves[0]).dtype), *rows)
+
+
+def in_batches(function: Callable[..., PyTree], batch: int, *arguments: PyTree) -> PyTree:
+    """Calls `function` on exactly `batch` rows at a time, so that it is compiled once for any number of rows."""
+    count = len(jax.tree.leaves(arguments)[0])
+    batches = np.minimum(np.arange(-(-count // batch) * batch), count - 1).reshape(-1, batch)
+    results = [function(*jax.tree.map(lambda leaf, rows=rows: leaf[rows], arguments)) for rows in batches]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(results))
+
+
+def _actions(traced: Traced, params: PyTree, states: State, keys: UInt32[Array, "batch 2"]) -> Int[Array, "batch _"]:
+    game, act = traced.value
+    return checked_actions(game, act(params, states, typed_keys(keys)), len(keys))
+
+
+_compiled_actions = jax.jit(_actions)
+
+
+@jax.jit
+def _key_and_others(key: Key[Array, ""]) -> UInt32[Array, "draws 2"]:
+    return jax.random.key_data(jnp.concatenate([key[None], jax.random.split(key, DRAWS - 1)]))
+
+
+@jax.jit
+def _figures(explain: Traced, params: PyTree, states: State) -> dict[str, Array]:
+    return explain.value(params, states)
+
+
+def figures(policy: Policy, state: State) -> dict[str, float]:
+    """A policy's own numbers about its decision."""
+    if policy.explain is None:
+        return {}
+    found = jax.device_get(_figures(Traced(policy.explain), policy.params, stacked([state])))
+    return {name: column[0].item() for name, column in found.items()}
+
+
+class PolicyProbe:
+    """Chances are frequencies over `DRAWS` keys. A change has effect 1 if the same key then gives another action."""
+
+    def __init__(self, game: Game, policy: Policy) -> None:
+        self.game, self.policy = game, policy
+        self.notes = [
+            f"{policy.name} shows no value or attention: only a checkpoint does, without search or difficulty.",
+            f"Its chances are counted over {DRAWS} draws, and a change either alters its action or does not.",
+        ]
+
+    def _act(self, states: Sequence[State], keys: UInt32[np.ndarray, "rows 2"]) -> Int[np.ndarray, "rows length"]:
+        policy, traced = self.policy, Traced((self.game, self.policy.act))
+        act = _actions if policy.on_host else _compiled_actions
+        batch = min(policy.cpu_envs, LARGEST_BATCH)
+        actions = in_batches(lambda *rows: act(traced, policy.params, *rows), batch, stacked(states), keys)
+        return self.game.grammar.padded(actions)
+
+    def likeliest(self, state: State, key: Key[Array, ""], top: int) -> list[Likely]:
+        actions = self._act([state] * DRAWS, np.asarray(_key_and_others(key)))
+        counts = Counter(map(tuple, actions.tolist()))
+        return [Likely(np.array(tokens, np.int32), count / DRAWS) for tokens, count in counts.most_common(top)]
+
+    def effects(self, state: State, key: Key[Array, ""], best: np.ndarray, changed: Sequence[State]) -> Effects:
+        keys = np.asarray(_key_and_others(key))[:1].repeat(1 + len(changed), 0)
+        actions = self._act([state, *changed], keys)
+        return Effects((actions[1:] != actions[0]).any(1).astype(float))
+
+    def values(self, states: Sequence[State]) -> list[float] | None:
+        return None
+
+    def attention(self, state: State, best: np.ndarray, view: Any) -> list:
+        return []

@@ -1,0 +1,7 @@
+"""The same as `mousehive explain`."""
+
+import sys
+
+from mousehive.cli import main
+
+main(["explain", *sys.argv[1:]])
