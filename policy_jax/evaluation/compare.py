@@ -117,6 +117,7 @@ class Comparison:
         return header | {"rows": self.rows, "differences": self.differences}
 
     def table(self) -> str:
+        """The rows and differences as aligned text."""
         rows, columns = self.rows, ["win rate", "95% interval", "mean score", "95% interval"]
         lines = [["policy", *columns, "reads"]]
         lines += [[row["policy"], *_figures(row), row["sees"]] for row in rows]

@@ -95,6 +95,7 @@ def write_checksums(checkpoint: Path) -> None:
 
 
 def save_model(model: Model, path: str | Path) -> None:
+    """Writes a checkpoint into a new folder, which `load_model` and `load_policy` read."""
     with atomic(local_path(path)) as draft:
         write(draft, model)
         for marker in draft.rglob(COMMIT_MARKER):

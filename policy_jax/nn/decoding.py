@@ -124,6 +124,7 @@ class Decoder:
     def sample(
         self, variables: PyTree, observations: Float[Array, "batch ..."], keys: Key[Array, " batch"], sampling: Sampling
     ) -> Decoded:
+        """A valid action for each observation, padded with END."""
         grammar, batch = self.grammar, len(observations)
         used, transitions = jnp.asarray(grammar.used_tokens), jnp.asarray(grammar.transitions, jnp.int32)
         keys = typed_keys(keys)

@@ -5,6 +5,7 @@ everywhere off the board.
 """
 
 import math
+from collections.abc import Iterable
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -60,6 +61,11 @@ class MazeCursorState(NamedTuple):
 def _per_game(table: Array, *indices: Array | np.ndarray) -> Array:
     """`table[*indices, game]`, where the indices' last axis is the game."""
     return table[(*indices, np.arange(table.shape[-1]))]
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    """A few additions, which fuse with their neighbours where a reduction would not."""
+    return reduce(jnp.add, terms)
 
 
 def _as_rows(cells: Bool[Array, "cells batch"]) -> UInt32[Array, "size batch"]:
@@ -135,22 +141,22 @@ class MazeTables(NamedTuple):
     def _forecast(self, floor: Bool[Array, "cells batch"], wanderers: Float[Array, "cells batch"]) -> Forecast:
         ahead, behind, own = self.rays[1], self.rays[1, DIRECTIONS ^ 1], DIRECTIONS[:, None]
         is_open = floor[ahead] & floor[None]
-        sides = sum(is_open[direction].astype(jnp.int32) << direction for direction in range(4))
+        sides = _total(is_open[direction].astype(jnp.int32) << direction for direction in range(4))
         turns = jnp.moveaxis(self.turns, 0, -1)[:, :, sides]
 
         def after_step(values: Float[Array, "cells batch"]) -> Float[Array, "4 cells batch"]:
             return jnp.where(is_open, values[ahead], values[None])
 
         def later(poses: Float[Array, "heading cells batch"], _: None) -> tuple[Array, tuple[Array, Array]]:
-            leaving = sum(turns[heading] * poses[heading][None] for heading in range(4))
-            moved = jnp.asarray(leaving)[own, behind]
+            leaving = _total(turns[heading] * poses[heading][None] for heading in range(4))
+            moved = leaving[own, behind]
             swaps = moved[DIRECTIONS ^ 1]
-            return moved, (sum(poses), after_step(sum(moved)) + swaps)
+            return moved, (_total(poses), after_step(_total(moved)) + swaps)
 
         def earlier(risks: tuple[Array, Array], hazard: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
             onward, cornered = risks
-            by_heading = sum(turns[:, direction] * onward[direction][None] for direction in range(4))
-            onward = hazard + RISK_DISCOUNT * jnp.asarray(by_heading)[own, ahead]
+            by_heading = _total(turns[:, direction] * onward[direction][None] for direction in range(4))
+            onward = hazard + RISK_DISCOUNT * by_heading[own, ahead]
             return (onward, reduce(jnp.minimum, hazard + RISK_DISCOUNT * after_step(cornered))), (onward, cornered)
 
         came_from = is_open[DIRECTIONS ^ 1].astype(jnp.float32)  # any open side, as likely as another

@@ -42,9 +42,11 @@ class Model:
 
     @property
     def weight_count(self) -> int:
+        """Trained weights only, without the tables."""
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
     def decoder(self, precision: Precision = "float32", remat: bool = False, training: bool = False) -> Decoder:
+        """For sampling and scoring actions with `variables`, inside your own `jit`."""
         config, dtype = self.spec.config, compute_dtype(precision)
         module = built_in_network(config) if self.network is None else self.network
         if remat:
@@ -80,6 +82,7 @@ class Model:
     def policy(
         self, game: Game, sampling: Sampling | None = None, name: str | None = None, precision: Precision = "float32"
     ) -> Policy:
+        """The policy that plays this model in a game, which may have other rules than it was trained under."""
         name = name or ("transformer" if self.network is None else type(self.network).__name__)
         sampling, spec = sampling or Sampling(), replace(self.spec, source=name)
         model = replace(self, spec=spec).for_game(game)

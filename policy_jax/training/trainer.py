@@ -307,10 +307,12 @@ class Trainer(TrainingLoop):
 
     @property
     def model(self) -> Model:
+        """The model that has done best in validation so far."""
         return self.runs[0].result
 
     @property
     def position(self) -> RunState:
+        """How far the run has come, with its history."""
         return self.runs[0].position
 
     def run(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> Model:
