@@ -81,7 +81,7 @@ class Explainer:
         values = probe.values([state])
         attention = probe.attention(state, best, view)
         if values and not attention:
-            notes.append(f"{self.policy.name} has no attention: no layer of its network reports any.")
+            notes.append(probe.without_attention)
         effects = self._effects(state, key, best) if saliency else []
         if saliency and not effects:
             notes.append(f"There is no saliency map: the {self.game.name} game has no view that gives `changes`.")

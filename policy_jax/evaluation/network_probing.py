@@ -122,6 +122,13 @@ class NetworkProbe:
     def values(self, states: Sequence[State]) -> list[float]:
         return self._read(stacked(states), self._blank(len(states)))[2][:, 0].tolist() if states else []
 
+    @property
+    def without_attention(self) -> str:
+        network = self.decoder.network
+        if isinstance(network, UserNetwork):
+            return f"{type(network.module).__name__} shows no attention: none of its layers sows `attention_weights`."
+        return f"This network has no attention: its type is {type(network).__name__}."
+
     def attention(self, state: State, best: np.ndarray, view: View) -> list[AttentionLayer]:
         network = self.decoder.network
         if not isinstance(network, Transformer | UserNetwork):

@@ -13,7 +13,7 @@ from policy_jax.render.picture import ACCENT, BACKGROUND, HEAT, INK, MUTED, PANE
 from policy_jax.render.scene import Look
 
 INCHES, DPI = (11.6, 6.8), 100
-MOST_LAYERS, MOST_LABELS = 3, 20
+MOST_LAYERS, MOST_LABELS, MOST_NUMBERS = 2, 20, 18
 FAINTEST_FULL_TINT = 0.05  # so that a map on which nothing matters stays pale
 STYLE = {
     "figure.facecolor": BACKGROUND,
@@ -57,8 +57,13 @@ def _draw_bars(axes: Axes, title: str, labels: Sequence[str], shares: Sequence[f
 
 def _draw_attention(axes: Axes, layer: AttentionLayer) -> None:
     colours = LinearSegmentedColormap.from_list("attention", [PANEL, ACCENT])
-    axes.imshow(layer.weights.mean(0), colours, vmin=0, aspect="auto", interpolation="nearest")
-    axes.set_title(f"Attention in {layer.name}")
+    weights = layer.weights.mean(0)
+    has_room = weights.size <= MOST_NUMBERS
+    axes.imshow(weights, colours, vmin=0, vmax=1 if has_room else None, aspect="auto", interpolation="nearest")
+    axes.set_title(f"Attention in {layer.name}" + ("" if has_room else f", up to {weights.max():.0%}"))
+    if has_room:
+        for (query, key), weight in np.ndenumerate(weights):
+            axes.text(key, query, f"{weight:.0%}", ha="center", va="center", color=INK if weight < 0.6 else BACKGROUND)
     for axis, labels in (axes.xaxis, layer.keys), (axes.yaxis, layer.queries):
         step = -(-len(labels) // MOST_LABELS)
         axis.set_ticks(range(0, len(labels), step), labels[::step], size=7)

@@ -14,7 +14,7 @@ BACKGROUND, PANEL, INK, MUTED, ACCENT, HEAT = "#14171f", "#2b303d", "#e8e6e3", "
 WIDTH, MARGIN, BOARD, SMALL_BOARD = 448, 14, 420, 132  # pixels
 HEADER, BAR_ROW, CAPTION_ROW, TITLE_ROW, LEGEND_ROW, ICON = 40, 34, 18, 15, 24, 20
 OVERSAMPLING = 3  # Pillow smooths no edges, so shapes are drawn large and shrunk
-HIDDEN_OPACITY, PATH_OPACITY, HEAT_OPACITY = 0.45, 0.7, 0.85
+HIDDEN_OPACITY, PATH_OPACITY, HEAT_OPACITY = 0.45, 0.7, 0.6
 
 Heat: TypeAlias = tuple[tuple[float, ...], ...]
 """For each cell, how strongly to tint it, from 0 to 1."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Int, Key, UInt8
 
+from mousehive_core.errors import UserError
 from policy_jax.evaluation.probing import figures
 from policy_jax.evaluation.rollouts import replay
 from policy_jax.game import Game, State
@@ -50,6 +51,8 @@ class View:
 
     def scene(self, state: State) -> Scene:
         drawn: Any = self
+        if not all(hasattr(drawn, name) for name in ("text", "status", "draw")):
+            raise UserError(f"{type(self).__name__} needs a method scene, or else text, status and draw")
         return Scene({}, text=f"{drawn.text(state)}\n{drawn.status(state)}")
 
     def action_text(self, action: Int[np.ndarray, " tokens"]) -> str:
