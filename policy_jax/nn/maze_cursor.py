@@ -161,9 +161,9 @@ class MazeTables(NamedTuple):
 
         came_from = is_open[DIRECTIONS ^ 1].astype(jnp.float32)  # any open side, as likely as another
         poses = came_from * (wanderers / jnp.maximum(came_from.sum(0), 1))[None]
-        _, (presence, hazard) = jax.lax.scan(later, poses, length=FORECAST_MOVES)
+        presence, hazard = jax.lax.scan(later, poses, length=FORECAST_MOVES)[1]
         no_risk = jnp.zeros_like(poses), jnp.zeros_like(wanderers)
-        _, (onward, cornered) = jax.lax.scan(earlier, no_risk, hazard, reverse=True)
+        onward, cornered = jax.lax.scan(earlier, no_risk, hazard, reverse=True)[1]
         return Forecast(presence, hazard, onward, cornered)
 
     def _clear_steps(self, floor: Bool[Array, "cells batch"], rays: Int[Array, "n 1+repeats batch"]) -> Array:

@@ -92,8 +92,8 @@ def score_episodes(
         scored = jnp.where(ends, now.level, NO_LEVEL), now.positive_advantage / now.turns
         return select(ends, _starting(next_level), now), scored
 
-    in_play, (levels, scores) = jax.lax.scan(one_turn, in_play, (advantages.T, ended.T, following.T))
-    return in_play, levels, scores
+    in_play, scored = jax.lax.scan(one_turn, in_play, (advantages.T, ended.T, following.T))
+    return in_play, *scored
 
 
 def remember(buffer: Buffer, levels: Int[Array, " n"], scores: Float[Array, " n"], step: Int[Array, ""]) -> Buffer:
