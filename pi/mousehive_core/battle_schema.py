@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from functools import cached_property
+from itertools import chain
 from operator import sub, truediv
 from typing import Annotated, Any, Literal, Self
 
@@ -110,10 +111,17 @@ def _features_of(entries: Mapping[str, Any], group: str = "") -> Iterator[Featur
             yield _named(Feature, name, {str(key).lower(): part for key, part in value.items()})
 
 
-def _action_of(name: Any, value: Any) -> Action:
-    if isinstance(value, Mapping):
-        return _named(Action, name, {str(key).lower(): part for key, part in value.items()})
-    return _named(Action, name, {} if value is None else {"odds": value})
+def _actions_of(entries: Mapping[Any, Any]) -> Iterator[Action]:
+    for name, value in entries.items():
+        if isinstance(value, Mapping):
+            yield _named(Action, name, {str(key).lower(): part for key, part in value.items()})
+        else:
+            yield _named(Action, name, {} if value is None else {"odds": value})
+
+
+def _by_name(entry: Any) -> bool:
+    """Whether a list's entry reads `coins: [0, 9]`, and not `{name: coins, ...}` as a model stores it."""
+    return isinstance(entry, Mapping) and not isinstance(entry.get("name"), str)
 
 
 def _repeated(names: Iterable[str]) -> str | None:
@@ -138,16 +146,17 @@ class BattleSchema:
         if isinstance(given, Mapping):
             return tuple(_features_of(given))
         if isinstance(given, list | tuple) and all(isinstance(entry, Feature | Mapping) for entry in given):
-            return given  # as a model stores them
+            return tuple(chain.from_iterable(_features_of(entry) if _by_name(entry) else [entry] for entry in given))
         raise ValueError("give each feature's name and range on a line of its own, such as `coins: [0, 10]`")
 
     @field_validator("actions", mode="before")
     @classmethod
     def _reads_actions(cls, given: Any) -> Any:
         if isinstance(given, Mapping):
-            return tuple(_action_of(name, value) for name, value in given.items())
+            return tuple(_actions_of(given))
         if isinstance(given, list | tuple):
-            return tuple(_action_of(entry, None) if isinstance(entry, str | int) else entry for entry in given)
+            entries = ({entry: None} if isinstance(entry, str | int) else entry for entry in given)
+            return tuple(chain.from_iterable(_actions_of(entry) if _by_name(entry) else [entry] for entry in entries))
         raise ValueError("give each action's name and casual odds on a line of its own, such as `PASS: 1`")
 
     @model_validator(mode="after")

@@ -77,6 +77,13 @@ def test_the_documented_default_schema_is_the_duels(tmp_path):
     assert schema_from(tmp_path, "#" + text) == DUEL
 
 
+def test_entries_may_be_written_as_a_list(tmp_path):
+    as_lists = "features:\n  - name: [0, 1]\n  - ai: {hp: [0, 9]}\n  actions:\n  - name\n  - hit: 2\n"
+    as_mappings = "features: {name: [0, 1], ai.hp: [0, 9]}\n  actions: {name: 1, hit: 2}"
+    first, second = (schema_from(tmp_path, f"battle_schema:\n  {text}") for text in (as_lists, as_mappings))
+    assert first == second and first.columns == ("name", "ai_hp")
+
+
 def test_names_keep_their_spelling_and_casual_moves_follow_the_odds(session, tmp_path):
     schema = schema_from(tmp_path, SIEGE)
     send, state = (
@@ -103,6 +110,7 @@ def test_names_keep_their_spelling_and_casual_moves_follow_the_odds(session, tmp
         ("{hp: [0, inf]}", "[a, b]", "feature hp: max"),
         ("{hp: {min: 0, max: 9, step: 1}}", "[a, b]", "feature hp: unknown key 'step'"),
         ("[hp, mana]", "[a, b]", "features: give each feature's name and range"),
+        ("[hp: [0, 1], hp: [0, 2]]", "[a, b]", "share the log's column hp"),
         ("[null]", "[a, b]", "features: give each feature's name and range"),
         ("{Outcome: [0, 1]}", "[a, b]", "feature Outcome: a battle log has a column"),
         ("{ai.hp: [0, 1], AI_hp: [0, 1]}", "[a, b]", "share the log's column ai_hp"),
@@ -225,7 +233,7 @@ def test_a_log_of_examples_trains_a_model_that_carries_its_schema(command, tmp_p
     assert command("train", "--config", tmp_path / "run/settings.json", "--out", tmp_path / "run", "--resume")
     model = load_model(tmp_path / "run")
     observations = np.float32([AUCTION.scaled((prize, 3, own, other)) for prize, own, other in cases])
-    bids = np.argmax(model.first_logits(model.variables, observations), 1)
+    bids = np.asarray(model.first_logits(model.variables, observations)).argmax(1)
     assert np.mean(bids == [auction.scripted_bid(prize, own) for prize, own, _ in cases]) > 0.95
     assert schema_of(model.spec) == AUCTION
 
