@@ -7,6 +7,7 @@ from mousehive.api.training import run_training
 from mousehive.cli.terminal import TERMINAL
 from mousehive.loading.names import rollout_command
 from mousehive.options import TrainOptions
+from mousehive_core.battle import CUSTOM_GAME
 
 
 def _report(run: Run) -> dict[str, Any]:
@@ -21,6 +22,13 @@ def _print_best(run: Run, name: str) -> None:
     if run.best and run.best["step"] != last["step"]:
         weights = f"the weights of step {run.best['step']}" if run.best["step"] else "its starting weights"
         print(f"{name} plays {weights}, which won {run.best['win_rate']:.1%} in validation.")
+
+
+def _next_step(run: Run, which: str) -> str:
+    assert run.out is not None
+    if run.model.spec.game["name"] == CUSTOM_GAME:  # which has no rollouts
+        return f"Export {which} as a .tflite or .onnx file, for mousehive-pi serve."
+    return f"Play {which} with: {rollout_command(run.out)}"
 
 
 def _print_means(runs: Runs) -> None:
@@ -45,11 +53,10 @@ def run(options: TrainOptions) -> dict[str, Any]:
         return _report(result)
     if isinstance(result, Run):
         _print_best(result, "The run")
-        print(f"Saved in {options.out}. Play it with: {rollout_command(options.out)}")
+        print(f"Saved in {options.out}. {_next_step(result, 'it')}")
         return _report(result)
     _print_means(result)
     for one in result:
         _print_best(one, f"Seed {one.seed}")
-    first = result[0].out
-    print(f"Saved in {options.out}. Play the first with: {rollout_command(first)}")
+    print(f"Saved in {options.out}. {_next_step(result[0], 'the first')}")
     return result.summary() | {"out": str(options.out), "runs": [_report(one) | {"seed": one.seed} for one in result]}
