@@ -12,11 +12,10 @@ from mouse_jax import END, ORIGINAL, LightweightGameSimulator, Maze, Rules, get_
 from mousehive.api import conversion
 from mousehive.loading.models import SHIPPED_FOLDER, open_model
 from mousehive.loading.twin import to_torch
-from mousehive.table import SHIPPED, load_game
+from mousehive.table import load_game
 from mousehive_core.config import read_config
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig
-from mousehive_core.sampling import Sampling
 from mousehive_core.seal import sealed
 from mousehive_pi import runtime
 from mousehive_pi.options import SHIPPED_MODEL
@@ -69,23 +68,6 @@ def test_random_weights_agree_across_flax_torch_and_tflite(game, settings):
     expected, twin = conversion.outputs(model, probe), to_torch(model)
     for copy in twin, runtime.Model(to_tflite(twin, model.spec, probe.observations[:2])):
         np.testing.assert_allclose(conversion.outputs(copy, probe), expected, atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("name", SHIPPED)
-def test_shipped_models_agree_on_2000_real_states(name, files):
-    model, twin = open_model(name), policy_torch.load(files(name, "pt"))[0]
-    exported, probe = runtime.Model.load(files(name, "tflite")), conversion.probe(model.spec, 2000, 0)
-    expected = conversion.outputs(model, probe)
-    for copy in twin, exported:
-        np.testing.assert_allclose(conversion.outputs(copy, probe), expected, atol=1e-4, rtol=0)
-
-    keys, grammar = jax.random.split(jax.random.key(0), 2000), model.spec.grammar
-    greedy = jax.jit(model.decoder().sample, static_argnums=3)(
-        model.variables, probe.observations, keys, Sampling(0)
-    ).tokens
-    by_torch = twin.generate(torch.from_numpy(probe.observations), temperature=0)[:, 1:].numpy()
-    by_tflite = [(exported.act(seen, 0) + [END] * 12)[: grammar.length] for seen in probe.observations]
-    assert min((np.array(actions) == greedy).all(1).mean() for actions in (by_torch, by_tflite)) >= 0.999
 
 
 @pytest.mark.parametrize(("name", "suffix"), [("mouse", "pt"), ("hive", "safetensors"), ("battle", "pt")])

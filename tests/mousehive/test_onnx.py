@@ -1,13 +1,8 @@
 """ONNX files, and the input to Hailo's compiler."""
 
-import json
-from functools import cache
-
-import jax
 import numpy as np
 import onnx
 import pytest
-import torch
 from onnx.reference import ReferenceEvaluator
 
 import mousehive
@@ -15,13 +10,10 @@ from examples import auction
 from mousehive.api import conversion
 from mousehive.loading.models import open_model
 from mousehive.loading.schemas import first_custom_model
-from mousehive.loading.twin import to_torch
 from mousehive.options import TrainOptions
-from mousehive.table import SHIPPED
 from mousehive_core.config import read_config
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig
-from mousehive_core.sampling import Sampling
 from mousehive_pi import runtime
 from mousehive_pi.options import SHIPPED_MODEL
 from policy_jax.nn.checkpoints import save_model
@@ -32,45 +24,14 @@ from tests.serving import OPENING, ask, client, serving, wait_for_version
 
 
 @pytest.fixture(scope="module")
-def exported(tmp_path_factory):
-    """A shipped model's file, and the model with real states."""
-    folder = tmp_path_factory.mktemp("onnx")
-
-    @cache
-    def export(name):
-        model, path = open_model(name), folder / f"{name}.onnx"
-        probe = conversion.probe(model.spec, 64, 0)
-        path.write_bytes(onnx_file.to_onnx(to_torch(open_model(name)), model.spec, probe.observations[:2]))
-        return path, model, probe
-
-    return export
-
-
-@pytest.mark.parametrize("name", SHIPPED)
-def test_every_shipped_model_agrees_with_flax(exported, name):
-    path, model, probe = exported(name)
-    played, expected = runtime.Model.load(path), conversion.outputs(model, probe)
-    np.testing.assert_allclose(conversion.outputs(played, probe), expected, atol=1e-4, rtol=0)
-    assert json.dumps(played.spec.to_dict()) == json.dumps(model.spec.to_dict())
-    # The weights are there once, and nothing of the machine that made the file.
-    stored = sum(leaf.nbytes for leaf in jax.tree.leaves(model.variables))
-    assert path.stat().st_size < stored + 400_000 and b"policy_torch" not in path.read_bytes()
-
-
-@pytest.mark.parametrize("name", ["mouse", "hive"])
-def test_actions_are_the_twins_under_the_same_noise(exported, name):
-    path, model, probe = exported(name)
-    grammar, played, observations = model.spec.grammar, runtime.Model.load(path), probe.observations[:32]
-    noise = np.random.default_rng(0).gumbel(size=(grammar.length, 32, len(grammar.used_tokens)))
-    expected = to_torch(open_model(name)).sample(torch.from_numpy(observations), grammar, Sampling(5), noise)
-    found = [played.sample(seen, Sampling(5), noise[:, [game]]) for game, seen in enumerate(observations)]
-    np.testing.assert_array_equal(found, expected)
+def battle_file(tmp_path_factory):
+    return mousehive.export("battle", tmp_path_factory.mktemp("onnx") / "battle.onnx").destination
 
 
 @pytest.mark.parametrize(("quantize", "saved"), [("fp16", 2), ("int8", 2.8)])
-def test_quantised_files_are_smaller_and_pass_the_check(exported, command, tmp_path, quantize, saved):
+def test_quantised_files_are_smaller_and_pass_the_check(battle_file, command, tmp_path, quantize, saved):
     report = command("export", "battle", tmp_path / "battle.onnx", "--quantize", quantize)
-    full = sum(weight.ByteSize() for weight in onnx.load(exported("battle")[0]).graph.initializer)
+    full = sum(weight.ByteSize() for weight in onnx.load(battle_file).graph.initializer)
     small = sum(weight.ByteSize() for weight in onnx.load(tmp_path / "battle.onnx").graph.initializer)
     assert report["logit_error"] > 1e-4 and full - small >= 0.99 * saved * 64 * 32
 
@@ -81,16 +42,16 @@ def test_a_failed_check_leaves_no_file(mistake, monkeypatch, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_damaged_file_is_refused_and_the_checksum_is_plain_metadata(exported):
-    content = exported("battle")[0].read_bytes()
+def test_a_damaged_file_is_refused_and_the_checksum_is_plain_metadata(battle_file):
+    content = battle_file.read_bytes()
     assert [entry.key for entry in onnx.load_from_string(content).metadata_props] == ["mousehive", "crc32"]
     for bad in content[:-1], content[:-19], content[:5000] + bytes([content[5000] ^ 1]) + content[5001:]:
         with pytest.raises(UserError, match="damaged"):
             runtime.Model(bad)
 
 
-def test_rollout_and_the_service_play_either_file(exported, command, tmp_path):
-    path, served = exported("battle")[0], tmp_path / "served.onnx"
+def test_rollout_and_the_service_play_either_file(battle_file, command, tmp_path):
+    path, served = battle_file, tmp_path / "served.onnx"
     flags = "--difficulty", 0.6, "--batch", 128
     wins = [command("rollout", "--policy", file, *flags)["win_rate"] for file in (path, SHIPPED_MODEL)]
     assert wins[0] == wins[1]
@@ -105,8 +66,8 @@ def test_rollout_and_the_service_play_either_file(exported, command, tmp_path):
     assert chances[0] == pytest.approx(chances[1], abs=1e-5)
 
 
-def test_each_file_needs_only_its_own_back_end(exported):
-    for path, other in (exported("battle")[0], "ai_edge_litert"), (SHIPPED_MODEL, "onnxruntime"):
+def test_each_file_needs_only_its_own_back_end(battle_file):
+    for path, other in (battle_file, "ai_edge_litert"), (SHIPPED_MODEL, "onnxruntime"):
         code = f"import sys; sys.modules.update(dict.fromkeys(['jax', 'torch', 'onnx', '{other}']));"
         code += "from mousehive_pi.cli import main; main()"
         assert "A battle action takes" in finish(process("-c", code, "latency", path, "--repeats", 1))

@@ -1,0 +1,68 @@
+"""Every folder in mousehive/checkpoints, in every format. One test a model, so that each file is made only once."""
+
+import json
+
+import chex
+import jax
+import numpy as np
+import pytest
+import torch
+
+import policy_torch
+from mousehive.api import conversion
+from mousehive.loading.models import open_model
+from mousehive.loading.twin import from_torch, to_torch
+from mousehive.table import SHIPPED
+from mousehive_core.sampling import Sampling, decode
+from mousehive_pi import runtime
+
+STATES, ONNX_STATES, SAMPLED_STATES = 2000, 64, 32
+
+
+def greedy_probe(model):
+    """Real states with Flax's greedy actions, so that one pass of a copy checks its outputs and its own choices."""
+    observations = conversion.probe(model.spec, STATES, 0).observations
+    keys = jax.random.split(jax.random.key(0), STATES)
+    greedy = jax.jit(model.decoder().sample, static_argnums=3)(model.variables, observations, keys, Sampling(0))
+    return conversion.Probe(observations, np.array(greedy.tokens))
+
+
+def check_outputs_and_greedy_actions(copy, grammar, probe, legal, expected):
+    found = conversion.outputs(copy, probe)
+    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
+    logits, no_noise = found[..., :-1], np.zeros(grammar.length)
+    actions = decode(grammar, Sampling(0), no_noise, logits[:, 0], legal, lambda _, position: logits[:, position])
+    assert (actions == probe.actions).all(1).mean() >= 0.999
+
+
+def check_sampled_actions(twin, exported, observations):
+    grammar = exported.spec.grammar
+    noise = np.random.default_rng(0).gumbel(size=(grammar.length, len(observations), len(grammar.used_tokens)))
+    expected = twin.sample(torch.from_numpy(observations), grammar, Sampling(5), noise)
+    found = [exported.sample(seen, Sampling(5), noise[:, [game]]) for game, seen in enumerate(observations)]
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_flax_torch_tflite_and_onnx_agree_on_real_states(name, tmp_path):
+    model = open_model(name)
+    probe = greedy_probe(model)
+    expected = conversion.outputs(model, probe)
+    policy_torch.save(to_torch(open_model(name)), model.spec, tmp_path / "model.pt")
+    twin, spec = policy_torch.load(tmp_path / "model.pt")
+    with torch.inference_mode():
+        legal = twin.prefill(torch.from_numpy(probe.observations))[0].legal.numpy()
+    check_outputs_and_greedy_actions(twin, spec.grammar, probe, legal, expected)
+
+    stored = sum(leaf.nbytes for leaf in jax.tree.leaves(model.variables))
+    for suffix, states in (".tflite", STATES), (".onnx", ONNX_STATES):
+        content = conversion.serialised(twin, spec, probe.observations[:2], suffix)
+        # The weights are there once, and nothing of the machine that made the file.
+        assert len(content) < stored + 400_000 and b"policy_torch" not in content
+        exported = runtime.Model(content)
+        assert json.dumps(exported.spec.to_dict()) == json.dumps(model.spec.to_dict())
+        first = conversion.Probe(*(part[:states] for part in probe))
+        check_outputs_and_greedy_actions(exported, spec.grammar, first, legal[:states], expected[:states])
+        check_sampled_actions(twin, exported, probe.observations[:SAMPLED_STATES])
+
+    chex.assert_trees_all_equal(from_torch(twin, spec).variables, open_model(name).variables, strict=True)
