@@ -27,6 +27,8 @@ class Draws(NamedTuple):
 
 @dataclass(frozen=True)
 class BattleGame(HasTwoSides, Game, core="play"):
+    """The duel from the AI's side. A turn is one round: its action, and then the opponent's."""
+
     rules: Rules = field(default_factory=Rules)
 
     name: ClassVar[str] = "battle"

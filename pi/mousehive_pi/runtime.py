@@ -41,6 +41,7 @@ class Model:
 
     @classmethod
     def load(cls, path: str | Path, seed: int | None = None, threads: int = 1, xnnpack: bool = True) -> Self:
+        """Reads a `.tflite` or `.onnx` file from `mousehive export`. `seed` seeds its sampling."""
         path = local_path(path)
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UserError(f"{path} is larger than a TFLite or ONNX file can be")
@@ -52,6 +53,7 @@ class Model:
         return self._backend.prefill(batch)
 
     def decode_step(self, previous: dict[str, np.ndarray], token: int, position: int) -> dict[str, np.ndarray]:
+        """The outputs at `position`, from the previous ones and the token that was chosen from them."""
         return self._backend.decode(previous["memory"], np.array([token, position], np.int32))
 
     def sample(self, observation: Any, sampling: Sampling, noise: np.ndarray) -> np.ndarray:

@@ -153,7 +153,7 @@ class Session:
 
     def _choose(self, behaviour: Behaviour, values: tuple[float, ...], legal: list[str] | None) -> dict[str, Any]:
         names = self.schema.action_names
-        allowed = legal and sorted(map(self.schema.action_indices.__getitem__, set(legal)))
+        allowed = sorted({self.schema.action_indices[name] for name in legal}) if legal else None
         try:
             predicted = self.shared.reloader.probabilities(values)
         except Exception:
