@@ -15,7 +15,7 @@ from mousehive.api.watching import Watcher
 from mousehive.options import TrainOptions
 from mousehive_core.config import read_config
 
-RUNS, CYCLES, GAMES = 6, 3, 1000
+RUNS, CYCLES, GAMES = 5, 2, 1000
 
 
 def _wait_for_version(address: str, version: int) -> None:

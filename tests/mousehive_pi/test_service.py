@@ -5,6 +5,7 @@ import shutil
 import threading
 from contextlib import closing, suppress
 from http.client import HTTPConnection
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -300,6 +301,15 @@ def test_a_fault_is_logged_and_answered_with_a_marked_legal_fallback(tmp_path, c
     monkeypatch.setattr(players, "MAX_PLAYERS", 0)
     with pytest.raises(UserError, match="limit of 0 players"):
         store.level("new")
+
+
+@pytest.mark.parametrize(("game", "idle"), [("mouse", [112]), ("swarm", [4, 4, 4])])
+def test_the_fallback_of_a_longer_action_is_a_whole_one(game, idle):
+    model = Mock()
+    model.spec.grammar, model.act.side_effect = mousehive.make_game(game).grammar, RuntimeError
+    session = protocol.Session(protocol.Shared(Mock(model=model, schema=None), Mock(), Mock(), random.Random(0)))
+    reply = asyncio.run(session.answer(session.shared.parse('{"type": "action", "observation": [0]}')))
+    assert reply == {"action": idle, "fallback": True}
 
 
 def test_the_cache_stays_within_its_memory():
