@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 import policy_torch
 from battle_jax.custom import CustomBattle
 from mousehive.api.arguments import Config, given, read_options
 from mousehive.loading.models import EXPORT_SUFFIXES, TORCH_SUFFIXES, game_of
-from mousehive.loading.names import locate
+from mousehive.loading.names import BUILT_IN, locate
+from mousehive.loading.policies import load_policy
 from mousehive.loading.twin import check_has_twin, from_torch, to_torch
 from mousehive.options import ConvertOptions, ExportOptions
 from mousehive.table import GAMES
@@ -25,8 +26,11 @@ from mousehive_core.files import atomic, refuse_existing
 from mousehive_core.model_spec import ModelSpec
 from mousehive_pi import runtime
 from policy_jax.evaluation.rollouts import sample_turns
+from policy_jax.game import State
 from policy_jax.nn.checkpoints import load_model, read_spec, save_model
+from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model
+from policy_jax.pytrees import Traced
 from policy_torch import Twin
 from policy_torch.export.quantizing import Quantize
 
@@ -95,9 +99,14 @@ def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
     if (schema := schema_of(spec)) and schema != DUEL:
         return Probe(CustomBattle(schema).random_observations(states, seed), np.zeros((states, 1), np.int32))
     game = game_of(spec)
-    first_player = next(iter(GAMES[game.name].policies.values()))
-    seen, actions = sample_turns(game, first_player(game), states, seed)
-    return Probe(np.array(jax.jit(jax.vmap(game.observe))(seen)), np.array(actions))
+    first_player = load_policy(BUILT_IN + next(iter(GAMES[game.name].policies)), game)
+    seen, actions = sample_turns(game, first_player, states, seed)
+    return Probe(np.array(_observe(Traced(game), seen)), np.array(actions))
+
+
+@jax.jit
+def _observe(game: Traced, states: State) -> Float[Array, "states ..."]:
+    return jax.vmap(game.value.observe)(states)
 
 
 def logged_probe(spec: ModelSpec, log: Path, states: int, seed: int) -> Probe:
@@ -132,11 +141,16 @@ def _move_to_device(params: dict[str, Any]) -> None:
             params[name] = jax.device_put(params[name]).block_until_ready()
 
 
+@jax.jit(static_argnums=0)
+def _forward(decoder: Decoder, variables: PyTree, probe: Probe) -> Any:
+    return decoder.network.apply(variables, *probe)
+
+
 def outputs(model: Model | Twin | runtime.Model, probe: Probe) -> Float[np.ndarray, "states length vocabulary+1"]:
     """The logits and the value at each position of each action, in float32."""
     if isinstance(model, Model):
         _move_to_device(model.variables["params"])
-        logits, values = jax.jit(model.decoder("float32").network.apply)(model.variables, *probe)
+        logits, values = _forward(model.decoder("float32"), model.variables, probe)
     elif isinstance(model, runtime.Model):
         steps = []
         for observation, action in zip(*probe, strict=True):

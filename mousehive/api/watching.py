@@ -9,9 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Array, Bool, PyTree
 from pydantic import BaseModel, Field, NonNegativeInt
 
 from battle_jax.samples import game_schema, samples_from_log
@@ -35,6 +34,7 @@ from policy_jax.data.loader import is_held_out
 from policy_jax.data.recording import generate
 from policy_jax.game import check_made_for
 from policy_jax.nn.checkpoints import load_model, save_model
+from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model, new_model
 from policy_jax.resuming import Layout, cannot_resume, claimed
 from policy_jax.training.trainer import Trainer
@@ -99,10 +99,14 @@ def _read(path: Path, schema: BattleSchema, memory: int, known: dict[int, int]) 
     return _Log(rows, battles, first, checksums | {number: checksum}, agrees)
 
 
+@jax.jit(static_argnums=0)
+def _probabilities(decoder: Decoder, variables: PyTree, observations: Array, legal: Array) -> Array:
+    return jax.nn.softmax(decoder.first(variables, observations).logits[:, 0], where=legal)
+
+
 def _logged_merit(model: Model, held_out: Samples, legal: Bool[np.ndarray, "rows actions"]) -> float:
     """How much the model favours moves that turned out well, in battles that it was not trained on."""
-    logits = model.first_logits(model.variables, jnp.asarray(held_out.observations))
-    probabilities = np.asarray(jax.nn.softmax(logits, where=legal))
+    probabilities = np.asarray(_probabilities(model.decoder(), model.variables, held_out.observations, legal))
     of_logged_moves = np.take_along_axis(probabilities, held_out.actions, 1)[:, 0]
     return float((of_logged_moves * held_out.weight).sum())
 

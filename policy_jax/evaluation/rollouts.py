@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 
 import jax
@@ -121,19 +121,25 @@ def replay(
         yield before, action, world_keys[0], after
 
 
+@jax.jit
+def _turns_of(
+    played: Traced, params: PyTree, root: Key[Array, ""], numbers: Int[Array, " envs"]
+) -> tuple[State, Array]:
+    game, act = played.value
+    openings = episodes.new_episodes(game, root, numbers)
+    record = episodes.recording(lambda turn: (turn.before.state, turn.actions))
+    return episodes.play_turns(game, episodes.acting(act, params), record, openings, game.max_turns)[2]
+
+
 def sample_turns(
     game: Game, policy: Policy | Act, count: int, seed: int = 0
 ) -> tuple[State, Int[Array, "count tokens"]]:
     """States drawn evenly from the turns of real games, and the actions played in them."""
-    policy = as_policy(game, policy)
-
-    @jax.jit
-    def play(params: PyTree, root: Key[Array, ""]) -> tuple[State, Array]:
-        openings = episodes.new_episodes(game, root, jnp.arange(max(count // 4, 1)))
-        record = episodes.recording(lambda turn: (turn.before.state, turn.actions))
-        return episodes.play_turns(game, episodes.acting(policy.act, params), record, openings, game.max_turns)[2]
-
-    states, actions = jax.device_get(play(policy.params, root_key(seed, Purpose.VALIDATION)))
+    policy, root, games = as_policy(game, policy), root_key(seed, Purpose.VALIDATION), max(count // 4, 1)
+    play = partial(_turns_of, Traced((game, policy.act)), policy.params, root)
+    envs = max(games // 32, 16)  # so that all small samples share one program
+    parts = [play(np.arange(first, first + envs, dtype=np.int32)) for first in range(0, games, envs)]
+    states, actions = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1)[:, :games], *parts)
     live = np.random.default_rng(seed).permutation(np.argwhere(~states.terminated))
     turn, episode = np.resize(live, (count, 2)).T
     return take((states, actions), (turn, episode))
