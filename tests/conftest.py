@@ -30,6 +30,7 @@ for name, value in {
 }.items():
     jax.config.update(name, value)
     os.environ[name.upper()] = str(value)
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # each worker has one core, and torch's spare threads would spin
 gc.set_threshold(200_000, 20, 100)  # tracing makes millions of objects that last
 pytest.register_assert_rewrite("tests.replaying")
 
@@ -71,8 +72,9 @@ def script(name, *arguments, devices=2):
 
 
 @pytest.fixture
-def optimised():
+def optimised(monkeypatch):
     """Compiles as users do, for a test that runs for longer than it compiles."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "False")
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)

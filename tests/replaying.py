@@ -139,7 +139,7 @@ def replay_hive(rules, games, **search):
         )
         for index, turn in enumerate(turns):
             assert hive_record(take(states, index)) == turn["after"], f"game {index}, turn {number + 1}"
-    outcomes = jax.vmap(game.outcome)(states)
+    outcomes = jax.jit(jax.vmap(game.outcome))(states)
     assert states.terminated.all()
     assert [game.endings[ending] for ending in outcomes.ending.tolist()] == [record["outcome"] for record in games]
     assert outcomes.turns.tolist() == [len(record["turns"]) for record in games]

@@ -24,7 +24,7 @@ def recordings(game):
 def test_mouse_recordings_replay_exactly():
     games = recordings("mouse")
     states = replay_mouse(mouse_jax.ORIGINAL, games)
-    observations = jax.vmap(mouse_jax.MouseGame(mouse_jax.ORIGINAL).observe)(states)
+    observations = jax.jit(jax.vmap(mouse_jax.MouseGame(mouse_jax.ORIGINAL).observe))(states)
     np.testing.assert_allclose(observations, [game["final_observation"] for game in games], atol=1e-4, rtol=0)
 
 
@@ -33,7 +33,7 @@ def test_hive_recordings_replay_exactly_with_their_search_counts():
 
 
 @pytest.mark.parametrize("name", ["centre", "wait at 7,7"])
-def test_mouse_outcome_statistics_hold(name):
+def test_mouse_outcome_statistics_hold(name, optimised):
     expected = json.loads(shared_file("mouse/outcome_statistics.json").read_text())[name]
     game, games = mouse_jax.MouseGame(mouse_jax.ORIGINAL), 200_000
     keys = jax.random.split(jax.random.key(0), (len(expected["programs"]) + 1, games))

@@ -30,9 +30,9 @@ ROW = json.dumps(dict.fromkeys(HEADER.split(","), 1))
 
 def test_lockstep_with_the_plain_duel():
     game, rng, endings = BattleGame(), random.Random(0), set()
-    play = jax.jit(game.play)
+    play, opening = jax.jit(game.play), jax.device_get(game.init(jax.random.key(0)))
     for _ in range(150):
-        state = game.init(jax.random.key(0))
+        state = opening
         ai, player = ({"health": 100, "energy": 100, "guarded": False, "afflicted": 0} for _ in range(2))
         for number in range(1, 21):
             (action, reply), luck = rng.choices(range(3), k=2), rng.choices(range(-4, 5), k=2)

@@ -54,7 +54,7 @@ def test_lockstep_through_illegal_actions_and_timeouts():
 @pytest.mark.parametrize(("gem", "actions"), [((0, 0), [5, 1]), ((0, 1), [1, 5]), ((0, 0), [1, 3, 5, 1])])
 def test_a_gem_on_the_start_or_the_exit_still_needs_interact(gem, actions):
     game, key = HiveGame(Rules(replace(DEFAULT_MAP, gem=gem, exit=(0, 1)))), jax.random.key(0)
-    state, rewards = game.init(key), []
+    state, rewards = jax.jit(game.init)(key), []
     for action in [*actions, 0]:
         state = game.step(state, action, key)
         rewards.append(state.reward)
@@ -67,7 +67,9 @@ def test_the_observation_matches_the_plain_game_and_hides_the_fog():
     games = [Hive(Rules(max_turns=12), rng) for _ in range(20)]
     states = replay_hive(games[0].rules, [game.recording(lambda g: {"action": g.search()[0]}) for game in games])
     hidden = 0
-    for game, observation in zip(games, jax.vmap(HiveGame(games[0].rules).observe)(states), strict=True):
+    for game, observation in zip(
+        games, np.asarray(jax.jit(jax.vmap(HiveGame(games[0].rules).observe))(states)), strict=True
+    ):
         expected = np.zeros((10, 10, 8))
         for cell in GRID:
             fog = distance(cell, game.hero) > 5
@@ -110,7 +112,8 @@ def test_random_maps_follow_the_plain_games_distribution_and_paths():
 
 def test_typed_weights_round_in_float64_and_traced_ones_vmap():
     assert hundredths((0.125, 1.005, 0.285)).tolist() == [round(100 * weight) for weight in (0.125, 1.005, 0.285)]
-    states = jax.vmap(HiveGame(FIXED_MAP).init, (None, 0))(jax.random.key(0), jnp.array([[1.5, 0.8, 2], [0.1, 3, 5]]))
+    init = jax.jit(jax.vmap(HiveGame(FIXED_MAP).init, (None, 0)))
+    states = init(jax.random.key(0), jnp.array([[1.5, 0.8, 2], [0.1, 3, 5]]))
     assert states.swarm_weights.tolist() == [[150, 80, 200], [10, 300, 500]]
 
 

@@ -71,7 +71,7 @@ def record(rules, rng):
 def test_lockstep_with_the_plain_game(rules, endings):
     rng, game = random.Random(1), MouseGame(rules)
     states = replay_mouse(rules, [record(rules, rng) for _ in range(200)])
-    assert endings <= {game.endings[ending] for ending in jax.vmap(game.outcome)(states).ending.tolist()}
+    assert endings <= {game.endings[ending] for ending in jax.jit(jax.vmap(game.outcome))(states).ending.tolist()}
 
 
 def one_run(program, cat_routes, cheese_routes=([], []), **changes):
@@ -115,7 +115,7 @@ def test_the_last_cheese_wins_in_a_catch_and_at_every_limit_unless_no_life_is_le
 
 def test_an_invalid_program_is_an_error_outside_jit_and_a_flag_inside():
     game, key = MouseGame(ORIGINAL), jax.random.key(0)
-    state, program = game.init(key), jnp.array([UP, LOOP, 104, END] + [END] * 8)
+    state, program = jax.jit(game.init)(key), jnp.array([UP, LOOP, 104, END] + [END] * 8)
     with pytest.raises(UserError, match="END cannot be the token at index 3"):
         game.step(state, program, key)
     after = jax.jit(lambda state: game.step(state, program, key))(state)
@@ -140,7 +140,7 @@ def test_routes_follow_the_plain_games_distribution():
 
 
 def test_moving_cheeses_start_in_every_pair_of_different_rows():
-    states = jax.vmap(MouseGame().init)(jax.random.split(jax.random.key(0), 4000))
+    states = jax.jit(jax.vmap(MouseGame().init))(jax.random.split(jax.random.key(0), 4000))
     pairs = set(zip(*(cheese.cell.tolist() for cheese in states.moving_cheese), strict=True))
     assert pairs == {(11 * a, 11 * b + 10) for a in range(8) for b in range(8) if a != b}
 

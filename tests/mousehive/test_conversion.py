@@ -59,9 +59,8 @@ def files(tmp_path_factory):
 def test_random_weights_agree_across_flax_torch_and_tflite(game, settings):
     model, rng = new_model(mousehive.make_game(game), ModelConfig(**SMALL_CARD, **settings)), np.random.default_rng(0)
     # Noise on every weight, since fresh biases and norm scales would hide a mix-up.
-    model.variables["params"] = jax.tree.map(
-        lambda w: np.float32(w + 0.1 * rng.normal(size=w.shape)), model.variables["params"]
-    )
+    params = jax.device_get(model.variables["params"])
+    model.variables["params"] = jax.tree.map(lambda w: np.float32(w + 0.1 * rng.normal(size=w.shape)), params)
     probe = conversion.probe(model.spec, 64, 0)
     if game == "mouse":
         probe.actions[::2] = [110, 106, 0, 2, 110, 109, 2, 1, 3, END, END, END]
@@ -83,8 +82,10 @@ def test_a_round_trip_is_bit_exact(command, tmp_path, name, suffix):
 def test_whole_games_win_as_often_in_every_runtime(name, files):
     game = load_game(open_model(name).spec.game)
     sources = name, files(name, "pt"), files(name, "tflite"), files(name, "tflite", "int8")
-    rates = [rollout(game, mousehive.load_policy(source), 512).win_rate for source in sources]
-    assert np.ptp(rates[:3]) < 0.005 and abs(rates[3] - rates[0]) < 0.02
+    flax, *copies, int8 = (rollout(game, mousehive.load_policy(source), 128) for source in sources)
+    for copy in copies:  # they share the sampling noise, so only rounding can change a game
+        assert (copy.score != flax.score).sum() <= 1 and (copy.turns != flax.turns).sum() <= 1
+    assert abs(int8.win_rate - flax.win_rate) < 0.02
 
 
 def test_quantising_shrinks_the_weights_and_stores_them_once(files):

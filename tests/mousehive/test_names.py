@@ -84,17 +84,14 @@ def test_a_file_means_that_file_and_its_own_neighbours():
         mousehive.load_policy("v3/policy.py:act")
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        mouse_jax.planner,
-        mouse_jax.blind_planner,
-        mouse_jax.running_max,
-        lambda game: mousehive.load_policy("mouse", game),
-        lambda game: mousehive.load_policy("mouse+search", game),
-    ],
-)
-def test_a_policy_is_refused_outside_its_game(build):
+def ways_to_play(game, policy):
+    yield lambda: rollout(game, policy, 1)
+    yield lambda: next(replay(game, policy))
+    yield lambda: generate(game, policy, Path("data"), 1)
+
+
+@pytest.mark.parametrize("build", [mouse_jax.planner, mouse_jax.blind_planner, mouse_jax.running_max])
+def test_a_search_is_refused_outside_its_game(build):
     policy = build(mouse_jax.MouseGame())
     others = {
         "rows differs|rows is": mousehive.make_game("mouse", maze=ROOT / "examples/courtyard.txt"),
@@ -102,9 +99,23 @@ def test_a_policy_is_refused_outside_its_game(build):
         "the mouse game, not hive": hive_jax.HiveGame(),
     }
     for cause, game in others.items():
-        for play in rollout, lambda *both: next(replay(*both)), lambda *both: generate(*both, Path("data"), 4):
+        for play in ways_to_play(game, policy):
             with pytest.raises(UserError, match=cause):
-                play(game, policy)
+                play()
+
+
+@pytest.mark.parametrize("name", ["mouse", "mouse+search"])
+def test_a_network_is_rebuilt_for_other_rules_and_refused_where_its_tokens_mean_something_else(name):
+    policy = mousehive.load_policy(name, mouse_jax.MouseGame())
+    for rules in {"maze": ROOT / "examples/courtyard.txt"}, {"lives": 1}:
+        game = mousehive.make_game("mouse", **rules)
+        moved = policy.for_game(game)
+        assert moved.game == game and moved.transfer
+    others = {"repeats": mousehive.make_game("mouse", "original"), "the mouse game, not hive": hive_jax.HiveGame()}
+    for cause, game in others.items():
+        for play in ways_to_play(game, policy):
+            with pytest.raises(UserError, match=cause):
+                play()
 
 
 def test_a_policy_may_meet_another_opponent_or_a_time_limit():

@@ -81,7 +81,7 @@ def check_hailo_folder(folder, model, as_observations):
     observations = as_observations(calibration[:4])
     inputs = observations if observations.ndim == 2 else observations.transpose(0, 3, 1, 2)
     logits = [ReferenceEvaluator(graph).run(["logits"], {"observation": one[None]})[0][0] for one in inputs]
-    np.testing.assert_allclose(logits, model.first_logits(model.variables, observations), atol=1e-4)
+    np.testing.assert_allclose(logits, jax.jit(model.first_logits)(model.variables, observations), atol=1e-4)
     return calibration
 
 

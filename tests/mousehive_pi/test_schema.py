@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 
@@ -233,7 +234,7 @@ def test_a_log_of_examples_trains_a_model_that_carries_its_schema(command, tmp_p
     assert command("train", "--config", tmp_path / "run/settings.json", "--out", tmp_path / "run", "--resume")
     model = load_model(tmp_path / "run")
     observations = np.float32([AUCTION.scaled((prize, 3, own, other)) for prize, own, other in cases])
-    bids = np.asarray(model.first_logits(model.variables, observations)).argmax(1)
+    bids = np.asarray(jax.jit(model.first_logits)(model.variables, observations)).argmax(1)
     assert np.mean(bids == [auction.scripted_bid(prize, own) for prize, own, _ in cases]) > 0.95
     assert schema_of(model.spec) == AUCTION
 

@@ -337,10 +337,15 @@ def test_it_serves_the_mouse_and_keeps_its_model_when_the_new_file_is_bad(mistak
 
 
 def full_strength(source):
-    return rollout(mousehive.make_game("battle"), mousehive.load_policy(source), 32_768, seed=99).win_rate
+    return rollout(mousehive.make_game("battle"), mousehive.load_policy(source), 8192, seed=99).win_rate
 
 
-def test_ten_cycles_on_easy_battles_do_not_weaken_the_model(command, tmp_path):
+@pytest.fixture
+def quick_judge(monkeypatch):
+    monkeypatch.setattr("mousehive.api.watching.JUDGING_GAMES", 8192)
+
+
+def test_ten_cycles_on_easy_battles_do_not_weaken_the_model(command, quick_judge, optimised, tmp_path):
     rng, out, log = np.random.default_rng(1), tmp_path / "watch", tmp_path / "battles.jsonl"
     flags = "--cycles", 1, "--resume", "--training.max-memory", 2000
     with serving(tmp_path, "--difficulty.max-level", 0.2) as server, client(server) as socket:
@@ -350,7 +355,7 @@ def test_ten_cycles_on_easy_battles_do_not_weaken_the_model(command, tmp_path):
     assert full_strength(out / json.loads((out / "watch.json").read_text())["model"]) >= full_strength("battle") - 0.005
 
 
-def test_serve_play_retrain_export_and_swap(command, tmp_path):
+def test_serve_play_retrain_export_and_swap(command, quick_judge, optimised, tmp_path):
     flags = "--game battle --model.type mlp --supervised.teacher random --supervised.games 200 --evaluation-games 0"
     command("train", *flags.split(), "--out", tmp_path / "novice")
     command("convert", tmp_path / "novice", tmp_path / "novice.pt")

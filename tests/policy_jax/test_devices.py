@@ -91,9 +91,9 @@ def test_networks_decode_the_same_actions_with_the_same_chances(name):
     game = load_game(model.spec.game)
     observations = jax.jit(jax.vmap(game.observe))(sample_turns(game, mousehive.load_policy("random"), 64)[0])
     sample, keys = jax.jit(model.decoder().sample, static_argnums=3), states_and_keys(game, 64)[1]
-    expected, found = on_both_paths(lambda: sample(model.variables, observations, keys, Sampling(1, 0)))
+    expected, found = jax.device_get(on_both_paths(lambda: sample(model.variables, observations, keys, Sampling(1, 0))))
     np.testing.assert_array_equal(expected.tokens, found.tokens)
-    is_live = model.decoder().is_live(expected.tokens)
+    is_live = np.asarray(jax.jit(model.decoder().is_live)(expected.tokens))
     chex.assert_trees_all_close(*([part[is_live] for part in one[1:]] for one in (expected, found)), atol=1e-4)
 
 
@@ -106,7 +106,8 @@ def test_by_default_every_product_of_a_network_is_true_float32(name):
         module = lowered(policy.act, "cuda", policy.params, *states_and_keys(game))
         return re.findall(r"stablehlo\.(?:dot_general|convolution).*", module)
 
-    assert products() and all("HIGHEST" in line and "bf16" not in line for line in products())
+    plain = products()
+    assert plain and all("HIGHEST" in line and "bf16" not in line for line in plain)
     assert any("bf16" in line for line in products(precision="bfloat16"))
 
 

@@ -230,9 +230,8 @@ def test_children_are_bred_as_the_plain_algorithm_breeds_them():
     population = [[rng.uniform(*bounds) for bounds in genetic.BOUNDS] for _ in range(size)]
     costs = [round(a - b + c) for a, b, c in population]
     space = Space(jnp.zeros(3), *jnp.array(genetic.BOUNDS).T)
-    ours, _ = GeneticAlgorithm(EvolutionSettings(population=size), space).advance(
-        jax.random.key(0), jnp.array(population), jnp.array(costs)
-    )
+    advance = jax.jit(GeneticAlgorithm(EvolutionSettings(population=size), space).advance)
+    ours = np.asarray(advance(jax.random.key(0), np.float32(population), np.int32(costs))[0])
     plain = np.array(genetic.next_generation(rng, population, costs), np.float32)
     np.testing.assert_array_equal(ours[:2], plain[:2])
     np.testing.assert_allclose(ours.mean(0), plain.mean(0), atol=0.04)
@@ -252,7 +251,7 @@ def test_a_population_scores_as_its_members_do_alone(name):
     ]
 
 
-def test_the_default_run_gains_on_any_number_of_devices_and_its_result_plays(command, tmp_path):
+def test_the_default_run_gains_on_any_number_of_devices_and_its_result_plays(command, optimised, tmp_path):
     one, four = (script("evolve", "--out", tmp_path / str(count), devices=count) for count in (1, 4))
     assert (one["best"], one["history"], one["games"]) == (four["best"], four["history"], 16_000)
     assert one["gain"] > 0.18 and min(one["live_share"], four["live_share"]) > 0.85
@@ -262,7 +261,7 @@ def test_the_default_run_gains_on_any_number_of_devices_and_its_result_plays(com
         assert command("rollout", flag, tmp_path / "1", "--batch", 64)["endings"] == by_weights["endings"]
 
 
-def test_evolved_hero_weights_play_from_their_file(command, mistake, tmp_path):
+def test_evolved_hero_weights_play_from_their_file(command, mistake, optimised, tmp_path):
     arguments = "evolve", "--target", "hero", "--generations", 14, "--out", tmp_path
     report = command(*arguments)
     assert report["improvement_interval"][0] > 0

@@ -117,7 +117,7 @@ def test_training_on_search_refuses_what_it_cannot_use(mistake, tmp_path):
         Trainer(mousehive.make_game("mouse"), model, TrainingSettings(reinforcement={"search": {}}))
 
 
-def test_the_hives_search_pays_against_the_evolved_swarm():
+def test_the_hives_search_pays_against_the_evolved_swarm(optimised):
     hive = mousehive.make_game("hive")
     game = replace(hive, rules=replace(hive.rules, swarm_weights=(1.45, 0.29, 1.16)))
     alone, searched = (rollout(game, mousehive.load_policy(name, game), 128) for name in ("hive", "hive+search"))

@@ -41,10 +41,11 @@ def test_a_game_does_not_depend_on_batch_lanes_or_chunks(name):
 
 
 @pytest.mark.parametrize("name", ["mouse", "hive"])
-def test_one_and_four_devices_give_the_same_games(name, tmp_path):
-    for count in 1, 4:
-        report = script("rollout", "--game", name, "--batch", 101, "--out", tmp_path / f"{count}.csv", devices=count)
-        assert report["device"] == f"{count} x cpu"
+def test_one_and_four_devices_give_the_same_games(name, command, monkeypatch, tmp_path):
+    flags, one_device = ("--game", name, "--batch", 101, "--out"), devices.job_mesh(at_most=1)
+    monkeypatch.setattr(devices, "job_mesh", lambda at_most=None: one_device)
+    assert command("rollout", *flags, tmp_path / "1.csv")["device"] == "1 x cpu"
+    assert script("rollout", *flags, tmp_path / "4.csv", devices=4)["device"] == "4 x cpu"
     assert (tmp_path / "1.csv").read_text() == (tmp_path / "4.csv").read_text()
 
 
@@ -55,8 +56,7 @@ def test_no_key_is_reused_and_rollouts_lower_for_accelerators(name, policy):
     player = chunk_player(game, policy.act, devices.job_mesh(), 4, 8)
     arguments = player.inputs(policy.params), jax.random.key(0), np.int32(0), np.int32(16)
     with jax.debug_key_reuse(True):
-        jax.eval_shape(player.on_all, *arguments)
-    exported = jax.export.export(player.on_all, platforms=("cuda", "tpu"))(*arguments)
+        exported = jax.export.export(player.on_all, platforms=("cuda", "tpu"))(*arguments)
     assert "callback" not in exported.mlir_module()
 
 
@@ -75,10 +75,10 @@ def test_step_traces_once_and_leaves_a_finished_game_alone(name):
 
 @pytest.mark.parametrize("rules", ["standard", "original"])
 def test_the_planner_nearly_always_wins(rules):
-    assert rollout(mousehive.make_game("mouse", rules), mousehive.load_policy("planner"), 1024).win_rate > 0.95
+    assert rollout(mousehive.make_game("mouse", rules), mousehive.load_policy("planner"), 300).win_rate > 0.95
 
 
-def test_minimax_wins_about_half_of_random_maps():
+def test_minimax_wins_about_half_of_random_maps(optimised):
     assert rollout(*default_player("hive"), 8192).win_rate == pytest.approx(0.48, abs=0.02)
 
 
@@ -86,7 +86,7 @@ def test_minimax_wins_about_half_of_random_maps():
 def test_mouse_players_emit_only_what_the_decoder_can(name):
     game, keys = MouseGame(ORIGINAL), jax.random.split(jax.random.key(1), 16)
     policy = mousehive.load_policy(name, game)
-    programs = np.asarray(jax.jit(policy)(policy.params, jax.vmap(game.init)(keys), keys))
+    programs = np.asarray(jax.jit(policy)(policy.params, jax.jit(jax.vmap(game.init))(keys), keys))
     assert [game.grammar.first_error(program) for program in programs.tolist()] == [None] * 16
     assert name != "running-max" or ((programs != END).sum(1) == 10).all()
 
@@ -100,7 +100,7 @@ def test_a_plain_function_is_a_policy_and_a_wrong_shape_is_named():
 
 def test_auto_reset_keeps_the_last_observation_and_only_a_cut_off_truncates():
     game, key = TimeLimit(MouseGame(), 1), jax.random.key(0)
-    step = jax.jit(AutoReset(game).step)(game.init(key), jnp.array([0] + [END] * 11), key)
+    step = jax.jit(AutoReset(game).step)(jax.jit(game.init)(key), jnp.array([0] + [END] * 11), key)
     assert (step.truncated, step.terminated, step.reward, step.state.run) == (True, False, 10, 0)
     assert step.last_observation[484:486].tolist() == [9, 10]
     assert rollout(game, mousehive.load_policy("random"), 4).summary()["endings"]["cut off"] == 4

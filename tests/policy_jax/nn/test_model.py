@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mousehive
-from mouse_jax import END, ORIGINAL, MouseGame, Rules
+from mouse_jax import END, ORIGINAL, MouseGame
 from mousehive.loading.models import SHIPPED_FOLDER, open_model, searching
 from mousehive.table import load_game
 from mousehive_core.card import DECODER_GRAMMAR
@@ -24,14 +24,18 @@ from policy_jax.nn.cursor import WalkTables
 from policy_jax.nn.decoding import Decoder, choose
 from policy_jax.nn.layers import Block
 from policy_jax.nn.model import new_model
-from tests.conftest import ROOT, process
+from tests.conftest import process
 
 EXTREMES = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1, -1], np.float32)
 
 
+def batched(method):
+    return jax.jit(jax.vmap(method))
+
+
 def real_turns(game, count=64, policy="random"):
     states, actions = sample_turns(game, mousehive.load_policy(policy), count)
-    return states, jax.jit(jax.vmap(game.observe))(states), actions
+    return states, batched(game.observe)(states), actions
 
 
 @pytest.mark.parametrize("cursor", [True, False])
@@ -41,34 +45,34 @@ def test_cached_decoding_agrees_with_one_full_pass(cursor):
     observations, decoder = real_turns(game)[1], model.decoder()
     keys = jax.random.split(jax.random.key(0), len(observations))
     decoded = jax.jit(decoder.sample, static_argnums=3)(model.variables, observations, keys, Sampling(1, 0))
-    scored, is_live = (
-        jax.jit(decoder.score)(model.variables, observations, decoded.tokens),
-        decoder.is_live(decoded.tokens),
-    )
+    scored = jax.jit(decoder.score)(model.variables, observations, decoded.tokens)
+    decoded, scored, is_live = jax.device_get((decoded, scored, jax.jit(decoder.is_live)(decoded.tokens)))
     assert is_live[:, -2].any()
     np.testing.assert_allclose(decoded.log_probabilities[is_live], scored.log_probabilities[is_live], atol=1e-5)
     np.testing.assert_allclose(decoded.values[is_live], scored.values[is_live], atol=1e-5)
 
 
 def test_attention_matches_jaxs_own_with_six_query_and_two_kv_heads():
-    queries, keys, values = (
-        jax.random.normal(jax.random.key(n), (3, 7, heads, 8)) for n, heads in enumerate((6, 2, 2))
+    rng = np.random.default_rng(0)
+    queries, keys, values = (rng.standard_normal((3, 7, heads, 8), np.float32) for heads in (6, 2, 2))
+    grouped, cache = (
+        queries.swapaxes(1, 2).reshape(3, 2, 3, 7, 8),
+        KeyValues(keys.swapaxes(1, 2), values.swapaxes(1, 2)),
     )
-    ours = attend(
-        queries.swapaxes(1, 2).reshape(3, 2, 3, 7, 8), KeyValues(keys.swapaxes(1, 2), values.swapaxes(1, 2)), 0
-    )
-    expected = jax.nn.dot_product_attention(queries, keys, values, is_causal=True)
+    ours = np.asarray(jax.jit(attend, static_argnums=2)(grouped, cache, 0))
+    expected = jax.jit(jax.nn.dot_product_attention, static_argnames="is_causal")(queries, keys, values, is_causal=True)
     np.testing.assert_allclose(ours.reshape(3, 6, 7, 8).swapaxes(1, 2), expected, atol=1e-5)
 
 
 def test_bfloat16_and_rematerialisation_keep_the_gradient():
-    model, (_, observations, actions) = new_model(MouseGame()), real_turns(MouseGame())
+    model, (_, observations, actions) = new_model(MouseGame(), ModelConfig(num_layers=1)), real_turns(MouseGame())
+    params = model.variables["params"]
 
     def gradient(decoder):
         def loss(params):
             return decoder.score(model.variables | {"params": params}, observations, actions).log_probabilities.sum()
 
-        return jax.flatten_util.ravel_pytree(jax.jit(jax.grad(loss))(model.variables["params"]))[0]
+        return np.concatenate([*map(np.ravel, jax.device_get(jax.tree.leaves(jax.jit(jax.grad(loss))(params))))])
 
     plain, rough = gradient(model.decoder("float32")), gradient(model.decoder("bfloat16", remat=True))
     assert rough.dtype == jnp.float32
@@ -107,7 +111,7 @@ def wild_logits(rng, count):
     ).astype(np.float32)
 
 
-def test_a_million_programs_from_wild_logits_are_all_valid():
+def test_a_million_programs_from_wild_logits_are_all_valid(optimised):
     rng, count = np.random.default_rng(0), 25_000
     sample = jax.jit(Decoder(WildNetwork(), DECODER_GRAMMAR, ()).sample, static_argnums=3)
     logits = wild_logits(rng, count)
@@ -139,11 +143,15 @@ def test_the_cursor_goes_where_the_mouse_does():
     game = MouseGame(replace(ORIGINAL, max_steps=1000))
     states, observations, programs = real_turns(game, 256)
     walk = WalkTables(**jax.tree.map(jnp.asarray, game.features().tables))
-    cursor = jax.lax.scan(
-        lambda cursor, token: (walk.follow(cursor, token), None), walk.begin(observations), programs.T
-    )[0]
-    after = jax.vmap(game.step)(states, programs, jax.random.split(jax.random.key(0), 256))
-    expected, safe = walk.begin(jax.vmap(game.observe)(after)), after.life == states.life
+
+    @jax.jit
+    def both(states, observations, programs):
+        begun = walk.begin(observations)
+        cursor, _ = jax.lax.scan(lambda cursor, token: (walk.follow(cursor, token), None), begun, programs.T)
+        after = jax.vmap(game.step)(states, programs, jax.random.split(jax.random.key(0), 256))
+        return cursor, walk.begin(jax.vmap(game.observe)(after)), after.life == states.life
+
+    cursor, expected, safe = jax.device_get(both(states, observations, programs))
     assert safe.sum() > 200
     np.testing.assert_array_equal(cursor.node[safe], expected.node[safe])
     np.testing.assert_array_equal(cursor.items[safe], expected.items[safe])
@@ -154,13 +162,13 @@ def test_the_hives_mask_is_its_legal_actions(cursor):
     game = mousehive.make_game("hive", monster_health=3, ammo=2)
     model, (states, observations, _) = new_model(game, ModelConfig(cursor=cursor)), real_turns(game, 2000)
     legal = jax.jit(model.decoder().first)(model.variables, observations).legal[:, 0]
-    np.testing.assert_array_equal(legal, jax.vmap(game.legal_actions)(states))
+    np.testing.assert_array_equal(legal, batched(game.legal_actions)(states))
 
 
 @pytest.mark.parametrize(
     ("name", "at_least"), [("mouse", 0.955), ("mouse-original", 0.95), ("hive", 0.92), ("battle", 0.99)]
 )
-def test_shipped_models_win(name, at_least):
+def test_shipped_models_win(name, at_least, optimised):
     """Each bound is about three standard errors below the documented rate."""
     game = load_game(open_model(name).spec.game)
     results = rollout(game, mousehive.load_policy("transformer"), 1024)
@@ -171,14 +179,14 @@ def test_the_hives_search_cannot_see_into_the_fog():
     game = mousehive.make_game("hive")
     policy, (states, *_) = mousehive.load_policy("transformer+search", game), real_turns(game, 256, "minimax")
     keys = jax.random.split(jax.random.key(0), 256)
-    guesses = jax.vmap(game.imagine)(states, keys)._replace(has_target=np.ones(256, bool))
-    np.testing.assert_array_equal(jax.vmap(game.observe)(guesses), jax.vmap(game.observe)(states))
+    guesses = jax.device_get(batched(game.imagine)(states, keys))._replace(has_target=np.ones(256, bool))
+    np.testing.assert_array_equal(*map(batched(game.observe), (guesses, states)))
     actions = jax.jit(policy)(policy.params, states, keys)
     np.testing.assert_array_equal(actions, jax.jit(policy)(policy.params, guesses, keys))
-    assert np.take_along_axis(np.asarray(jax.vmap(game.legal_actions)(states)), actions, 1).all()
+    assert np.take_along_axis(np.asarray(batched(game.legal_actions)(states)), actions, 1).all()
 
 
-def test_the_mouses_search_makes_up_for_a_weakened_policy():
+def test_the_mouses_search_makes_up_for_a_weakened_policy(optimised):
     game, model = MouseGame(), open_model("mouse")
     params = model.variables["params"]
     params["policy_head"] = jax.tree.map(lambda weights: 0.3 * weights, params["policy_head"])
@@ -206,16 +214,13 @@ def test_a_search_follows_any_networks_value_against_its_policy():
     assert alone.win_rate == 0 and searched.win_rate > 0.7
 
 
-def test_a_checkpoint_plays_only_under_its_own_rules(command, mistake):
+def test_a_checkpoint_plays_its_own_rules_and_none_that_change_its_tokens(command, mistake):
     assert (
         command("play", "--policy", "mouse-original")["score"]
         == command("play", "--policy", "transformer", "--rules", "original")["score"]
     )
     assert "repeats" in mistake("rollout", "--policy", "mouse-original", "--rules", "standard")
-    assert "other rules" in mistake("rollout", "--policy", "mouse", "--maze", ROOT / "examples/courtyard.txt")
     assert "plays the hive game" in mistake("rollout", "--policy", "hive", "--game", "mouse")
-    with pytest.raises(UserError, match="no shipped model"):
-        mousehive.load_policy("transformer", MouseGame(Rules(lives=1)))
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_sampled_programs_are_valid_and_score_as_they_were_sampled(network):
     decoder, (observations, keys) = model.decoder(), inputs(model)
     decoded = jax.jit(decoder.sample, static_argnums=3)(model.variables, observations, keys, Sampling(1, 0))
     scored = jax.jit(decoder.score)(model.variables, observations, decoded.tokens)
-    is_live = decoder.is_live(decoded.tokens)
+    decoded, scored, is_live = jax.device_get((decoded, scored, jax.jit(decoder.is_live)(decoded.tokens)))
     assert DECODER_GRAMMAR.accepts(np.asarray(decoded.tokens)).all() and is_live[:, -2].any()
     np.testing.assert_allclose(decoded.log_probabilities[is_live], scored.log_probabilities[is_live], atol=1e-5)
     np.testing.assert_allclose(decoded.values[is_live], scored.values[is_live], atol=1e-5)

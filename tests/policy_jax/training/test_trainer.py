@@ -82,7 +82,7 @@ def undisturbed():
     return mousehive.train(config).model.variables["params"]
 
 
-def test_the_quick_config_learns(command, tmp_path):
+def test_the_quick_config_learns(command, optimised, tmp_path):
     report = command("train", "--config", "quick", "--out", tmp_path)
     assert report["win_rate"] > 0.5
     assert (tmp_path / "learning_curve.png").exists() and list(tmp_path.glob("tensorboard/events.*"))
