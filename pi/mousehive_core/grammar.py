@@ -29,6 +29,17 @@ class Grammar:
     def single_choice(cls, actions: int) -> Self:
         return cls(np.zeros((1, actions), np.int8), np.ones((1, actions), bool))
 
+    @cached_property
+    def _contents(self) -> tuple:
+        return self.transitions.tobytes(), self.allowed_at.tobytes(), self.allowed_at.shape, self.end_token
+
+    def __eq__(self, other: object) -> bool:
+        """By value, so that a model that is loaded again finds its compiled programs."""
+        return isinstance(other, Grammar) and self._contents == other._contents
+
+    def __hash__(self) -> int:
+        return hash(self._contents)
+
     @property
     def length(self) -> int:
         return self.allowed_at.shape[0]

@@ -13,6 +13,7 @@ import pytest
 from scipy import stats
 
 import mousehive
+from mousehive.loading.models import open_model
 from mousehive.loading.saved_weights import save_result
 from mousehive_core.errors import UserError
 from policy_jax import Policy, rollout
@@ -34,6 +35,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.quick
 def test_training_needs_no_folder_and_gives_what_the_command_saves(command, capsys):
     rows = []
     run = mousehive.train("battle", seed=1, callbacks=mousehive.Callbacks(on_evaluation=rows.append), **QUICK)
@@ -132,6 +134,7 @@ def test_a_log_trains_and_a_model_converts_and_exports_in_silence(capsys):
         (lambda: mousehive.load_policy("random").act(None, None, None), "no game yet"),
     ],
 )
+@pytest.mark.quick
 def test_python_refuses_what_a_command_would(call, cause):
     with pytest.raises(UserError, match=cause):
         call()
@@ -175,6 +178,11 @@ def test_a_loaded_policy_is_one_type_and_loading_it_again_compiles_nothing(name,
             assert type(policy) is Policy
             np.testing.assert_array_equal(rollout(game, policy, 2).score, expected)
     assert first and not again
+
+
+def test_a_model_that_is_opened_again_plays_by_the_same_function():
+    first, second = (open_model("battle").policy(GAME) for _ in range(2))
+    assert first.act.func is second.act.func
 
 
 def test_other_settings_and_other_weights_are_not_mistaken_for_a_known_policy():
