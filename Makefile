@@ -5,13 +5,16 @@ BIN := .venv/bin
 # The GPU compiler needs Python 3.12 or later, and an environment of its own.
 GPU_PYTHON ?= python3.12
 
-.PHONY: run test test-lowest lint bench gpu-check
+.PHONY: run test quick test-lowest lint docs bench gpu-check
 
 run: .venv/.installed
 	$(BIN)/python scripts/rollout.py --batch 8192
 
 test: .venv/.installed-test
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+quick: .venv/.installed-test
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m quick
 
 # Needs uv. Tests in a throwaway environment, with each direct dependency at the lowest version declared.
 test-lowest:
@@ -25,7 +28,6 @@ lint: .venv/.installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.PHONY: docs
 docs: .venv/.installed-docs
 	PATH=$(BIN):$$PATH mkdocs build
 

@@ -28,6 +28,7 @@ HEADER = "player_health,player_energy,ai_health,ai_energy,round,action"
 ROW = json.dumps(dict.fromkeys(HEADER.split(","), 1))
 
 
+@pytest.mark.quick
 def test_lockstep_with_the_plain_duel():
     game, rng, endings = BattleGame(), random.Random(0), set()
     play, opening = jax.jit(game.play), jax.device_get(game.init(jax.random.key(0)))
@@ -115,6 +116,7 @@ def test_a_log_trains_the_64_32_3_network(command, tmp_path):
         lambda text: text.replace("win\n", 'win,"a note, with\n""two"" lines"\n').replace("outcome", "outcome,note"),
     ],
 )
+@pytest.mark.quick
 def test_a_log_as_users_save_it_gives_the_same_rows(tmp_path, change):
     (tmp_path / "log.csv").write_bytes(change(LOG.read_text()).encode())
     assert list(read_log(tmp_path / "log.csv")) == list(read_log(LOG))
@@ -153,6 +155,7 @@ def test_a_log_as_users_save_it_gives_the_same_rows(tmp_path, change):
         ("a.jsonl", f"{ROW}\n{ROW[:-1]},}}", "line 2, column 9.: the log is damaged"),
     ],
 )
+@pytest.mark.quick
 def test_a_bad_row_is_reported_by_line_and_column(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match=cause):

@@ -43,6 +43,7 @@ def test_lockstep_with_plain_alpha_beta(rules, depth, weights, ending, games):
     assert replay_hive(rules, recordings, depth=depth, weights=HeroWeights(*weights)).terminated.all()
 
 
+@pytest.mark.quick
 def test_lockstep_through_illegal_actions_and_timeouts():
     rng, rules = random.Random(0), Rules(hp=400)
     recordings = [Hive(rules, rng).recording(lambda _: {"action": rng.randrange(-1, 8)}) for _ in range(60)]
@@ -62,6 +63,7 @@ def test_a_gem_on_the_start_or_the_exit_still_needs_interact(gem, actions):
     assert (state.won, state.turn) == (True, len(actions))
 
 
+@pytest.mark.quick
 def test_the_observation_matches_the_plain_game_and_hides_the_fog():
     rng = random.Random(4)
     games = [Hive(Rules(max_turns=12), rng) for _ in range(20)]
@@ -134,6 +136,7 @@ def test_a_tree_past_the_limit_is_refused():
         ({"walls": ((9, 8), (8, 9))}, "cannot reach the exit"),
     ],
 )
+@pytest.mark.quick
 def test_bad_maps_name_the_cause(changes, cause):
     with pytest.raises(UserError, match=cause):
         replace(DEFAULT_MAP, **changes)

@@ -28,6 +28,8 @@ from tests.conftest import ROOT
 from tests.reference.mouse import Mouse
 from tests.replaying import mouse_inputs, mouse_player, mouse_state, replay_mouse, stack
 
+pytestmark = pytest.mark.quick
+
 COURTYARD = Maze.load(ROOT / "examples" / "courtyard.txt")
 CLOSET = Maze(("M.0AC######", "#B..1######", *["#" * 11] * 9))
 UP, DOWN, LEFT, RIGHT = range(4)

@@ -54,6 +54,7 @@ def test_a_users_own_policy_plays_a_users_own_maze(command, tmp_path, monkeypatc
         ("--game hive --swarm-weights 1 2 nan", "swarm_weights"),
     ],
 )
+@pytest.mark.quick
 def test_a_mistake_is_one_line_that_names_it(mistake, arguments, cause):
     assert cause in mistake("rollout", *arguments.split())
 
@@ -70,6 +71,7 @@ def test_a_mistake_is_one_line_that_names_it(mistake, arguments, cause):
         ("#" * 70_000, "limit"),
     ],
 )
+@pytest.mark.quick
 def test_a_bad_config_names_its_key_or_line(mistake, tmp_path, text, cause):
     (tmp_path / "bad.yaml").write_text(text)
     assert cause in mistake("rollout", "--config", tmp_path / "bad.yaml")

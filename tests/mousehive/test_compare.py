@@ -11,6 +11,7 @@ GAME = mousehive.make_game("battle")
 NAMES = "random", "tactician", "battle"
 
 
+@pytest.mark.quick
 def test_each_policy_plays_the_games_of_its_rollout(command, tmp_path):
     policies = {name: mousehive.load_policy(name) for name in NAMES} | {
         "battle": mousehive.load_policy("battle", top_k=1)

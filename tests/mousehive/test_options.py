@@ -18,6 +18,8 @@ from mousehive.targets import TARGETS
 from mousehive_core.commands import dispatch
 from tests.conftest import ROOT, process
 
+pytestmark = pytest.mark.quick
+
 TEACHER = "train --out new --game battle --supervised.teacher tactician"
 DATA, WATCH = "train --out new --data log.csv", "train --out new --watch log.csv"
 

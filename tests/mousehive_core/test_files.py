@@ -9,6 +9,8 @@ import pytest
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic, local_path, locked
 
+pytestmark = pytest.mark.quick
+
 HOLDER = """
 import pathlib, sys
 from mousehive_core.files import locked

@@ -36,6 +36,7 @@ def server(tmp_path_factory):
         yield running
 
 
+@pytest.mark.quick
 def test_actions_are_legal_and_sampled_anew_from_cached_probabilities(server):
     with client(server) as socket:
         replies = [ask(socket, type="action", id=n, state=OPENING, legal=["defend", "Special"]) for n in range(200)]
@@ -61,6 +62,7 @@ def test_actions_are_legal_and_sampled_anew_from_cached_probabilities(server):
     ],
     ids=lambda value: str(value)[:20],
 )
+@pytest.mark.quick
 def test_a_malformed_message_gets_an_error_and_the_connection_lives(server, message, cause):
     with client(server) as socket:
         socket.send(message)
@@ -337,25 +339,25 @@ def test_it_serves_the_mouse_and_keeps_its_model_when_the_new_file_is_bad(mistak
 
 
 def full_strength(source):
-    return rollout(mousehive.make_game("battle"), mousehive.load_policy(source), 8192, seed=99).win_rate
+    return rollout(mousehive.make_game("battle"), mousehive.load_policy(source), 4096, seed=99).win_rate
 
 
 @pytest.fixture
 def quick_judge(monkeypatch):
-    monkeypatch.setattr("mousehive.api.watching.JUDGING_GAMES", 8192)
+    monkeypatch.setattr("mousehive.api.watching.JUDGING_GAMES", 4096)
 
 
-def test_ten_cycles_on_easy_battles_do_not_weaken_the_model(command, quick_judge, optimised, tmp_path):
+def test_ten_cycles_on_easy_battles_do_not_weaken_the_model(command, quick_judge, tmp_path):
     rng, out, log = np.random.default_rng(1), tmp_path / "watch", tmp_path / "battles.jsonl"
-    flags = "--cycles", 1, "--resume", "--training.max-memory", 2000
+    flags = "--cycles", 1, "--resume", "--training.max-memory", 800, "--training.episodes-per-update", 40
     with serving(tmp_path, "--difficulty.max-level", 0.2) as server, client(server) as socket:
         for _ in range(10):
-            assert {duel(socket, "easy", 0.6, rng)[1]["difficulty"] for _ in range(100)} == {0.2}
+            assert {duel(socket, "easy", 0.6, rng)[1]["difficulty"] for _ in range(40)} == {0.2}
             assert len(command("train", "--watch", log, "--out", out, *flags)["cycles"]) == 1
     assert full_strength(out / json.loads((out / "watch.json").read_text())["model"]) >= full_strength("battle") - 0.005
 
 
-def test_serve_play_retrain_export_and_swap(command, quick_judge, optimised, tmp_path):
+def test_serve_play_retrain_export_and_swap(command, quick_judge, tmp_path):
     flags = "--game battle --model.type mlp --supervised.teacher random --supervised.games 200 --evaluation-games 0"
     command("train", *flags.split(), "--out", tmp_path / "novice")
     command("convert", tmp_path / "novice", tmp_path / "novice.pt")

@@ -110,6 +110,7 @@ def test_an_overflow_is_not_convergence_and_leaves_finite_weights(function, sett
     assert all(np.isfinite(leaf).all() for leaf in (result.best, *state))
 
 
+@pytest.mark.quick
 def test_a_checkpoint_is_refused_if_in_use_further_on_or_damaged(tmp_path):
     path = tmp_path / "search.npz"
 

@@ -125,6 +125,7 @@ def test_a_reset_mask_restarts_only_its_games(mode):
     assert assert_same_steps(envs, reference, 6)
 
 
+@pytest.mark.quick
 def test_by_default_a_game_restarts_in_the_step_that_ends_it():
     envs = make_vec("Battle", render_mode=None, max_episode_steps=-1, disable_env_checker=True)
     first, _ = envs.reset(seed=1)

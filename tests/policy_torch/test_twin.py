@@ -144,12 +144,14 @@ def test_a_wrapped_twin_saves_as_a_plain_one(case, tmp_path, wrap, suffix):
     torch.testing.assert_close(loaded.state_dict(), case.original.state_dict(), atol=0, rtol=0)
 
 
+@pytest.mark.quick
 def test_a_file_with_a_wrappers_keys_loads(battle, tmp_path):
     policy_torch.save(battle.original, battle.spec, path := tmp_path / "model.pt")
     torch.save(torch.load(path) | {"model_state_dict": nn.DataParallel(battle.twin()).state_dict()}, path)
     battle.check(policy_torch.load(path)[0])
 
 
+@pytest.mark.quick
 def test_a_wrapped_and_cast_twin_exports(battle):
     content = to_tflite(nn.DataParallel(battle.twin().double().train()), battle.spec, battle.probe.observations)
     found = conversion.outputs(runtime.Model(content), battle.probe)

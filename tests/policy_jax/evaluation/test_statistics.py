@@ -6,6 +6,8 @@ from scipy import special, stats
 
 from policy_jax.evaluation.statistics import paired_scores, paired_wins, student_interval, tango_interval
 
+pytestmark = pytest.mark.quick
+
 
 def score_statistic(gained, lost, games, difference):
     chances = np.linspace(max(0, -difference), (1 - difference) / 2, 200_001)  # of a lost game

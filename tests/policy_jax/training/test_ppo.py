@@ -17,6 +17,7 @@ from tests.reference import ppo as reference
 GAME = mousehive.make_game("battle")
 
 
+@pytest.mark.quick
 def test_the_loss_and_its_gradient_match_the_plain_reference():
     rng = np.random.default_rng(0)
     old_log_p, change, entropies, values, targets, advantages = rng.normal(size=(6, 40, 3)).astype(np.float32)
@@ -36,6 +37,7 @@ def test_the_loss_and_its_gradient_match_the_plain_reference():
     assert set(np.sign(advantages[is_live & (slopes[0] == 0)])) == {-1, 1}  # both sides were clipped
 
 
+@pytest.mark.quick
 def test_advantages_match_plain_gae_over_the_live_tokens():
     rng = np.random.default_rng(0)
     values, rewards, discounts = rng.normal(size=(6, 1, 4)), rng.normal(size=(6, 1)), rng.choice([0, 0.9], (6, 1))
