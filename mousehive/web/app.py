@@ -61,7 +61,7 @@ def _route(name: str, kind: type[pydantic.BaseModel], work: Callable[[Any], Any]
 
 def make_app(catalogue: Catalogue) -> Starlette:
     # Each kind of work has its own queue, so that a move never waits for a compile of something else.
-    edits, moves, games, reasons, batches = (asyncio.Semaphore(size) for size in (2, 2, 2, 1, 1))
+    edits, moves, games, reasons, batches = (asyncio.Semaphore(size) for size in (2, 2, 2, 1, 2))
     routes = [
         _route("catalogue", Settings, lambda _: catalogue.describe(), edits),
         _route("editor", requests.OfGame, editors.describe, edits),

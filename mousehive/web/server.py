@@ -1,5 +1,6 @@
 """Runs the app on loopback."""
 
+import gc
 import os
 import socket
 from contextlib import suppress
@@ -29,6 +30,8 @@ def address_of(listener: socket.socket) -> str:
 
 
 def make_server(catalogue: Catalogue) -> uvicorn.Server:
+    # Tracing leaves millions of objects that last, and each full collection of them would stall a move for 0.2 s.
+    gc.set_threshold(200_000, 20, 100)
     config = uvicorn.Config(
         make_app(catalogue),
         log_level="warning",

@@ -83,7 +83,7 @@ def play(catalogue: Catalogue, request: Play) -> dict[str, Any]:
         "draft": draft,
         "legend": scenes[-1].to_dict()["legend"],
         "fps": view.fps,
-        "scenes": film_data(scenes),
+        "film": film_data(scenes),
         "paths": to_json(paths[: len(draft)] if movers else paths),
         "mover": movers[len(draft)] if movers and options else None,
         "tokens": [

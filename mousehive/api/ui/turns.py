@@ -1,5 +1,6 @@
 """One game's turns, as the page shows them."""
 
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import jax
@@ -27,9 +28,20 @@ def states_through(match: Match, turn: Turn) -> list[State]:
     return [*match.view.between(state_of(turn.before), action, world_keys[0]), state_of(turn.after)]
 
 
-def film_data(scenes: list[Scene]) -> list[dict[str, Any]]:
-    """The scenes without their legend, which an answer holds once."""
-    return [to_json(scene._replace(legend={})) for scene in scenes]
+def film_data(scenes: list[Scene]) -> dict[str, Any]:
+    """Scenes without their legend. Most of each is as in the others, so they index one list of grids and of pieces."""
+    grids = _numbered(scene.cells for scene in scenes)
+    pieces = _numbered(piece for scene in scenes for piece in scene.pieces)
+    indexed = [
+        to_json(scene._replace(legend={}, cells=(), pieces=()))
+        | {"cells": grids[scene.cells], "pieces": [pieces[piece] for piece in scene.pieces]}
+        for scene in scenes
+    ]
+    return {"grids": list(grids), "pieces": to_json(list(pieces)), "scenes": indexed}
+
+
+def _numbered(items: Iterable[Hashable]) -> dict[Hashable, int]:
+    return {item: number for number, item in enumerate(dict.fromkeys(items))}
 
 
 def outcome_data(match: Match, state: State) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from mousehive.api.ui.turns import film_data, outcome_data, state_of, states_thr
 from mousehive_core.errors import UserError
 from policy_jax import Policy
 from policy_jax.evaluation.episodes import Turn, continue_from_host, turn_keys
+from policy_jax.evaluation.explain import Explainer
 from policy_jax.render.scene import to_json
 
 
@@ -31,13 +32,13 @@ def watch(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
         return {
             "text": view.action_text(action),
             "paths": to_json(view.paths(state_of(turn.before), action)),
-            "scenes": film_data([view.scene(state) for state in states_through(match, turn)]),
+            "film": film_data([view.scene(state) for state in states_through(match, turn)]),
         }
 
     return {
         "legend": opening.to_dict()["legend"],
         "fps": view.fps,
-        "opening": film_data([opening])[0],
+        "opening": film_data([opening]),
         "turns": [describe(turn) for turn in turns],
         "outcome": outcome_data(match, state_of(turns[-1].after)),
     }
@@ -45,8 +46,6 @@ def watch(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
 
 def values(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
     """The value before each turn, or None for a policy without a value head."""
-    from policy_jax.evaluation.explain import Explainer
-
     match, policy = catalogue.player(request.setup, request.policy)
     states = [state_of(turn.before) for turn in turns_of(match, policy, request.seed, request.index)]
     return {"values": Explainer(match.game, policy, match.view).values(states)}
@@ -54,8 +53,6 @@ def values(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
 
 def explain(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
     """The decision that follows `turn` turns."""
-    from policy_jax.evaluation.explain import Explainer
-
     match, policy = catalogue.player(request.setup, request.policy)
     turns = turns_of(match, policy, request.seed, request.index)
     if request.turn >= len(turns):

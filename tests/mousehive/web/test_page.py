@@ -116,6 +116,44 @@ def test_playing_the_hero_and_the_swarm_in_a_narrow_dark_window(page):
     assert page.evaluate(background) != dark
 
 
+def test_watching_a_network_with_its_reasons_beside_another_policy(page, server):
+    visit(page, "game=battle&policy=transformer&seed=5")
+    request = {"setup": {"game": "battle"}, "policy": "transformer", "seed": 5}
+    turn = page.locator("#turn-text")
+    expect(page.locator(".moves li")).to_have_count(3)
+    expect(page.locator(".changes li").first).to_be_visible()
+    expect(page.locator(".heat rect").first).to_be_attached()
+    expect(page.locator(".chart rect")).to_have_count(len(server.ask("watch", **request)["turns"]))
+
+    press(page, "ArrowRight", "ArrowRight")
+    expect(turn).to_contain_text("Turn 2 of")
+    press(page, "ArrowLeft", "x")
+    expect(page.locator(".heat rect")).to_have_count(0)
+    page.reload()
+    expect(turn).to_contain_text("Turn 1 of")
+    page.get_by_label("Speed").select_option("4")
+    page.locator("#toggle").click()
+    expect(page.locator("#watch .outcome").first).to_be_visible()
+
+    button(page, "Next loss").click()
+    expect(page).to_have_url(re.compile(r"index=[1-9]"))
+    expect(page.locator(".tag").first).to_have_text(re.compile("defeat|draw"))
+    button(page, "Side by side").click()
+    expect(page.locator(".pane:visible")).to_have_count(2)
+    assert address(page)["versus"] == "tactician"
+    page.go_back()
+    expect(page.locator(".pane:visible")).to_have_count(1)
+
+
+def test_the_page_opens_on_the_named_policy_and_text_stays_text(page, own_policy):
+    visit(page, "policy=<img src=y>")
+    expect(page.get_by_role("alert")).to_contain_text("unknown battle policy '<img src=y>'")
+    expect(page.get_by_label("Policy", exact=True)).to_have_value(own_policy)
+    expect(page.locator(".action").first).to_contain_text("DEFEND")
+    assert address(page)["seed"] == "3"
+    assert page.locator("img").count() == 1  # the logo
+
+
 def test_drawing_judging_rating_saving_and_opening_a_maze(page, server):
     def only_the_random_policy(route):
         offered = route.fetch().json()

@@ -33,8 +33,9 @@ def legal(position):
     return {token["name"] for token in position["tokens"] if token["legal"]}
 
 
-def places(scene):
-    return {piece["id"]: (piece["row"], piece["column"]) for piece in scene["pieces"]}
+def places(film, scene=-1):
+    pieces = (film["pieces"][index] for index in film["scenes"][scene]["pieces"])
+    return {piece["id"]: (piece["row"], piece["column"]) for piece in pieces}
 
 
 @contextmanager
@@ -79,7 +80,7 @@ def test_following_every_hint_plays_the_policys_own_game(server, setup):
         hint = server.ask("hint", **game, moves=moves, policy="random")
         position = server.ask("play", **game, moves=moves, draft=hint["draft"])
         moves = position["moves"]
-        assert places(position["scenes"][-1]).items() <= places(turn["scenes"][-1]).items()
+        assert places(position["film"]).items() <= places(turn["film"]).items()
     assert position["outcome"] == watched["outcome"]
     assert not legal(position)
     assert "the game is over" in server.refusal("play", **game, moves=moves, draft=[0])
@@ -99,7 +100,8 @@ def test_a_program_is_offered_only_legal_tokens_and_its_path_stops_at_walls(serv
     program = UP, UP, LOOP, THREE, LEFT
     assert after(*program, LOOP)["paths"][0]["cells"] == [[10, 10], [9, 10], [9, 9], [9, 8], [9, 7]]
     played = after(*program, END)
-    assert [places(scene)["mouse"] for scene in played["scenes"]] == [(9, 10), (9, 10), (9, 9), (9, 8), (9, 7)]
+    route = [places(played["film"], scene)["mouse"] for scene in range(len(played["film"]["scenes"]))]
+    assert route == [(9, 10), (9, 10), (9, 9), (9, 8), (9, 7)]
     assert played["played"] == [{"text": "UP UP LOOP 3 LEFT END", "reward": 4 * 10 - 10}]
     assert len(after(*[UP] * 12, END)["moves"]) == 1
 
@@ -107,12 +109,13 @@ def test_a_program_is_offered_only_legal_tokens_and_its_path_stops_at_walls(serv
 def test_a_player_is_not_shown_what_a_watcher_sees_in_the_fog(server):
     seen = server.ask("play", setup=HIVE)
     assert legal(seen) == {"EAST", "SOUTH", "INTERACT"}
-    assert set(places(seen["scenes"][0])) == {"hero", "gem", "exit"}
+    assert set(places(seen["film"])) == {"hero", "gem", "exit"}
     assert "monster 0" in places(server.ask("watch", setup=HIVE, policy="random")["opening"])
 
-    (scene,) = server.ask("play", setup={"game": "swarm", "opponent": "random"})["scenes"]
-    assert "hero" not in places(scene)
-    assert "wall in fog" not in np.ravel(scene["cells"])
+    swarm = {"game": "swarm", "opponent": "random"}
+    seen, watched = server.ask("play", setup=swarm)["film"], server.ask("watch", setup=swarm, policy="random")["opening"]
+    assert "hero" in places(watched).keys() - places(seen)
+    assert "wall in fog" in set(np.ravel(watched["grids"])) - set(np.ravel(seen["grids"]))
 
 
 def test_a_drawn_map_plays_as_its_file_does_and_compiles_only_its_opening(server):
@@ -123,8 +126,8 @@ def test_a_drawn_map_plays_as_its_file_does_and_compiles_only_its_opening(server
 
     game = make_game("hive", map=Map.from_text(MAP))
     fights = [after.fight for *_, after in replay(game, load_policy("random", game), 0, 4)]
-    assert [places(turn["scenes"][-1])["hero"] for turn in watched["turns"]] == [fight.hero for fight in fights]
-    assert places(watched["turns"][-1]["scenes"][-1])["monster 2"] == fights[-1].monsters[2].cell
+    assert [places(turn["film"])["hero"] for turn in watched["turns"]] == [fight.hero for fight in fights]
+    assert places(watched["turns"][-1]["film"])["monster 2"] == fights[-1].monsters[2].cell
 
 
 def test_drawn_mazes_of_one_shape_share_every_compiled_program():
@@ -192,6 +195,7 @@ def test_saved_policies_are_offered_in_their_own_game_with_their_own_rules(tmp_p
         ("play", {"setup": BATTLE, "moves": [[]]}, "not finished"),
         ("play", {"setup": BATTLE, "moves": [[0]] * 1001}, "at most 1000"),
         ("rate", {"setup": BATTLE, "policy": "random", "games": 10**6}, "games"),
+        ("explain", {"setup": BATTLE, "policy": "tactician", "turn": 99}, "no decision follows turn 99"),
         ("generate", {"game": "mouse", "kind": "rooms", "size": 500}, "from 5 to 21"),
     ],
 )

@@ -6,7 +6,7 @@ import { html, setChoices } from "./dom.js";
 import { heading, showExplanation } from "./explanation.js";
 import { showError, withProgress } from "./notices.js";
 import { Latest, ask } from "./server.js";
-import { Stage } from "./stage.js";
+import { Stage, lastSceneOf } from "./stage.js";
 import { chips } from "./tokens.js";
 
 const SEARCH_LABEL = "Next loss";
@@ -24,7 +24,7 @@ export class Pane {
     html("div", { class: "card analysis" }, this.#action, this.#chart, this.#reasons));
 
   #jobs = { values: new Latest(), explanation: new Latest(), search: new Latest() };
-  #field; #onPick; #offered; #request; #film; #values; #explanations; #turn;
+  #field; #onPick; #offered; #request; #game; #values; #explanations; #turn;
   #isSearching = false;
   #isMoving = false;
 
@@ -36,11 +36,11 @@ export class Pane {
   }
 
   get turns() {
-    return this.#film.turns.length;
+    return this.#game.turns.length;
   }
 
   get framesPerSecond() {
-    return this.#film.fps;
+    return this.#game.fps;
   }
 
   #choose(policy) {
@@ -54,20 +54,20 @@ export class Pane {
 
   // Changes nothing on the page, so that a refusal leaves the last game there.
   async fetch(request, signal) {
-    if (JSON.stringify(request) === JSON.stringify(this.#request)) return this.#film;
+    if (JSON.stringify(request) === JSON.stringify(this.#request)) return this.#game;
     return ask("watch", request, { signal, label: `${request.policy} is playing` });
   }
 
-  load(request, film) {
-    if (film === this.#film) return;
+  load(request, game) {
+    if (game === this.#game) return;
     this.#request = request;
-    this.#film = film;
+    this.#game = game;
     this.#values = undefined;
     this.#explanations = new Map();
-    this.#stage.reset(film.legend);
+    this.#stage.reset(game.legend);
     this.#reasons.replaceChildren();
-    this.#result.textContent = film.outcome.ending;
-    this.#result.classList.toggle("won", film.outcome.won);
+    this.#result.textContent = game.outcome.ending;
+    this.#result.classList.toggle("won", game.outcome.won);
     this.#fetchValues().catch(showError);
   }
 
@@ -91,11 +91,11 @@ export class Pane {
 
   // The position after this many turns, and the decision that follows it.
   showTurn(wanted, explains) {
-    const { opening, turns, outcome } = this.#film, { board } = this.#stage;
+    const { opening, turns, outcome } = this.#game, { board } = this.#stage;
     const turn = Math.min(wanted, turns.length), next = turns[turn];
     this.#turn = turn;
     this.#isMoving = false;
-    this.#stage.show(turn ? turns[turn - 1].scenes.at(-1) : opening);
+    this.#stage.show(lastSceneOf(turn ? turns[turn - 1].film : opening));
     this.#stage.showOutcome(next ? null : outcome);
     this.#action.replaceChildren(heading("Next move"), next ? chips(next.text) : html("span", { class: "help" }, "The game is over."));
     this.#showValues();
@@ -119,7 +119,7 @@ export class Pane {
       known.set(turn, await ask("explain", { ...this.#request, turn }, { signal, label: "Explaining the move" }));
     }
     this.#reasons.setAttribute("aria-busy", "false");
-    showExplanation(this.#reasons, known.get(turn), this.#stage.board, this.#film.turns[turn].paths);
+    showExplanation(this.#reasons, known.get(turn), this.#stage.board, this.#game.turns[turn].paths);
     if (!this.#isMoving) this.#stage.board.showSaliency(known.get(turn).saliency);
   }
 
@@ -127,7 +127,7 @@ export class Pane {
     if (turn >= this.turns) return;
     this.#isMoving = true;
     this.#clearOverlay();
-    await this.#stage.animate(this.#film.turns[turn].scenes, this.#film.fps * speed, signal);
+    await this.#stage.animate(this.#game.turns[turn].film, this.#game.fps * speed, signal);
   }
 
   async toggleSearch() {

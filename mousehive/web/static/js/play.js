@@ -4,7 +4,7 @@ import { FROM_THE_START, address, go, link, oneGameOf, record } from "./address.
 import { capitalised, find, html, setChoices, signed } from "./dom.js";
 import { clearError, showError } from "./notices.js";
 import { Latest, ask } from "./server.js";
-import { Stage } from "./stage.js";
+import { Stage, lastSceneOf } from "./stage.js";
 import { arrow, chip, chips, keyOf, quarterTurns } from "./tokens.js";
 
 const PLAY_SPEED = 1.5;
@@ -65,7 +65,7 @@ function showHint(next) {
 }
 
 function showPreview() {
-  const mover = position.scenes.at(-1).pieces.find((piece) => piece.id === position.mover);
+  const mover = lastSceneOf(position.film).pieces.find((piece) => piece.id === position.mover);
   stage.board.showPaths(position.paths, hint?.paths);
   stage.board.showMarks({ pointed: mover && [mover.row, mover.column] });
   stage.showOutcome(position.outcome);
@@ -76,9 +76,9 @@ async function showBoard(hasMoved) {
   if (hasMoved) {
     stage.board.showPaths();
     stage.board.showMarks();
-    await stage.animate(position.scenes, position.fps * PLAY_SPEED, signal);
+    await stage.animate(position.film, position.fps * PLAY_SPEED, signal);
   }
-  stage.show(position.scenes.at(-1));
+  stage.show(lastSceneOf(position.film));
   showPreview();
 }
 

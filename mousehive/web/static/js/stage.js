@@ -6,6 +6,12 @@ import { colourOf, legendItems } from "./looks.js";
 
 const LONGEST_SLIDE = 220;
 
+// The scenes of a film, which holds each grid and piece once.
+const scenesOf = ({ grids, pieces, scenes }) =>
+  scenes.map((scene) => ({ ...scene, cells: grids[scene.cells], pieces: scene.pieces.map((index) => pieces[index]) }));
+
+export const lastSceneOf = (film) => scenesOf(film).at(-1);
+
 export class Stage {
   board = new Board();
   #status = html("div", { class: "status" });
@@ -52,9 +58,9 @@ export class Stage {
     });
   }
 
-  async animate(scenes, framesPerSecond, signal) {
+  async animate(film, framesPerSecond, signal) {
     const milliseconds = 1000 / framesPerSecond;
-    for (const scene of scenes) {
+    for (const scene of scenesOf(film)) {
       signal.throwIfAborted();
       this.show(scene, Math.min(milliseconds, LONGEST_SLIDE));
       await sleep(Math.min(milliseconds, LONGEST_SLIDE));

@@ -106,11 +106,11 @@ export async function show(game, signal) {
   offered = game;
   for (const pane of panes) pane.offer(offered);
   const requests = [fields.policy, fields.versus].filter(Boolean).map((policy) => ({ ...oneGameOf(fields), policy }));
-  const films = await Promise.all(requests.map((request, index) => panes[index].fetch(request, signal)));
+  const games = await Promise.all(requests.map((request, index) => panes[index].fetch(request, signal)));
   signal.throwIfAborted();
 
-  shown = panes.slice(0, films.length);
-  shown.forEach((pane, index) => pane.load(requests[index], films[index]));
+  shown = panes.slice(0, games.length);
+  shown.forEach((pane, index) => pane.load(requests[index], games[index]));
   for (const pane of panes) pane.element.hidden = !shown.includes(pane);
   find("#panes").classList.toggle("two", shown.length === 2);
   find("#compare").setAttribute("aria-pressed", shown.length === 2);
