@@ -15,6 +15,8 @@ from policy_jax.evaluation.episodes import Turn, continue_from_host, turn_keys
 from policy_jax.evaluation.explain import Explainer
 from policy_jax.render.scene import to_json
 
+MOST_ACTIONS = 4
+
 
 @lru_cache(maxsize=32)
 def turns_of(match: Match, policy: Policy, seed: int, index: int) -> list[Turn]:
@@ -59,4 +61,5 @@ def explain(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
         raise UserError(f"this game ends after {len(turns)} turns, so no decision follows turn {request.turn}")
     before = turns[request.turn].before
     player_keys, _ = turn_keys(before.key, before.turn)
-    return Explainer(match.game, policy, match.view)(state_of(before), player_keys[0]).to_dict()
+    explanation = Explainer(match.game, policy, match.view)(state_of(before), player_keys[0], MOST_ACTIONS)
+    return explanation._replace(scene=None).to_dict()

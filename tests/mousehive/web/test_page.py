@@ -99,8 +99,13 @@ def test_playing_the_hero_and_the_swarm_in_a_narrow_dark_window(page):
     page.emulate_media(color_scheme="dark")
     visit(page, "mode=play&game=hive")
     expect(button(page, "NORTH")).to_be_disabled()
+    held = []
+    page.route("**/api/play", lambda route: held.append(route), times=1)
     button(page, "EAST").click()
+    expect(page.locator("#progress")).to_be_visible()
+    held[0].continue_()
     expect(page.locator("#play [data-id=hero]")).to_have_attribute("data-cell", "0,1")
+    expect(page.locator("#progress")).to_be_hidden()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
     visit(page, "mode=play&game=swarm&opponent=random")

@@ -113,7 +113,10 @@ def test_a_player_is_not_shown_what_a_watcher_sees_in_the_fog(server):
     assert "monster 0" in places(server.ask("watch", setup=HIVE, policy="random")["opening"])
 
     swarm = {"game": "swarm", "opponent": "random"}
-    seen, watched = server.ask("play", setup=swarm)["film"], server.ask("watch", setup=swarm, policy="random")["opening"]
+    seen, watched = (
+        server.ask("play", setup=swarm)["film"],
+        server.ask("watch", setup=swarm, policy="random")["opening"],
+    )
     assert "hero" in places(watched).keys() - places(seen)
     assert "wall in fog" in set(np.ravel(watched["grids"])) - set(np.ravel(seen["grids"]))
 

@@ -32,7 +32,12 @@ export function setChoices(select, choices, chosen) {
   select.value = chosen;
 }
 
-export const percent = (fraction) => `${Math.round(100 * fraction)}%`;
+// Never rounds a chance to certainty.
+export function percent(fraction) {
+  if (fraction > 0 && fraction < 0.005) return "<1%";
+  return fraction >= 0.995 && fraction < 1 ? ">99%" : `${Math.round(100 * fraction)}%`;
+}
+
 export const signed = (number, digits = 0) => (number < 0 ? "−" : "+") + Math.abs(number).toFixed(digits);
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));

@@ -17,6 +17,7 @@ let rows = [], earlier = [], stroke = null, cursor = [0, 0], problemCell = null,
 canvas.append(board.element);
 
 const symbolAt = ([row, column]) => rows[row]?.[column];
+const nameOf = (each) => (each === palette.floor ? each.look : editor.legend[each.look].name);
 const drawn = () => ({ board: "drawn", drawing: rows.join("/"), ...FROM_THE_START });
 const check = (text, signal) => ask("check", { game: address().game, text }, { signal });
 // A second use of a tool on the same cell rubs out.
@@ -46,7 +47,9 @@ async function judge() {
   const signal = judging.start();
   record(drawn());
   showDrawing();
-  showVerdict(await check(rows.join("\n"), signal), signal);
+  const verdict = await check(rows.join("\n"), signal);
+  if (verdict.problem) record({ board: "" }); // the other modes stay open, and the drawing is kept
+  showVerdict(verdict, signal);
 }
 
 function commit(next, before = rows) {
@@ -103,8 +106,7 @@ function moveCursor(down, right) {
   const next = [cursor[0] + down, cursor[1] + right];
   if (symbolAt(next)) cursor = next;
   showDrawing();
-  const { name } = editor.legend[palette.toolOf(symbolAt(cursor)).look];
-  find("#cursor-text").textContent = `Row ${cursor[0] + 1}, cell ${cursor[1] + 1}: ${name || "floor"}.`;
+  find("#cursor-text").textContent = `Row ${cursor[0] + 1}, cell ${cursor[1] + 1}: ${nameOf(palette.toolOf(symbolAt(cursor)))}.`;
 }
 
 function undo() {
@@ -133,6 +135,7 @@ async function open({ target }) {
   const limit = editor.limits.board_characters;
   if (file.size > limit) throw new Error(`${file.name} is larger than the limit of ${limit.toLocaleString("en")} bytes.`);
   const text = await file.text();
+  if (text.includes("\0")) throw new Error(`${file.name} is not UTF-8 text: save it as UTF-8.`);
   try {
     await commit((await check(text, visit)).rows);
   } catch (error) {
@@ -166,7 +169,7 @@ function useEditor(next) {
   earlier = [];
   board.reset(editor.legend);
   find("#tools").replaceChildren(...palette.tools.map((each) =>
-    html("button", { onclick: () => chooseTool(each) }, swatch(editor.legend[each.look]), editor.legend[each.look].name || each.look)));
+    html("button", { onclick: () => chooseTool(each) }, swatch(editor.legend[each.look]), nameOf(each))));
   chooseTool(palette.wall);
   setChoices(find("#generator"), editor.generators, editor.generators[0]);
   const [min, max] = editor.sides;

@@ -20,10 +20,10 @@ function likeliestMoves(actions, board, played) {
 
 function largestChanges(changes, board) {
   const rows = changes.slice(0, MOST_CHANGES).map(({ text, cell, effect, value_change: change }) => {
-    const label = html("span", {}, capitalised(text), " ", change !== null && html("small", {}, `value ${signed(change, 2)}`));
+    const label = html("span", {}, capitalised(text), " ", Math.abs(change) >= 0.005 && html("small", {}, `value ${signed(change, 2)}`));
     return rankedRow(label, effect, () => board.showMarks({ pointed: cell }), () => board.showMarks());
   });
-  return html("div", {}, heading("What sways it", "the chance that a change alters the move"), html("ol", { class: "ranked changes" }, rows));
+  return html("div", {}, heading("What sways it", "the chance of another move"), html("ol", { class: "ranked changes" }, rows));
 }
 
 function attentionTable({ name, queries, keys, weights }) {

@@ -11,7 +11,7 @@ import * as watch from "./watch.js";
 
 const MODES = { watch, play, draw };
 const visits = new Latest();
-let catalogue, lastShown = null, isReady = false, usesPointer = false;
+let catalogue, lastShown = null, focused = null, isReady = false, usesPointer = false;
 
 function choose(what, table, name) {
   if (Object.hasOwn(table, name)) return table[name];
@@ -29,7 +29,11 @@ function fillInDefaults() {
 function setReady(ready) {
   isReady = ready;
   find("main").setAttribute("aria-busy", !ready);
+  if (find("main").contains(document.activeElement)) focused = document.activeElement;
   find("main").inert = !ready;
+  if (!ready) return;
+  if (!usesPointer && document.activeElement === document.body) focused?.focus(); // being inert took the focus away
+  focused = null;
 }
 
 async function showAddress(signal) {

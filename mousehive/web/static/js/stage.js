@@ -21,15 +21,15 @@ export class Stage {
   #legendList = html("ul", { class: "legend", "aria-label": "Legend" });
   #legend = {};
   element = html("div", { class: "stage", tabindex: -1 },
-    html("div", { class: "readout" }, this.#status, this.#bars),
-    html("div", { class: "frame" }, this.board.element, this.#banner, this.#outcome),
+    html("div", { class: "readout" }, this.#status, this.#bars, this.#outcome),
+    html("div", { class: "frame" }, this.board.element, this.#banner),
     this.#legendList);
 
   reset(legend) {
     this.#legend = legend;
     this.board.reset(legend);
     this.#bars.replaceChildren();
-    this.#legendList.replaceChildren(...legendItems(legend), html("li", { class: "heat-key" }, html("i"), "sways the move"));
+    this.#legendList.replaceChildren(...legendItems(legend), html("li", { class: "heat-key" }, html("i"), "saliency"));
   }
 
   show(scene, milliseconds = LONGEST_SLIDE) {
@@ -71,7 +71,8 @@ export class Stage {
   showOutcome(outcome) {
     this.#outcome.hidden = !outcome;
     if (!outcome) return;
+    this.#banner.hidden = true;
     this.#outcome.classList.toggle("won", outcome.won);
-    this.#outcome.replaceChildren(html("b", {}, capitalised(outcome.ending)), ` after ${outcome.turns} turns, score ${outcome.score}`);
+    this.#outcome.replaceChildren(html("b", {}, capitalised(outcome.ending)), ` after ${outcome.turns} turns`);
   }
 }

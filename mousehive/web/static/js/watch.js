@@ -24,6 +24,7 @@ function showTurn(wanted) {
   for (const pane of shown) pane.showTurn(turn, explains());
   slider.max = lastTurn();
   slider.value = turn;
+  slider.style.setProperty("--share", turn / lastTurn());
   find("#turn-text").textContent = `Turn ${turn} of ${lastTurn()}`;
   find("#overlay").setAttribute("aria-pressed", explains());
 }
