@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
@@ -42,7 +43,7 @@ class Match:
 
     def openings(self, seed: int, indices: Int[np.ndarray, " games"]) -> EpisodeState:
         """Those of `rollout`."""
-        return new_episodes(self.opener, root_key(seed, Purpose.EVALUATION), indices.astype(np.int32))
+        return new_episodes(self.opener, root_key(seed, Purpose.EVALUATION), jnp.asarray(indices.astype(np.int32)))
 
 
 def _built_in_policies(game: str) -> list[str]:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mousehive.api.ui.catalogue import Catalogue, Match
@@ -48,7 +49,7 @@ def _opening(match: Match, seed: int, index: int) -> Position:
 def _after(position: Position, move: Draft) -> Position:
     if not position.is_whole_action(move):
         raise UserError(f"the move of turn {int(position.episodes.turn[0]) + 1} is not finished")
-    actions = position.controls.action(move)[None]
+    actions = jnp.asarray(position.controls.action(move)[None])
     turn = play_turn(position.match.game, lambda *_: (actions, None), position.episodes)
     return Position(position.match, turn.after, turn)
 
@@ -68,6 +69,7 @@ def play(catalogue: Catalogue, request: Play) -> dict[str, Any]:
     if positions[-1].is_whole_action(draft):
         positions.append(_after(positions[-1], draft))
         moves, draft = (*moves, draft), ()
+        assert positions[-1].turn is not None
         states = states_through(match, positions[-1].turn)
 
     now, view = positions[-1], match.view

@@ -48,7 +48,7 @@ async function advance(signal) {
 }
 
 async function stepForward() {
-  if (isStepping || turn === lastTurn()) return seek(turn + 1); // a second press skips the animation
+  if (isStepping) return seek(turn + 2); // each press counts, even during an animation
   const signal = setPlaying(false);
   isStepping = true;
   await advance(signal);
@@ -80,7 +80,7 @@ function toggleSecondPolicy() {
 
 const actions = {
   first: () => seek(0),
-  back: () => seek(turn - 1),
+  back: () => seek(isStepping ? turn : turn - 1),
   toggle: () => togglePlaying().catch(showError),
   forward: () => stepForward().catch(showError),
   last: () => seek(lastTurn()),
