@@ -83,7 +83,11 @@ def loop_while(
             return rounds(most, carry)
         return jax.lax.while_loop(goes_on, partial(rounds, ROUNDS_PER_CHECK), carry)
 
-    return by_platform(cpu=lambda: jax.lax.while_loop(goes_on, body, carry), accelerator=on_accelerator)
+    def any_goes_on(carry: T) -> Bool[Array, ""]:
+        """Under `vmap` the whole batch stops together, so that no round has to mask its carry."""
+        return _batch_max(jnp.asarray(goes_on(carry), jnp.int32)) > 0
+
+    return by_platform(cpu=lambda: jax.lax.while_loop(any_goes_on, body, carry), accelerator=on_accelerator)
 
 
 def scan_first(
