@@ -130,14 +130,15 @@ class Weights:
 
     def finish(self, result: Evolved, searched: Any) -> Evolution:
         """Judges and saves a result. `searched` is the search's own fitness, which has counted its env-steps."""
-        options, target, fitness = self.options, self.target, self.fitness()
+        options, target = self.options, self.target
+        fitness = self.fitness() if options.coevolve else searched  # which may have compiled its games already
         best = target.tidy(result.best)
         compared = [self.default, best]
         if options.landscape:
             sweep = self._sweep(fitness, {"default": self.default, "evolved": best})
             compared.append(sweep["best"])
-        judge = replace(fitness, games=options.held_out)
-        held_out = judge.each_game(np.array(compared, np.float32), root_key(options.seed, Purpose.EVALUATION))
+        games = root_key(options.seed, Purpose.EVALUATION)
+        held_out = fitness.each_game(np.array(compared, np.float32), games, options.held_out)
         report = held_out_report(options, result, target.label, target.maximise, held_out[0], held_out[1])
         report |= {"best": best, "names": target.names, "live_share": searched.live_steps / max(searched.env_steps, 1)}
         report["opponent"] = self.policy.name if self._is_swarm else getattr(self.game, "opponent_name", None)

@@ -20,6 +20,7 @@ from policy_jax.evolution import checkpoints
 from policy_jax.evolution.algorithms import Stop
 from policy_jax.evolution.checkpoints import History
 from policy_jax.evolution.coevolution import Coevolution
+from policy_jax.evolution.compiling import compile_generations
 from policy_jax.evolution.search import Fitness, Search, SearchState
 from policy_jax.evolution.settings import EvolutionSettings
 from policy_jax.resuming import held
@@ -122,7 +123,7 @@ def run_search(
         state = hosts.put(state, jax.NamedSharding(mesh, P()))
         is_over = stop != Stop.NONE or len(rows) == settings.generations
         if not is_over:
-            generations = search.generations.lower(state, np.int32(0)).compile()
+            generations = compile_generations(search, state)
 
         ready = saved = time.perf_counter()
         while not is_over:

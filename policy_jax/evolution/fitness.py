@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from mousehive_core.errors import UserError
 from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.devices import AXIS
-from policy_jax.evaluation.chunking import GAMES_PER_ENV, own_share, plan_envs
+from policy_jax.evaluation.chunking import GAMES_PER_ENV, Chunked, own_share, plan_envs
 from policy_jax.evaluation.episodes import EpisodeState, new_episodes, play_episodes
 from policy_jax.evolution.populations import member, members, population_size
 from policy_jax.game import Game, Outcome, State
@@ -28,6 +28,7 @@ Totals: TypeAlias = Num[Array | np.ndarray, "*generations population columns"]
 Scores: TypeAlias = Float[Array | np.ndarray, "*generations population"]
 MAX_GAMES_EACH, MAX_JOBS = 65_536, 2**31 - 1
 GENES_AT_ONCE, INDIVIDUALS_AT_ONCE = 2**20, 1024
+FEWEST_JOBS_PLANNED = 1024  # so that the program of a tiny search is fit for thousands of held-out games too
 
 
 def on_mesh(function: Callable[..., PyTree], mesh: Mesh) -> jax.stages.Wrapped:
@@ -138,18 +139,25 @@ class GameFitness(PlayedFitness):
     handicap: Callable[[State, PyTree], State] = lambda states, _: states
     live_steps: int = field(default=0, init=False)
     env_steps: int = field(default=0, init=False)
+    _chunked: Chunked | None = field(default=None, init=False, repr=False)
 
     def _play(
-        self, envs: int, capacity: int, population: PyTree, root: Key[Array, ""], first: Array, count: Array
+        self, envs: int, capacity: int, entrants: tuple[PyTree, Any], root: Key[Array, ""], first: Array, count: Array
     ) -> Int[Array, "capacity 3"]:
-        """Each game's measure and turns. The last column counts env-steps, all in its first row."""
-        openings = new_episodes(self.game, root, jnp.arange(self.games, dtype=jnp.int32))
+        """Each game's measure and turns. The last column counts env-steps, all in its first row.
+
+        Args:
+            entrants: a population, and how many games each of it plays, which may be traced.
+        """
+        population, games = entrants
+        distinct = min(games, capacity) if isinstance(games, int) else capacity
+        openings = new_episodes(self.game, root, (first + jnp.arange(distinct, dtype=jnp.int32)) % games)
 
         def individuals(numbers: Int[Array, " envs"]) -> PyTree:
-            return members(population, (first + numbers) // self.games)
+            return members(population, (first + numbers) // games)
 
         def start(numbers: Int[Array, " envs"]) -> EpisodeState:
-            episodes = take(openings, (first + numbers) % self.games)
+            episodes = take(openings, numbers % distinct)
             return episodes._replace(state=self.handicap(episodes.state, individuals(numbers)))
 
         def decide(numbers: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, None]:
@@ -159,14 +167,11 @@ class GameFitness(PlayedFitness):
         columns = [self.measure(outcomes), outcomes.turns, jnp.where(jnp.arange(capacity) == 0, env_steps, 0)]
         return jnp.stack(columns, 1, dtype=jnp.int32)
 
-    def _sums(self, population: PyTree, key: Key[Array, ""], mesh: Mesh, games_per_sum: int) -> Totals:
-        jobs = population_size(population) * self.games
-        envs, capacity = plan_envs(self.policy, mesh, jobs, GAMES_PER_ENV)
-        play = partial(self._play, envs, capacity, population, key)
-        return sum_jobs(play, jnp.zeros((jobs // games_per_sum, 3), jnp.int32), games_per_sum, capacity)
-
     def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
-        return self._sums(population, key, mesh, self.games)
+        size = population_size(population)
+        envs, capacity = plan_envs(self.policy, mesh, size * self.games, GAMES_PER_ENV)
+        play = partial(self._play, envs, capacity, (population, self.games), key)
+        return sum_jobs(play, jnp.zeros((size, 3), jnp.int32), self.games, capacity)
 
     def read(self, totals: Totals) -> Float[np.ndarray, "*generations population"]:
         totals = np.asarray(totals)
@@ -174,8 +179,26 @@ class GameFitness(PlayedFitness):
         self.env_steps += int(totals[..., 2].sum())
         return super().read(totals)
 
-    def each_game(self, population: PyTree, key: Key[Array, ""]) -> Float[np.ndarray, "population games"]:
+    def _program(self, population: PyTree, games: int, mesh: Mesh) -> tuple[Chunked, PyTree]:
+        """The first one made, and its argument. Padding lets it play any population that is no larger than a chunk."""
+        size = population_size(population)
+        if self._chunked is None or self._chunked.mesh != mesh:
+            envs, capacity = plan_envs(self.policy, mesh, max(size * games, FEWEST_JOBS_PLANNED), games_per_env=16)
+            self._chunked = Chunked(mesh, capacity, partial(self._play, envs, capacity))
+        places = max(size, self._chunked.capacity * mesh.size)
+        padded = jax.tree.map(lambda leaf: np.resize(leaf, (places, *leaf.shape[1:])), population)
+        return self._chunked, (padded, np.int32(games))
+
+    def compile_rows(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> None:
+        program, entrants = self._program(population, self.games, mesh)
+        program.compile(entrants, key)
+
+    def rows(self, population: PyTree, key: Key[Array, ""], games: int, mesh: Mesh) -> Int[np.ndarray, "size games 3"]:
+        """From the host: what `totals` sums, for any number of games."""
+        program, entrants = self._program(population, games, mesh)
+        chunks = program.run(entrants, key, population_size(population) * games)
+        return np.concatenate(list(chunks)).reshape(-1, games, 3)
+
+    def each_game(self, population: PyTree, key: Key[Array, ""], games: int) -> Float[np.ndarray, "population games"]:
         """The measure of every game."""
-        mesh = devices.job_mesh()
-        rows = on_mesh(partial(self._sums, mesh=mesh, games_per_sum=1), mesh)(population, key)
-        return np.asarray(rows, float)[:, 0].reshape(-1, self.games)
+        return self.rows(population, key, games, devices.job_mesh())[..., 0].astype(float)

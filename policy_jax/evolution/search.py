@@ -178,17 +178,25 @@ class Search:
 
     def generation(self, state: SearchState, fitness: PopulationFitness) -> tuple[SearchState, Totals]:
         """Inside `shard_map`: one generation."""
+        totals = fitness.totals(*self.ask(state), self.mesh)
+        return self.tell(state, totals, fitness), totals
+
+    def ask(self, state: SearchState) -> tuple[PyTree, Key[Array, ""]]:
+        """The next population, and the key of its games."""
         games = jax.random.wrap_key_data(state.key_data[1])
         games = jax.random.fold_in(games, state.generation if self.settings.fresh_games else 0)
         with _in_float32():
             population = self._algorithm_in(state.space).population(state.algorithm)
         if not isinstance(population, LowRankPopulation):
             population = jax.vmap(self.unravel)(population)
-        totals = fitness.totals(population, games, self.mesh)
+        return population, games
+
+    def tell(self, state: SearchState, totals: Totals, fitness: PopulationFitness) -> SearchState:
+        """Inside `shard_map`: the state after the population of `ask` has scored these totals."""
         scores = jnp.asarray(fitness.scores(totals), jnp.float32)
         with _in_float32():
             after = self._advance(state, -scores if self.maximise else scores)
-        return select((state.stop == Stop.NONE) & ~jnp.isnan(scores).all(), after, state), totals
+        return select((state.stop == Stop.NONE) & ~jnp.isnan(scores).all(), after, state)
 
     def _advance(self, state: SearchState, raw_costs: Costs) -> SearchState:
         algorithm, generation = self._algorithm_in(state.space), state.generation + 1
