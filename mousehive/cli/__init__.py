@@ -1,5 +1,7 @@
 """The `mousehive` command."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -22,4 +24,7 @@ def _run(command: str, options: Options) -> dict[str, Any]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Importing and tracing make millions of lasting objects, and looking for cycles among them took a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     dispatch("mousehive", COMMANDS, _run, arguments)

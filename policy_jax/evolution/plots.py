@@ -14,8 +14,9 @@ def plot_history(
     path: Path, history: Float[np.ndarray, "generations 2"], label: str, held_out: dict[str, tuple[float, float, float]]
 ) -> None:
     """`held_out` gives each contender's fitness, and the two ends of its interval."""
-    figure = Figure((9, 3.6), 110, layout="constrained")
-    curve, bars = figure.subplots(1, 2, width_ratios=(3, 1))
+    figure = Figure((9, 3.6), 110)
+    margins = {"left": 0.08, "right": 0.97, "bottom": 0.14, "top": 0.91}  # an automatic layout draws it all twice
+    curve, bars = figure.subplots(1, 2, width_ratios=(3, 1), gridspec_kw=margins)
     curve.plot(np.arange(1, len(history) + 1), history, ".-", label=["best", "mean"])
     curve.set(xlabel="generation", ylabel=label, title="On the games of the search")
     curve.legend()
