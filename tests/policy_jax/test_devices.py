@@ -127,6 +127,17 @@ def test_a_loop_ends_in_the_same_place_however_it_is_bounded(most):
     assert on_both_paths(count) == (13, 13)
 
 
+def test_a_batch_of_loops_stops_together_with_each_ones_own_result():
+    def count_to(limit):
+        def next_round(carry):
+            return jnp.minimum(carry[0] + 1, limit), carry[1] + 1
+
+        return loop_while(lambda carry: carry[0] < limit, next_round, (jnp.int32(0), jnp.int32(0)), None)
+
+    counts, rounds = jax.jit(jax.vmap(count_to))(jnp.array([0, 8, 3]))
+    assert counts.tolist() == [0, 8, 3] and rounds.tolist() == [8, 8, 8]
+
+
 def test_a_scan_counts_only_its_first_inputs():
     scan = jax.jit(lambda count: scan_first(count, lambda total, x: (total + x, total), jnp.int32(0), jnp.arange(1, 9)))
     for total, outputs in on_both_paths(lambda: scan(3)):
