@@ -34,6 +34,7 @@ BENCHMARKS = {
     "auction_learning": ("auction", 2),
     "ui": ("ui", 2),
     "commands": ("commands", 2),
+    "evolve_against_release": ("commands", 2),
 }
 
 

@@ -1,5 +1,6 @@
 """Whole commands as a user waits for them, from starting Python to its exit."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 from benchmarks.timing import Figures
 
 ROOT = Path(__file__).parent.parent
+RELEASE = "d506279"
 COMMANDS = (
     "--help",
     "rollout --batch 1",
@@ -19,8 +21,11 @@ COMMANDS = (
     "rollout --batch 8192 --policy transformer",
     "rollout --batch 8192 --game hive",
     "rollout --batch 262144 --game hive",
+    "compare --game hive --policy minimax hive",
     "play --game hive --gif hive.gif",
+    "explain --game hive",
     "evolve",
+    "evolve --target network --start battle --game battle",
     "generate-data --games 8192 --out data",
     "train --config {root}/configs/quick.yaml --out run",
     "convert mouse mouse.pt",
@@ -28,20 +33,38 @@ COMMANDS = (
 )
 
 
-def _wall_seconds(command: str, cache: str) -> float:
+def _wall_seconds(command: str, cache: str, source: Path) -> float:
     arguments = [sys.executable, "-m", "mousehive", *(word.format(root=ROOT) for word in command.split())]
+    path = os.pathsep.join([str(source), str(source / "pi")])
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache, "PYTHONPATH": path}
         subprocess.run(arguments, cwd=folder, env=environment, check=True, capture_output=True)
         return time.perf_counter() - began
 
 
-def commands() -> Figures:
+def _cold_and_warm(command: str, source: Path = ROOT) -> Figures:
     """Cold is with nothing compiled yet, and warm is the same command again."""
+    with tempfile.TemporaryDirectory() as cache:
+        return {run: _wall_seconds(command, cache, source) for run in ("cold", "warm")}
+
+
+def commands() -> Figures:
+    return {
+        f"{run}: {command.replace('{root}/', '')}": taken
+        for command in COMMANDS
+        for run, taken in _cold_and_warm(command).items()
+    }
+
+
+def evolve_against_release() -> Figures:
+    """Both versions run the same search, and judge it on the same games. The release comes from the git history."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        compileall.compile_dir(folder, quiet=1)  # as an installed package is
+        released = _cold_and_warm("evolve", Path(folder))
     figures = {}
-    for command in COMMANDS:
-        with tempfile.TemporaryDirectory() as cache:
-            for run in "cold", "warm":
-                figures[f"{run}: {command.replace('{root}/', '')}"] = _wall_seconds(command, cache)
+    for run, taken in _cold_and_warm("evolve").items():
+        figures |= {f"{run}: released": released[run], f"{run}: now": taken, f"{run}: share": taken / released[run]}
     return figures

@@ -84,11 +84,17 @@ def eggroll(population: int = 65_536, precision: str = "float32") -> Figures:
     settings = EvolutionSettings(algorithm="eggroll", population=population, sigma=0.01)
     search = Search(fitness, policy.params["params"], settings, mesh)
     search.generations_per_call = 1
-    state = search.init()
-    evolving = seconds(lambda: search.generations(state, np.int32(1)))
+    state = jax.device_put(search.init(), jax.NamedSharding(mesh, jax.P()))
+    generations = search.generations.lower(state, np.int32(1)).compile()
+    if devices.is_cpu(mesh):  # one generation takes long enough to time
+        began = time.perf_counter()
+        jax.block_until_ready(generations(state, np.int32(1)))
+        evolving, rollouts = time.perf_counter() - began, 1
+    else:
+        evolving, rollouts = seconds(lambda: generations(state, np.int32(1))), 3
     device_memory = jax.local_devices()[0].memory_stats()
     peak = device_memory["peak_bytes_in_use"] / 1e9 if device_memory else peak_gigabytes()
-    playing = float(np.median([rollout(game, policy, population).seconds for _ in range(3)]))
+    playing = float(np.median([rollout(game, policy, population).seconds for _ in range(rollouts)]))
     return {
         "games/s in a generation": population / evolving,
         "games/s in a rollout": population / playing,
