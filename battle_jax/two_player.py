@@ -24,6 +24,8 @@ class _SecondFighter(BattleGame):
 
 @dataclass(frozen=True)
 class TwoPlayerBattle(TwoPlayerGame):
+    """The duel with both sides open: `ai`, which moves first, and `player`."""
+
     rules: Rules = field(default_factory=Rules)
 
     players: ClassVar[tuple[str, str]] = ("ai", "player")

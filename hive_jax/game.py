@@ -75,6 +75,7 @@ class HiveGame(HasTwoSides, Game, core="play"):
         return self.play(state, action, self.draw(key))
 
     def draw(self, key: Key[Array, ""]) -> Int[Array, " monsters"]:
+        """A turn's random choices, which `play` takes in place of a key."""
         return tie_breaks(self.rules, key)
 
     def play(self, state: HiveState, action: Int[ArrayLike, "1"], draws: Int[Array, " monsters"]) -> HiveState:

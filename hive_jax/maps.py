@@ -84,6 +84,7 @@ class Map:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Reads a map file."""
         return load_grid(path, cls.from_text)
 
     @property

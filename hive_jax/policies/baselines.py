@@ -17,6 +17,8 @@ from policy_jax.randomness import pick
 
 
 def random_player(game: Game) -> Policy:
+    """Plays any legal action."""
+
     def act(_: None, states: HiveState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         return jax.vmap(pick)(keys, jax.vmap(game.legal_actions)(states))[:, None]
 
@@ -24,6 +26,7 @@ def random_player(game: Game) -> Policy:
 
 
 def minimax(game: Game, weights: HeroWeights = DEFAULT_WEIGHTS, depth: int = 3) -> Policy:
+    """The hero that searches `depth` plies, against the monsters in view."""
     check_depth(game.rules, depth)
     if any(weight not in range(MAX_WEIGHT + 1) for weight in np.array(weights).tolist()):
         raise UserError(f"the hero's weights must be whole numbers from 0 to {MAX_WEIGHT}, not {list(weights)}")

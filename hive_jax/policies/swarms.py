@@ -49,6 +49,7 @@ def _by_weights(rules: Rules) -> Act:
 
 
 def random_swarm(game: Game) -> Policy:
+    """Each monster takes any step, or stays."""
     return Policy(_at_random, None, "random", "observation", cpu_envs=1024, game=_swarms_own(game))
 
 

@@ -11,6 +11,8 @@ MAX_POPULATION = 10_000_000
 
 
 class EvolutionSettings(Settings):
+    """How `evolve` searches. A key that names an algorithm applies only to that one."""
+
     algorithm: AlgorithmName = "ga"
     """`eggroll` is for many weights, and keeps no copies of them. `random` is plain random search, as a baseline."""
     population: int = Field(default=20, ge=2, le=MAX_POPULATION)
