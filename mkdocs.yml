@@ -61,6 +61,7 @@ nav:
       - Training: training.md
       - Self-play: self-play.md
       - Evolution: evolution.md
+      - Search: search.md
   - Deploying:
       - Export: export.md
       - The battle AI: battle.md

@@ -56,7 +56,7 @@ def _other_side(first: Contender) -> Contender:
         if target.game == other_game.name and target.names == getattr(opponent.params, "_fields", None):
             other = Weights.of(_other_options(options, name).model_copy(update=opponent.settings), other_game)
             return replace(other, default=np.array(opponent.params).tolist())
-    if isinstance(first, Network) and other_game.name == game.name:  # both sides play the same game
+    if isinstance(first, Network) and other_game.name == first.game.name:  # both sides play the same game
         return Network.of(_other_options(options, "network"), other_game, first.model)
     raise UserError(f"{opponent.name} cannot evolve: the other side must be a network, minimax or a swarm's weights")
 

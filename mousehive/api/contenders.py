@@ -117,7 +117,8 @@ class Weights:
     def _sweep(self, fitness: GameFitness, marks: dict[str, list]) -> dict[str, Any]:
         """Finds the best point of a grid, on the search's first games, and plots the fitness at every point."""
         options, target = self.options, self.target
-        values = np.linspace(*self._bounds.T, options.landscape or 1).T
+        lower, upper = self._bounds.T
+        values = np.linspace(lower, upper, options.landscape or 1).T
         grid = np.stack(np.meshgrid(*values, indexing="ij"), -1).astype(np.float32)
         points = grid.reshape(-1, len(values))
         costs = fitness(points, jax.random.fold_in(root_key(options.seed, Purpose.TUNING), 0))
