@@ -32,6 +32,8 @@ BENCHMARKS = {
     "export_formats": ("exports", 1),
     "service": ("service", 2),
     "auction_learning": ("auction", 2),
+    "explanations": ("explaining", 1),
+    "cat_saliency": ("explaining", 1),
     "ui": ("ui", 2),
     "commands": ("commands", 2),
     "evolve_against_release": ("commands", 2),

@@ -49,7 +49,7 @@ class Effect(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.text if self.cell is None else f"{self.text} ({self.cell[0]}, {self.cell[1]})"
+        return self.text if self.cell is None else f"at ({self.cell[0]}, {self.cell[1]}), {self.text}"
 
 
 def check_explanation_path(path: FilePath) -> None:
