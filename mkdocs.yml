@@ -53,6 +53,7 @@ nav:
       - Adding a game: new-game.md
   - Playing:
       - Rollouts and commands: rollouts.md
+      - Explaining a decision: explain.md
       - The page: ui.md
       - Python: python.md
       - Gymnasium: gymnasium.md
