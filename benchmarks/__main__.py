@@ -28,6 +28,8 @@ BENCHMARKS = {
     "training_step": ("models", 1),
     "training_step_on_two_cores": ("models", 2),
     "card_size_step": ("models", 1),
+    "ppo_one_seed": ("duel_ppo", 1),
+    "ppo_eight_seeds": ("duel_ppo", 1),
     "exported_program": ("models", 1),
     "export_formats": ("exports", 1),
     "service": ("service", 2),

@@ -1,0 +1,182 @@
+"""Time for PPO to reach 95% in the duel from random weights: ours against Rejax's, on one game and one network.
+
+Each side's settings are the best of the same search, on other seeds and games than those here: five shapes of batch,
+each with the same 24 random draws of learning rate, entropy, lambda, clip and discount.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+import rejax
+from gymnax.environments import environment, spaces
+from jaxtyping import Array, Float, Int, Key, PyTree
+
+from battle_jax import BattleGame, BattleState
+from benchmarks.timing import Figures
+from policy_jax import devices, rollout
+from policy_jax.nn import new_model
+from policy_jax.training.ppo import PPO
+from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
+
+GAME, WIDTHS, TARGET = BattleGame(), (64, 32), 0.95
+SAMPLES_PER_CHECK, MOST_SAMPLES, JUDGED_GAMES, SEEDS = 1024, 65_536, 1024, 24
+
+OURS = {"lanes": 32, "turns": 16, "batch": 128, "epochs": 4}
+OURS |= {"learning_rate": 0.013, "entropy": 0.077, "trace": 0.7, "clip": 0.3, "discount": 0.95}
+REJAX_BATCHES = {"num_envs": 32, "num_steps": 8, "num_minibatches": 2, "num_epochs": 2}
+REJAX = {"learning_rate": 0.0077, "ent_coef": 0.049, "gae_lambda": 0.85, "clip_eps": 0.2, "gamma": 0.99}
+# Rejax can also put running normalisation of the observations in front of its network.
+REJAX_NORMALISING = {"learning_rate": 0.0058, "ent_coef": 0.022, "gae_lambda": 0.95, "clip_eps": 0.2, "gamma": 0.9}
+REJAX_NORMALISING |= {"normalize_observations": True}
+
+
+class TwoTowers(nn.Module):
+    """Rejax's actor and critic, which share no layer."""
+
+    @nn.compact
+    def __call__(self, observations: Float[Array, "batch 7"], tokens: Any = None) -> tuple[Array, Array]:
+        def tower(outputs: int) -> Array:
+            x = observations
+            for width in WIDTHS:
+                x = nn.relu(nn.Dense(width)(x))
+            return nn.Dense(outputs)(x)
+
+        return tower(3)[:, None], tower(1)
+
+
+class GymnaxDuel(environment.Environment):
+    def reset_env(self, key: Key[Array, ""], params: Any) -> tuple:
+        state = GAME.init(key)
+        return GAME.observe(state), state
+
+    def step_env(self, key: Key[Array, ""], state: BattleState, action: Int[Array, ""], params: Any) -> tuple:
+        state = GAME.step(state, action[None], key)
+        return GAME.observe(state), state, state.reward, state.terminated, {}
+
+    def action_space(self, params: Any = None) -> spaces.Discrete:
+        return spaces.Discrete(3)
+
+    def observation_space(self, params: Any) -> spaces.Box:
+        return spaces.Box(0, 1, (7,))
+
+
+class Side(NamedTuple):
+    """A trainer's compiled programs, without its logging and evaluation.
+
+    Attributes:
+        begin: from seeds, their training state.
+        advance: `(state, seeds, checks done)` gives the state after `SAMPLES_PER_CHECK` more samples for each seed.
+        weights: from the state, each seed's argument for `logits`.
+        logits: `(weights, observations) -> [batch, 3]`.
+    """
+
+    begin: Callable[[list[int]], PyTree]
+    advance: Callable[[PyTree, list[int], int], PyTree]
+    weights: Callable[[PyTree], list[PyTree]]
+    logits: Callable[[PyTree, Array], Array]
+
+
+def _ours(together: int) -> Side:
+    samples_per_step = OURS["lanes"] * OURS["turns"]
+    settings = ReinforcementSettings(
+        **OURS, steps=MOST_SAMPLES // samples_per_step, schedule="constant", reward={"score": 1}
+    )
+    model, steps = partial(new_model, GAME, network=TwoTowers()), SAMPLES_PER_CHECK // samples_per_step
+    stage = PPO(GAME, model(), settings, TrainingSettings(), devices.local_mesh(), list(range(together)))
+    begin = jax.jit(stage.begin)
+
+    def advance(states: list, seeds: list[int], checks: int) -> list:
+        stage.seeds = seeds
+        for step in range(0, steps, stage.steps_per_call):
+            states = stage.update(states, checks * steps + step, min(stage.steps_per_call, steps - step))[0]
+        return states
+
+    return Side(
+        lambda seeds: [begin(model(seed=seed).variables["params"], np.uint32(seed)) for seed in seeds],
+        advance,
+        lambda states: jax.device_get([state.params for state in states]),
+        lambda params, observations: TwoTowers().apply({"params": params}, observations)[0][:, 0],
+    )
+
+
+def _rejax(settings: dict[str, Any], together: int) -> Side:
+    algorithm = rejax.PPO.create(
+        env=GymnaxDuel(),
+        agent_kwargs={"hidden_layer_sizes": WIDTHS, "activation": "relu"},
+        total_timesteps=SAMPLES_PER_CHECK,
+        eval_freq=SAMPLES_PER_CHECK,
+        skip_initial_evaluation=True,
+        **REJAX_BATCHES,
+        **settings,
+    ).replace(eval_callback=lambda *_: None)
+    over_seeds = jax.vmap if together > 1 else lambda function: function
+    begin = jax.jit(over_seeds(lambda seed: algorithm.init_state(jax.random.key(seed))))
+    train = jax.jit(over_seeds(lambda state: algorithm.train(train_state=state)[0]), donate_argnums=0)
+
+    def weights(state: PyTree) -> list[PyTree]:
+        both = jax.device_get((state.actor_ts.params, state.obs_rms_state))
+        return [jax.tree.map(lambda leaf, i=i: leaf[i], both) for i in range(together)] if together > 1 else [both]
+
+    def logits(weights: PyTree, observations: Float[Array, "batch 7"]) -> Float[Array, "batch 3"]:
+        params, moments = weights
+        normalised = algorithm.normalize_obs(moments, observations)
+        return algorithm.actor.apply(params, normalised, method="_action_dist").logits
+
+    return Side(lambda seeds: begin(np.squeeze(seeds)), lambda state, *_: train(state), weights, logits)
+
+
+def _time_to_target(side: Side, greedy: Callable, seeds: list[int]) -> tuple[float, int]:
+    """Seconds of training, and samples for each seed, until every seed has reached the target."""
+    state, seconds, waiting = jax.block_until_ready(side.begin(seeds)), 0.0, set(range(len(seeds)))
+    for checks in range(MOST_SAMPLES // SAMPLES_PER_CHECK):
+        began = time.perf_counter()
+        state = jax.block_until_ready(side.advance(state, seeds, checks))
+        seconds += time.perf_counter() - began
+        weights = side.weights(state)
+        waiting = {i for i in waiting if rollout(GAME, greedy, JUDGED_GAMES, 1, params=weights[i]).win_rate < TARGET}
+        if not waiting:
+            return seconds, (checks + 1) * SAMPLES_PER_CHECK
+    return float("inf"), MOST_SAMPLES
+
+
+def _measure(name: str, make: Callable[[int], Side], together: int) -> Figures:
+    groups = np.arange(SEEDS).reshape(-1, together).tolist()
+    began = time.perf_counter()
+    side = make(together)
+    jax.block_until_ready(side.advance(side.advance(side.begin(groups[0]), groups[0], 0), groups[0], 1))
+    compiling = time.perf_counter() - began
+
+    def greedy(weights: PyTree, states: BattleState, _: Key[Array, " games"]) -> Int[Array, "games 1"]:
+        return side.logits(weights, jax.vmap(GAME.observe)(states)).argmax(-1, keepdims=True)
+
+    seconds, samples = zip(*(_time_to_target(side, greedy, seeds) for seeds in groups), strict=True)
+    return {
+        f"{name}: median ms": 1000 * statistics.median(seconds),
+        f"{name}: least ms": 1000 * min(seconds),
+        f"{name}: most ms": 1000 * max(seconds),
+        f"{name}: median samples": statistics.median(samples),
+        f"{name}: compile s": compiling,
+    }
+
+
+def _against_rejax(together: int) -> Figures:
+    jax.config.update("jax_enable_compilation_cache", False)
+    figures = _measure("ours", _ours, together)
+    for name, settings in ("Rejax", REJAX), ("Rejax, normalising", REJAX_NORMALISING):
+        figures |= _measure(name, partial(_rejax, settings), together)
+        figures[f"{name}: ratio"] = figures[f"{name}: median ms"] / figures["ours: median ms"]
+    return figures
+
+
+def ppo_one_seed() -> Figures:
+    return _against_rejax(1)
+
+
+def ppo_eight_seeds() -> Figures:
+    return _against_rejax(8)
