@@ -1,6 +1,7 @@
 """How the mouse game looks."""
 
 from collections.abc import Iterable
+from typing import SupportsInt
 
 import jax
 import jax.numpy as jnp
@@ -70,9 +71,9 @@ def _cells(floor: Bool[np.ndarray, "size size"]) -> tuple[tuple[str, ...], ...]:
     return as_cells(np.where(floor, "floor", "wall"))
 
 
-def _pieces(look: str, numbered_cells: Iterable[tuple[int, int]], size: int) -> list[Piece]:
+def _pieces(look: str, numbered_cells: Iterable[tuple[int, SupportsInt]], size: int) -> list[Piece]:
     """Those that are on the board."""
-    on_board = ((number, int(cell)) for number, cell in numbered_cells if 0 <= cell < size**2)
+    on_board = ((number, int(cell)) for number, cell in numbered_cells if 0 <= int(cell) < size**2)
     return [Piece(f"{look} {number}", look, *divmod(cell, size)) for number, cell in on_board]
 
 

@@ -135,7 +135,10 @@ class NetworkProbe:
             return []
         layers = jax.device_get(_attention(self.decoder, self.game, self.variables, state, best))
         if isinstance(network, UserNetwork):  # only its author knows what its positions stand for
-            return [AttentionLayer(name, *map(_numbers, rows.shape[1:]), rows) for name, rows in layers.items()]
+            return [
+                AttentionLayer(name, _numbers(rows.shape[1]), _numbers(rows.shape[2]), rows)
+                for name, rows in layers.items()
+            ]
         names = getattr(view, "token_names", {})
         tokens = [names.get(token, str(token)) for token in best[: self._length(best)].tolist()]
         keys = [*_state_token_names(network, view), "start", *tokens[:-1]]

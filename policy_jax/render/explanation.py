@@ -1,6 +1,7 @@
 """An explanation as a figure: the board under its saliency map, and charts beside it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -15,7 +16,7 @@ from policy_jax.render.scene import Look
 INCHES, DPI = (11.6, 6.8), 100
 MOST_LAYERS, MOST_LABELS, MOST_NUMBERS = 2, 20, 18
 FAINTEST_FULL_TINT = 0.05  # so that a map on which nothing matters stays pale
-STYLE = {
+STYLE: Any = {
     "figure.facecolor": BACKGROUND,
     "axes.facecolor": BACKGROUND,
     "axes.titlelocation": "left",
@@ -45,7 +46,7 @@ def _draw_board(axes: Axes, explanation: Explanation) -> None:
 
 
 def _draw_bars(axes: Axes, title: str, labels: Sequence[str], shares: Sequence[float], rows: int, colour: str) -> None:
-    places = np.arange(len(labels))
+    places = range(len(labels))
     axes.barh(places, 1, 0.84, color=PANEL)
     axes.barh(places, shares, 0.84, color=colour, alpha=0.55)
     for place, label, share in zip(places, labels, shares, strict=True):
@@ -80,22 +81,25 @@ def explanation_figure(explanation: Explanation) -> Figure:
     with rc_context(STYLE):
         figure = Figure(INCHES, DPI, layout="constrained")
         figure.suptitle(explanation.title, size=12)
-        left, right = figure.add_gridspec(1, 2, width_ratios=(5, 6.6))
-        _draw_board(figure.add_subplot(left), explanation)
+        halves = figure.add_gridspec(1, 2, width_ratios=(5, 6.6))
+        _draw_board(figure.add_subplot(halves[0]), explanation)
         heights = max(len(actions), 5), SHOWN_CHANGES, 8 if layers else 5
-        first, second, third = right.subgridspec(3, 1, height_ratios=heights)
+        charts = halves[1].subgridspec(3, 1, height_ratios=heights)
 
         title = f"Likeliest actions      {explanation.numbers}"
         texts, chances = [action.text for action in actions], [action.chance for action in actions]
-        _draw_bars(figure.add_subplot(first), title, texts, chances, heights[0], "#4fe0b0")
+        _draw_bars(figure.add_subplot(charts[0]), title, texts, chances, heights[0], "#4fe0b0")
         if changes:
             labels = [
                 c.label if c.value_change is None else f"{c.label}:  value {c.value_change:+.3f}" for c in changes
             ]
-            _draw_bars(figure.add_subplot(second), CHANGES_TITLE, labels, [c.effect for c in changes], heights[1], HEAT)
+            _draw_bars(
+                figure.add_subplot(charts[1]), CHANGES_TITLE, labels, [c.effect for c in changes], heights[1], HEAT
+            )
         if layers:
-            for place, layer in zip(third.subgridspec(1, len(layers)), layers, strict=True):
-                _draw_attention(figure.add_subplot(place), layer)
+            places = charts[2].subgridspec(1, len(layers))
+            for index, layer in enumerate(layers):
+                _draw_attention(figure.add_subplot(places[index]), layer)
         if notes:
             figure.supxlabel("\n".join(notes), size=9, color=MUTED)
     return figure
