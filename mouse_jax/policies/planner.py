@@ -27,7 +27,7 @@ from policy_jax.policy import Policy, Sight
 
 WALK_MOVES = MAX_TOKENS - 1
 CHEESE = 256  # the value of one small cheese
-WIN_VALUE, IDLE_COST = 10 * CHEESE, CHEESE  # for a walk that eats the last cheese, and one that eats none
+WIN_VALUE, IDLE_COST = 10 * CHEESE, 2 * CHEESE  # for a walk that eats the last cheese, and one that eats none
 LARGEST_TERM, NO_CHEESE, IMPOSSIBLE = 2**20, 2**25, -(2**28)  # no walk's terms sum to as little as IMPOSSIBLE
 
 
@@ -48,24 +48,24 @@ class PlannerWeights(NamedTuple):
         distance_to_all_cheese: the cost of that cheese's mean distance from the rest.
     """
 
-    catch: Float[ArrayLike, ""] = 4.864
-    catch_on_last_life: Float[ArrayLike, ""] = 2.118
-    catch_on_second_last_life: Float[ArrayLike, ""] = 0.64
-    catch_per_cheese_needed_a_run: Float[ArrayLike, ""] = -1.514
-    catch_in_last_runs: Float[ArrayLike, ""] = -6.912
-    cornered: Float[ArrayLike, ""] = 0.072
-    step: Float[ArrayLike, ""] = -0.637
-    step_when_short: Float[ArrayLike, ""] = 0.4
-    wait: Float[ArrayLike, ""] = -0.057
-    remote_cheese: Float[ArrayLike, ""] = 0.08
-    dead_end_cheese: Float[ArrayLike, ""] = 2.336
-    splitting_cheese: Float[ArrayLike, ""] = 1.11
-    distance_to_cheese: Float[ArrayLike, ""] = 0.997
-    distance_to_all_cheese: Float[ArrayLike, ""] = 0.2
+    catch: Float[ArrayLike, ""] = 5.03
+    catch_on_last_life: Float[ArrayLike, ""] = 2.36
+    catch_on_second_last_life: Float[ArrayLike, ""] = 0.5
+    catch_per_cheese_needed_a_run: Float[ArrayLike, ""] = -1.31
+    catch_in_last_runs: Float[ArrayLike, ""] = -7.82
+    cornered: Float[ArrayLike, ""] = 0.12
+    step: Float[ArrayLike, ""] = -0.86
+    step_when_short: Float[ArrayLike, ""] = 0.12
+    wait: Float[ArrayLike, ""] = -0.28
+    remote_cheese: Float[ArrayLike, ""] = 0.36
+    dead_end_cheese: Float[ArrayLike, ""] = 3.22
+    splitting_cheese: Float[ArrayLike, ""] = 0.58
+    distance_to_cheese: Float[ArrayLike, ""] = 1.34
+    distance_to_all_cheese: Float[ArrayLike, ""] = 0.43
 
 
 DEFAULT_WEIGHTS = PlannerWeights()
-BLIND_WEIGHTS = PlannerWeights(catch=4.7)
+BLIND_WEIGHTS = PlannerWeights(catch=4.87)
 LOWEST_WEIGHTS = PlannerWeights(0, -2, -2, -3, -10, 0, -1, -1, -1, -2, -2, -1, 0, -1)
 HIGHEST_WEIGHTS = PlannerWeights(7, 3, 3, 2, 2, 2, 1, 2, 2, 2, 6, 5, 2, 2)
 
@@ -286,6 +286,7 @@ def _policy(search: Partial, game: MouseGame, weights: PlannerWeights, name: str
 
 
 def planner(game: MouseGame, weights: PlannerWeights = DEFAULT_WEIGHTS) -> Policy:
+    """Forecasts the cats from the full state, and plays the best walk past them."""
     return _policy(Partial(_seeing, game), game, weights, "planner", "state")
 
 
