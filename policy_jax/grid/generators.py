@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from policy_jax.batching import select
+from policy_jax.devices import cpu_fusion_barrier
 from policy_jax.grid import patterns, rows
 from policy_jax.grid.patterns import Drawing, Draws, Grid, Pattern, cell_numbers
 from policy_jax.grid.rows import Rows
@@ -39,6 +40,7 @@ class Mirror(NamedTuple):
     def copy_half(self, grid: Grid) -> Grid:
         cells = cell_numbers(len(grid))
         for is_on, axes in zip(self, (1, 0, (0, 1)), strict=True):
+            grid = cpu_fusion_barrier(grid)
             grid = jnp.where(is_on & (cells > np.flip(cells, axes)), jnp.flip(grid, axes), grid)
         return grid
 
@@ -84,6 +86,7 @@ def _braid(draws: Draws, floor: Rows, solid: Rows) -> Rows:
 def _turned(draws: Draws, pattern: Pattern) -> Pattern:
     """One of the eight symmetries of the square."""
     for turn in jnp.transpose, partial(jnp.flip, axis=0), partial(jnp.flip, axis=1):
+        pattern = cpu_fusion_barrier(pattern)  # or each turn would double the work of drawing it
         pattern = select(draws.chance(50), jax.tree.map(turn, pattern), pattern)
     return pattern
 
@@ -104,7 +107,7 @@ def draw_floor(draws: Draws, mix: Sequence[str], size: int, least_floor: int) ->
     for name, drawing in PATTERNS.items():
         if name in mix or (MIRRORED in mix and name in MIRRORED_PATTERNS):
             is_chosen = _is_among(mix, choice, name) | is_mirrored & _is_among(MIRRORED_PATTERNS, mirrored_choice, name)
-            pattern = select(is_chosen, drawing(draws, size), pattern)
+            pattern = select(is_chosen, cpu_fusion_barrier(drawing(draws, size)), pattern)
 
     axes = jnp.where(is_mirrored, draws.between(0, 6), -1)  # 0-2 left-right, 3 both, 4-5 up-down, 6 a half turn
     mirror = Mirror((axes >= 0) & (axes <= 3), (axes >= 3) & (axes <= 5), axes == 6)

@@ -13,6 +13,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, Key, UInt32
 
 from policy_jax.checks import one_key
+from policy_jax.devices import cpu_fusion_barrier
+from policy_jax.grid import rows
 from policy_jax.randomness import stream
 
 Grid: TypeAlias = Bool[Array, "size size"]
@@ -85,7 +87,7 @@ def bricks(draws: Draws, size: int) -> Pattern:
     column = np.arange(size, dtype=np.int32)[None]
     at_edge = (column == 0) | (column == size - 1)
     percent = jnp.where(at_edge, draws.between(30, 100), draws.between(30, 60))
-    links = draws.chance(percent, row[:, None] * size + column)
+    links = cpu_fusion_barrier(draws.chance(percent, row[:, None] * size + column))
     links &= at_edge | ~jnp.roll(links, 1, 1)
     breaks = draws.chance(draws.between(0, 18), cell_numbers(size))
     return _of_walls(jnp.where(on_row[:, None], breaks, ~links))
@@ -109,8 +111,8 @@ def blocks(draws: Draws, size: int) -> Pattern:
         first = draws.between(0, size - 1, order) - length // 2
         return (along >= first[:, None]) & (along < (first + length)[:, None])
 
-    rows, columns = span(~upright) & is_used[:, None], span(upright)
-    return _of_walls((rows[:, :, None] & columns[:, None]).any(0))
+    in_row, columns = cpu_fusion_barrier(span(~upright) & is_used[:, None]), rows.pack(span(upright))
+    return _of_walls(rows.unpack(jnp.bitwise_or.reduce(jnp.where(in_row, columns[:, None], 0))))
 
 
 def rooms(draws: Draws, size: int) -> Pattern:

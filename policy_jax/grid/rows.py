@@ -8,18 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt32
 
-from policy_jax.devices import fusion_barrier
+from policy_jax.devices import cpu_fusion_barrier, fusion_barrier
 from policy_jax.randomness import below
 
 Rows: TypeAlias = UInt32[Array, " size"]
 
 
-def pack(grid: Bool[Array, "size size"]) -> Rows:
-    return (grid.astype(jnp.uint32) << np.arange(len(grid), dtype=np.uint32)[None]).sum(1, dtype=jnp.uint32)
+def pack(grid: Bool[Array, "rows size"]) -> Rows:
+    bits = cpu_fusion_barrier(grid).astype(jnp.uint32)  # a CPU would not vectorise the grid's making inside this sum
+    return (bits << np.arange(grid.shape[1], dtype=np.uint32)[None]).sum(1, dtype=jnp.uint32)
 
 
 def unpack(cells: Rows) -> Bool[Array, "size size"]:
-    return (cells[:, None] >> np.arange(len(cells), dtype=np.uint32)[None] & 1).astype(bool)
+    return cpu_fusion_barrier((cells[:, None] >> np.arange(len(cells), dtype=np.uint32)[None] & 1).astype(bool))
 
 
 def only(cell: Int[Array, ""], size: int) -> Rows:
@@ -73,17 +74,19 @@ def junctions(floor: Rows) -> Rows:
 
 
 def first_with_cells(*choices: Rows) -> Rows:
-    return reduce(lambda later, choice: jnp.where(choice.any(), choice, later), reversed(choices))
+    return cpu_fusion_barrier(reduce(lambda later, choice: jnp.where(choice.any(), choice, later), reversed(choices)))
 
 
 def pick(word: UInt32[Array, ""], cells: Rows) -> Rows:
     """One of the cells, uniformly; or none, if there is none."""
     order, counts = np.arange(len(cells)), jax.lax.population_count(cells).astype(jnp.int32)
     before = jnp.where(order[None] < order[:, None], counts[None], 0).sum(1, dtype=jnp.int32)
-    rank = below(word, jnp.maximum(count(cells), 1)) - before
-    # In each row, a binary search for the last column with no more than `rank` cells to its left.
-    bit = jnp.ones_like(cells)
+    ranks = below(word, jnp.maximum(count(cells), 1)) - before
+    is_row = (ranks >= 0) & (ranks < counts)
+    row, rank = jnp.where(is_row, cells, 0).max(), jnp.where(is_row, ranks, 0).max()
+    # A binary search for the row's last column with no more than `rank` cells to its left.
+    bit = jnp.uint32(1)
     for digit in reversed(range((len(cells) - 1).bit_length())):
         further = bit << 2**digit
-        bit = jnp.where(jax.lax.population_count(cells & further - 1).astype(jnp.int32) <= rank, further, bit)
-    return fusion_barrier(jnp.where((rank >= 0) & (rank < counts), bit, 0))
+        bit = jnp.where(jax.lax.population_count(row & further - 1).astype(jnp.int32) <= rank, further, bit)
+    return fusion_barrier(jnp.where(is_row, cpu_fusion_barrier(bit), 0))
