@@ -17,7 +17,7 @@ from policy_jax.devices import cpu_fusion_barrier
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
 
-LEFT, RIGHT = 2, 3
+LEFT = 2  # it and RIGHT follow UP and DOWN
 
 
 def look_up(table: ArrayLike, index: Int[Array, "..."]) -> Array:
@@ -86,19 +86,24 @@ class Board:
         size, floor = self.size, with_rank(self.floor, cell.ndim)
         near = bitboard.window(floor, cell, before=size)
         up, left, right = (near >> place & 1 == 1 for place in (0, size - 1, size + 1))
-        down = near >> 2 * size & 1 == 1 if 2 * size < bitboard.WORD_BITS else bitboard.bit(floor, cell + size)
+        if 2 * size < bitboard.WORD_BITS:
+            down = near >> 2 * size & 1 == 1
+        else:
+            down = bitboard.bit(floor, cell + size) & (cell + size < self.gone)
         column = cell % size
         is_open = up & (cell != self.gone), down, left & (column > 0), right & (column < size - 1)
         return reduce(or_, (side.astype(jnp.uint8) << direction for direction, side in enumerate(is_open)))
 
     def neighbour(self, cell: UInt[Array, "..."], direction: UInt8[Array, "..."]) -> UInt[Array, "..."]:
         """Where a step leads: the same cell at a wall or the edge."""
+        target = self.beside(cell, direction)
         if self.fixed:
-            return look_up(self.fixed.next_cell, cell.astype(jnp.int32) * 4 + direction)
-        target, column = self.beside(cell, direction), cell % self.size
-        at_edge = ((direction == LEFT) & (column == 0)) | ((direction == RIGHT) & (column == self.size - 1))
+            # A CPU does not vectorise a look-up, so it is kept apart from the arithmetic around it.
+            return jnp.where(cpu_fusion_barrier(self.open_sides(cell)) >> direction & 1 == 1, target, cell)
+        later = jnp.maximum(cell, target)
+        is_outside = (later >= self.gone) | ((direction >= LEFT) & (later % self.size == 0))
         is_floor = bitboard.bit(with_rank(self.floor, target.ndim), target)
-        return cpu_fusion_barrier(jnp.where(is_floor & ~at_edge & (cell != self.gone), target, cell))
+        return jnp.where(is_floor & ~is_outside, target, cell)
 
     def beside(self, cell: UInt[Array, "..."], direction: UInt8[Array, "..."]) -> UInt[Array, "..."]:
         """Where a step would lead if there were no walls. Above the first row it wraps round, past every cell."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -26,12 +26,15 @@ from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
 from policy_jax.batching import select, take
 from policy_jax.checks import check_one_game, check_shape, int32_tokens, one_key
+from policy_jax.devices import cpu_fusion_barrier
 from policy_jax.game import Features, Game, Outcome
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
 from policy_jax.loops import repeat
 from policy_jax.pytrees import ByValue
 from policy_jax.randomness import below, random_word, stream
+
+Routes: TypeAlias = list[list[Route | None]]  # the cats' and the cheeses'; None for one that has ended
 
 
 class Draws(NamedTuple):
@@ -65,6 +68,8 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class MouseGame(Game, core="play"):
+    """The mouse game under some rules. An action is a program, and a turn is one run of it."""
+
     rules: Rules = STANDARD
 
     name: ClassVar[str] = "mouse"
@@ -167,6 +172,7 @@ class MouseGame(Game, core="play"):
         return self.play(state, program, self.draw(state, key))
 
     def draw(self, state: MouseState, key: Key[Array, ""]) -> Draws:
+        """A run's random choices, which `play` takes in place of a key."""
         check_one_game(state)
         board, word, cats = board_of(state), random_word(key), len(state.cats)
         cheese_moves = MAX_MOVES if self.rules.cheese_moves_every_move else MAX_TOKENS
@@ -191,23 +197,28 @@ class MouseGame(Game, core="play"):
         steps_left = jnp.clip(self.limits(state).steps - state.step, 0, MAX_MOVES + 1).astype(jnp.uint8)
         run = Run(plan.moves, zero, zero, state.mouse, state.cats, state.moving_cheese, state.small_cheese)
 
-        def move(i: Int[Array, ""], run: Run, routes: tuple[tuple[Route, ...], ...]) -> Run:
-            return self._move(board, run, i, plan, Draws(routes[0], routes[1], draws.respawn_headings), steps_left)
+        def move(first: int, i: Int[Array, ""], run: Run, routes: Routes) -> Run:
+            return self._move(board, run, first + i, plan, routes, steps_left)
 
-        return repeat(plan.moves, MAX_MOVES, move, run, (draws.cat_routes, draws.cheese_routes))
+        # Some routes end after `MAX_TOKENS` moves, so the later moves are a loop of their own, with less to do.
+        for first, last in (0, MAX_TOKENS), (MAX_TOKENS, MAX_MOVES):
+            groups = draws.cat_routes, draws.cheese_routes
+            routes = [[route if route.moves > first else None for route in group] for group in groups]
+            run = repeat(jnp.clip(plan.moves, first, last) - first, last - first, partial(move, first), run, routes)
+        return run
 
     def _move(
-        self, board: Board, run: Run, i: Int[Array, ""], plan: Plan, draws: Draws, steps_left: UInt8[Array, ""]
+        self, board: Board, run: Run, i: Int[Array, ""], plan: Plan, routes: Routes, steps_left: UInt8[Array, ""]
     ) -> Run:
-        index = i.astype(jnp.uint8)
+        index, (cat_routes, cheese_routes) = i.astype(jnp.uint8), routes
         running, within_length = index < run.moves, index < plan.length
 
-        mouse = jnp.where(running, board.neighbour(run.mouse, plan.direction(i)), run.mouse)
+        mouse = cpu_fusion_barrier(jnp.where(running, board.neighbour(run.mouse, plan.direction(index)), run.mouse))
         steps = run.steps + (mouse != run.mouse)
 
-        cats = move_cats(board, run.cats, draws.cat_routes, i, running, within_length)
+        cats = move_cats(board, run.cats, cat_routes, i, running, within_length)
         roams = running & (self.rules.cheese_moves_every_move | within_length)
-        cheeses = move_cheeses(board, run.moving_cheese, draws.cheese_routes, i, roams, cats)
+        cheeses = move_cheeses(board, run.moving_cheese, cheese_routes, i, roams, cats)
 
         def meets(before: Wanderer, now: Wanderer) -> Bool[Array, ""]:
             return running & ((now.cell == mouse) | ((now.cell == run.mouse) & (before.cell == mouse)))

@@ -63,10 +63,12 @@ class Maze:
 
     @classmethod
     def from_text(cls, text: str) -> Self:
+        """Reads the symbols of a maze file."""
         return cls(tuple(text.splitlines()))
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Reads a maze file."""
         return load_grid(path, cls.from_text)
 
     @classmethod
@@ -89,9 +91,11 @@ class Maze:
 
     @property
     def text(self) -> str:
+        """What `from_text` reads."""
         return "".join(f"{row}\n" for row in self.rows)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
+        """Writes a maze file."""
         with atomic(path, overwrite) as draft:
             draft.write_text(self.text)
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt8, UInt32
 
+from mouse_jax.board import look_up
 from mouse_jax.rules import STANDARD, Rules
 from mousehive_core.card import (
     AFTER_NUM,
@@ -22,6 +23,7 @@ from mousehive_core.card import (
     VOCABULARY,
 )
 from mousehive_core.errors import UserError
+from policy_jax.devices import cpu_fusion_barrier
 from policy_jax.loops import short_scan
 
 DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
@@ -63,6 +65,7 @@ def program_from_text(text: str, rules: Rules = STANDARD) -> Int[np.ndarray, "12
 
 
 def program_to_text(tokens: Int[ArrayLike, " tokens"], rules: Rules = STANDARD) -> str:
+    """Such as `UP LOOP 5 LEFT END`. The rules say what count a token stands for."""
     words = token_words(rules)
     program = check_program(tokens).tolist()
     return " ".join([*(words[token] for token in program if token != END), "END"])
@@ -102,8 +105,9 @@ def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
     repeats[FIRST_NUM:LOOP] = rules.repeats
 
     def read(carry: tuple, inputs: tuple) -> tuple[tuple, None]:
-        (plan, state, count), (token, successor) = carry, inputs
-        state = successor[state, token]
+        (plan, state, count), (index, successor) = carry, inputs
+        token = cpu_fusion_barrier(jax.lax.dynamic_index_in_dim(tokens, index, keepdims=False))
+        state = look_up(successor, cpu_fusion_barrier(state.astype(jnp.int32) * successor.shape[1] + token))
         is_direction = state == READY
         moves = plan.moves + jnp.where(is_direction, count, 0)
         slot = 2 * (plan.length - 2 * plan.loops).astype(jnp.uint32)
@@ -114,10 +118,10 @@ def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
             directions=plan.directions | jnp.where(is_direction, token.astype(jnp.uint32) << slot, 0),
             turning_points=plan.turning_points | (jnp.uint32(1) << (moves.astype(jnp.uint32) - 1)),
         )
-        return (plan, state, jnp.asarray(repeats)[token]), None
+        return (plan, state, look_up(repeats, token.astype(jnp.int32))), None
 
     tokens = jnp.where((program >= 0) & (program < VOCABULARY), program, VOCABULARY).astype(jnp.uint8)
     zero, word = jnp.uint8(0), jnp.uint32(0)
     start: tuple = Plan(jnp.bool(True), zero, zero, zero, word, word), jnp.uint8(READY), jnp.uint8(1)
-    (plan, state, _), _ = short_scan(read, start, (tokens, successors))
+    (plan, state, _), _ = short_scan(read, start, (np.arange(MAX_TOKENS, dtype=np.int32), successors))
     return plan._replace(valid=state != broken, moves=jnp.where(state != broken, plan.moves, 0))

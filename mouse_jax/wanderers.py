@@ -1,5 +1,6 @@
 """How cats and moving cheeses choose their routes, and follow them."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -35,9 +36,13 @@ class Route(NamedTuple):
         legs = jnp.asarray(directions).reshape(-1, LEG) << 2 * np.arange(LEG)[None]
         return cls(legs.sum(-1).astype(jnp.uint8))
 
+    @property
+    def moves(self) -> int:
+        return LEG * len(self.legs)
+
     def direction(self, move: Int[Array, ""]) -> UInt8[Array, ""]:
-        leg = jax.lax.dynamic_index_in_dim(self.legs, move // LEG, keepdims=False)
-        return (leg >> (2 * (move % LEG)).astype(jnp.uint8)) & 3
+        leg, place = jnp.divmod(move.astype(jnp.uint8), LEG)
+        return (jax.lax.dynamic_index_in_dim(self.legs, leg, keepdims=False) >> 2 * place) & 3
 
 
 def turn(open_sides: Bytes, heading: Bytes, throw: Bytes, *, xp: Any = jnp) -> Bytes:
@@ -86,13 +91,19 @@ def _as_board(board: Board | Maze) -> Board:
     return fixed_board(board) if isinstance(board, Maze) else board
 
 
-def _looked_up_route(maze: Maze, wanderer: Wanderer, throws: UInt8[Array, " legs"]) -> Route:
-    def draw_leg(entry: UInt16[Array, ""], throws: UInt8[Array, ""]) -> tuple[Array, Array]:
-        entry = look_up(_leg_table(maze), (entry >> 2 * LEG).astype(jnp.int32) * DIE**LEG + throws)
+def _throws(seed: UInt32[Array, ""], leg: Int[Array, ""]) -> Int[Array, ""]:
+    """A leg's `LEG` throws of the die, as the digits of one number."""
+    return below(stream(seed, leg), DIE**LEG)
+
+
+def _looked_up_route(maze: Maze, wanderer: Wanderer, seed: UInt32[Array, ""], legs: Int[np.ndarray, " legs"]) -> Route:
+    def draw_leg(entry: UInt16[Array, ""], leg: Int[Array, ""]) -> tuple[Array, Array]:
+        index = cpu_fusion_barrier((entry >> 2 * LEG).astype(jnp.int32) * DIE**LEG + _throws(seed, leg))
+        entry = look_up(_leg_table(maze), index)
         return entry, entry.astype(jnp.uint8)
 
     pose = wanderer.cell.astype(jnp.uint16) * 4 + wanderer.heading
-    return Route(short_scan(draw_leg, pose << 2 * LEG, throws)[1])
+    return Route(short_scan(draw_leg, pose << 2 * LEG, legs)[1])
 
 
 @jax.jit(inline=True)  # so that it is traced once
@@ -103,27 +114,25 @@ def _walk(board: Board, wanderer: Wanderer, throw: UInt8[Array, ""]) -> Wanderer
     return Wanderer(cpu_fusion_barrier(cell), direction)
 
 
-def _walked_route(board: Board, wanderer: Wanderer, throws: UInt8[Array, " legs"]) -> Route:
-    def draw_leg(wanderer: Wanderer, throws: UInt8[Array, ""]) -> tuple[Wanderer, Array]:
-        leg = jnp.zeros_like(throws)
+def _walked_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], legs: Int[np.ndarray, " legs"]) -> Route:
+    def draw_leg(wanderer: Wanderer, leg: Int[Array, ""]) -> tuple[Wanderer, Array]:
+        throws = cpu_fusion_barrier(_throws(seed, leg).astype(jnp.uint8))
+        directions = jnp.zeros_like(throws)
         for move in range(LEG):
             wanderer = _walk(board, wanderer, throws // DIE ** (LEG - 1 - move) % DIE)
-            leg |= wanderer.heading << 2 * move
-        return wanderer, leg
+            directions |= wanderer.heading << 2 * move
+        return wanderer, directions
 
     # Unrolled, this takes over a minute to compile for a GPU.
-    return Route(jax.lax.scan(draw_leg, wanderer, throws)[1])
+    return Route(jax.lax.scan(draw_leg, wanderer, legs)[1])
 
 
 def draw_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], moves: int) -> Route:
     """A seed gives the same route whether or not the board is fixed."""
-    board = _as_board(board)
-
-    def throw(_: None, leg: Int[Array, ""]) -> tuple[None, Array]:
-        return None, below(stream(seed, leg), DIE**LEG).astype(jnp.uint8)
-
-    throws = short_scan(throw, None, np.arange(-(-moves // LEG), dtype=np.uint32))[1]
-    return _looked_up_route(board.fixed, wanderer, throws) if board.fixed else _walked_route(board, wanderer, throws)
+    board, legs = _as_board(board), np.arange(-(-moves // LEG), dtype=np.uint32)
+    if board.fixed:
+        return _looked_up_route(board.fixed, wanderer, seed, legs)
+    return _walked_route(board, wanderer, seed, legs)
 
 
 def draw_routes(
@@ -149,20 +158,28 @@ def with_unknown_heading(board: Board, wanderer: Wanderer, word: UInt32[Array, "
 
 
 def wander(
-    board: Board, wanderer: Wanderer, direction: UInt8[Array, ""], may_move: Bool[Array, ""], *others: Wanderer
+    board: Board,
+    wanderer: Wanderer,
+    route: Route | None,
+    move: Int[Array, ""],
+    may_move: Bool[Array, ""],
+    *others: Wanderer,
 ) -> Wanderer:
-    """Tries one direction. A wanderer that a wall or one of the others stops keeps its cell and heading."""
+    """Tries one move of its route. A wanderer that a wall or one of the others stops keeps its cell and heading."""
+    if route is None:
+        return wanderer
+    direction = route.direction(move)
     target = board.neighbour(wanderer.cell, direction)
-    moves = may_move & (target != wanderer.cell)
     for other in others:
-        moves &= target != other.cell
-    return Wanderer(jnp.where(moves, target, wanderer.cell), jnp.where(moves, direction, wanderer.heading))
+        may_move &= target != other.cell
+    cell = cpu_fusion_barrier(jnp.where(may_move, target, wanderer.cell))
+    return Wanderer(cell, jnp.where(cell != wanderer.cell, direction, wanderer.heading))
 
 
 def move_cats(
     board: Board,
     cats: tuple[Wanderer, ...],
-    routes: tuple[Route, ...],
+    routes: Sequence[Route | None],
     move: Int[Array, ""],
     running: Bool[Array, ""],
     within_length: Bool[Array, ""],
@@ -172,14 +189,14 @@ def move_cats(
     for index in np.roll(range(len(cats)), -1):
         may_move = running & within_length if index == 0 else running
         others = moved[:index] + moved[index + 1 :]
-        moved[index] = wander(board, moved[index], routes[index].direction(move), may_move, *others)
+        moved[index] = wander(board, moved[index], routes[index], move, may_move, *others)
     return tuple(moved)
 
 
 def move_cheeses(
     board: Board,
     cheeses: tuple[Wanderer, ...],
-    routes: tuple[Route, ...],
+    routes: Sequence[Route | None],
     move: Int[Array, ""],
     may_move: Bool[Array, ""],
     cats: tuple[Wanderer, ...],
@@ -187,5 +204,5 @@ def move_cheeses(
     moved = list(cheeses)
     for index, route in enumerate(routes):
         others = moved[:index] + moved[index + 1 :]
-        moved[index] = wander(board, moved[index], route.direction(move), may_move, *cats, *others)
+        moved[index] = wander(board, moved[index], route, move, may_move, *cats, *others)
     return tuple(moved)

@@ -52,6 +52,7 @@ def _random_programs(_: None, __: MouseState, keys: Key[Array, " games"]) -> Int
 
 
 def random_player(game: MouseGame) -> Policy:
+    """Plays valid programs at random."""
     return Policy(_random_programs, None, "random", "observation", cpu_envs=2048, game=game)
 
 
@@ -91,4 +92,5 @@ def _best_grown(
 
 
 def running_max(game: MouseGame) -> Policy:
+    """The card's baseline: grows candidate programs by their simulated gain, and plays the best."""
     return Policy.from_search(Partial(_best_grown, game), None, "running-max", cpu_envs=4, game=game)

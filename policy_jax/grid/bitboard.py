@@ -51,25 +51,34 @@ def contains(board: Bitboard, cell: Int[ArrayLike, "..."]) -> Bool[Array, "..."]
     return ~is_empty(both(board, only(cell, len(board))))
 
 
-def _word(words: Sequence[ArrayLike], index: UInt[Array, "..."]) -> UInt32[Array, "..."]:
-    """`words[index]`, or 0 past their end, by selecting: a gather would not be vectorised."""
-    chosen = jnp.uint32(0)
-    for place, word in enumerate(words):
-        chosen = jnp.where(index == place, word, chosen)
-    return chosen
+def _pick(pieces: Sequence[Array], index: UInt[Array, "..."], count: int = 1) -> list[Array]:
+    """`count` pieces from `index` on, by selecting, since a gather is not vectorised. Past the end, any."""
+    for digit in reversed(range((len(pieces) - 1).bit_length())):
+        skip = 1 << digit
+        skips = index & skip != 0
+        pieces = [
+            jnp.where(skips, pieces[first + skip], piece) if first + skip < len(pieces) else piece
+            for first, piece in enumerate(pieces[: skip + count - 1])
+        ]
+    return list(pieces)
 
 
 def window(board: Bitboard, cell: UInt[Array, "..."], before: int = 0) -> UInt32[Array, "..."]:
-    """The 32 bits from `cell - before` on. Those outside the board are 0."""
+    """The 32 bits from `cell - before` on. Those just outside the board are 0."""
     start, zero = cell.astype(jnp.uint32) + (WORD_BITS - before), jnp.uint32(0)
-    index, shift = start // WORD_BITS, start % WORD_BITS
-    return _word((zero, *board), index) >> shift | _word(board, index) << WORD_BITS - shift
+    shift = start % WORD_BITS
+    lower, upper = _pick((zero, *board, zero), start // WORD_BITS, 2)
+    return lower >> shift | upper << 1 << (WORD_BITS - 1 - shift)
 
 
 def bit(board: Bitboard, cell: UInt[Array, "..."]) -> Bool[Array, "..."]:
-    """As `contains`, and faster where the cell is not a constant."""
-    index = cell.astype(jnp.uint32)
-    return _word(board, index // WORD_BITS) >> index % WORD_BITS & 1 == 1
+    """As `contains`, and faster where the cell is not a constant. Past the last word, the result means nothing.
+
+    The board is cut into pieces of the cell's own type, so that a vector holds as many games as it can.
+    """
+    width = 8 * cell.dtype.itemsize
+    pieces = [(word >> shift).astype(cell.dtype) for word in board for shift in range(0, WORD_BITS, width)]
+    return _pick(pieces, cell // width)[0] >> cell % width & 1 == 1
 
 
 def without(board: Bitboard, cell: Int[ArrayLike, "..."]) -> Bitboard:
