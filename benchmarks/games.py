@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,32 +23,35 @@ from tests.reference.mouse import Mouse
 BATCH = 8192
 
 
-def programs_per_second(batch: int = BATCH, budget: float = 2.0) -> tuple[float, float]:
-    """Random programs on live states of real games, and the moves that they expand to on average."""
-    game = mouse_jax.MouseGame()
+def programs_per_second(batch: int = BATCH, budget: float = 2.0, **rules: Any) -> tuple[float, float]:
+    """Random programs on live states of real games, and the moves that they make on average."""
+    game = mousehive.make_game("mouse", **rules)
     states, programs = jax.device_put(sample_turns(game, mousehive.load_policy("random"), batch))
-    step = partial(jax.jit(jax.vmap(game.step)), states, programs, jax.random.split(jax.random.key(0), batch))
-    return batch / seconds(step, budget), float(jax.vmap(partial(expand, rules=game.rules))(programs).moves.mean())
+    inputs = states, programs, jax.random.split(jax.random.key(0), batch)
+    rate = batch / seconds(partial(jax.jit(jax.vmap(game.step)), *inputs), budget)
+    return rate, float(jax.jit(jax.vmap(partial(moves_made, game)))(*inputs).mean())
 
 
-def _pacman_steps_per_second() -> float:
+def moves_made(game: mouse_jax.MouseGame, state: mouse_jax.MouseState, program: jax.Array, key: jax.Array) -> jax.Array:
+    """By `game.step` on these arguments. A run that ends early makes fewer than its program has."""
+    return game.make_moves(state, expand(program, game.rules), game.draw(state, key)).moves * ~state.terminated
+
+
+def jumanji_steps_per_second(env: Any) -> float:
     """The better of single donated steps and a scan. Its finished games count as work."""
-    import jumanji
-
-    env, turns = jumanji.make("PacMan-v1"), 16
-    actions = jax.random.randint(jax.random.key(0), (turns, BATCH), 0, 5)
-    step = jax.vmap(env.step)
-
-    def start() -> tuple:
-        return step(jax.vmap(env.reset)(jax.random.split(jax.random.PRNGKey(0), BATCH))[0], actions[0])
-
+    turns, step = 16, jax.vmap(env.step)
+    actions = jax.random.randint(jax.random.key(0), (turns, BATCH), 0, env.action_spec.num_values)
+    games = jax.jit(jax.vmap(env.reset))(jax.random.split(jax.random.PRNGKey(0), BATCH))[0]
+    start = partial(jax.jit(step), games, actions[0])
     once = jax.jit(lambda last: step(last[0], actions[0]), donate_argnums=0)
     scan = jax.jit(lambda last: jax.lax.scan(lambda c, a: (step(c[0], a), None), last, actions)[0], donate_argnums=0)
-    return max(count * BATCH / seconds(threaded(work, jax.jit(start)())) for count, work in ((1, once), (turns, scan)))
+    return max(count * BATCH / seconds(threaded(work, start())) for count, work in ((1, once), (turns, scan)))
 
 
 def mouse_step() -> Figures:
-    (ours, moves), pacman = programs_per_second(), _pacman_steps_per_second()
+    import jumanji
+
+    (ours, moves), pacman = programs_per_second(), jumanji_steps_per_second(jumanji.make("PacMan-v1"))
     figures = {
         "programs/s": ours,
         "moves a program": moves,
