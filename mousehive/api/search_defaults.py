@@ -11,7 +11,7 @@ from policy_jax.evolution import checkpoints
 CHECKPOINT_FILE = "checkpoint.npz"
 NETWORK_SETTINGS = {"algorithm": "eggroll", "sigma": 0.03, "learning_rate": 0.001, "fresh_games": True}
 WHOLE_NETWORK_SETTINGS = {"population": 32, "games": 128, "sigma": 0.01}  # for the algorithms that copy the weights
-MAZE_SETTINGS = {"population": 64, "games": 32, "held_out": 1024}
+MAZE_SETTINGS: dict[str, Any] = {"population": 64, "games": 32, "held_out": 1024}
 NETWORK_GAMES = 4096  # in a generation
 
 

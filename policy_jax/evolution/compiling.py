@@ -42,13 +42,15 @@ def _in_parts(search: Search, fitness: GameFitness, state: SearchState) -> Gener
     lowered = on_mesh(partial(search.tell, fitness=fitness), mesh).lower(state, no_totals)
     with ThreadPoolExecutor(1) as background:  # tracing the games leaves all cores but one idle
         compiling = background.submit(lowered.compile)
-        fitness.compile_rows(*ask(state), mesh)
+        population, key = ask(state)
+        fitness.compile_rows(population, key, mesh)
         tell = compiling.result()
 
     def generations(state: SearchState, count: int) -> tuple[SearchState, Totals]:
         totals = []
         for _ in range(count):
-            totals.append(fitness.rows(*ask(state), fitness.games, mesh).sum(1, np.int32))
+            population, key = ask(state)
+            totals.append(fitness.rows(population, key, fitness.games, mesh).sum(1, np.int32))
             state = tell(state, placed(totals[-1]))
         return state, np.stack(totals)
 

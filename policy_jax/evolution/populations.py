@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -22,7 +23,7 @@ class Factors(NamedTuple):
     right: Float[Array, "rank columns"]
 
     def added_to(self, weights: Array) -> Array:
-        return weights + sum(map(jnp.outer, self.left, self.right)).reshape(weights.shape)
+        return weights + reduce(jnp.add, map(jnp.outer, self.left, self.right)).reshape(weights.shape)
 
 
 def _matrix_shape(weights: Array) -> tuple[int, int]:

@@ -162,6 +162,16 @@ def test_a_search_by_games_ends_the_same_on_the_accelerators_path():
     assert (other.history.tolist(), other.best.tolist()) == (usual.history.tolist(), usual.best.tolist())
 
 
+def test_a_small_search_judges_held_out_games_with_the_program_that_it_has(caplog):
+    game, policy = TARGETS["swarm"].setup(mousehive.make_game("hive"), [1, 1, 1], depth=1)
+    swarm, key = TARGETS["swarm"].fitness(game, policy, 3), root_key(4, Purpose.EVALUATION)
+    evolve(swarm, np.ones(3), EvolutionSettings(population=5, generations=1), lower=0.1, upper=3)
+    with jax.log_compiles():
+        turns = swarm.each_game(np.ones((2, 3), np.float32), key, 700)  # in two chunks
+    assert "Compiling" not in caplog.text
+    assert turns.tolist() == [np.asarray(swarm.measure(rollout(game, policy, 700, 4))).tolist()] * 2
+
+
 def test_networks_score_as_they_do_alone_on_either_path():
     game = mousehive.make_game("battle")
     models = [new_model(game, ModelConfig(type="mlp"), seed) for seed in range(3)]
