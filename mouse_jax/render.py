@@ -120,7 +120,7 @@ def _route(game: MouseGame, state: MouseState, program: Int[Array, "12"]) -> UIn
 
 def _without_unfinished_loop(program: Int[np.ndarray, "12"]) -> Int[np.ndarray, "12"]:
     program = np.array(program, np.int32)
-    length = np.append(program, END).tolist().index(END)
+    length = [*program.tolist(), END].index(END)
     while length and FIRST_NUM <= program[length - 1] <= LOOP:
         length -= 1
     program[length:] = END

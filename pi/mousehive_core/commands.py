@@ -258,8 +258,8 @@ def dispatch(
         if error.name not in EXPORT_EXTRA:
             raise
         advice = "install the export extra, with pip install '.[export]' in a checkout"
-        if program == "mousehive-pi" and error.name == "onnxruntime":
-            advice = "install it with pip install onnxruntime"
+        if program == "mousehive-pi" and error.name in ("ai_edge_litert", "onnxruntime"):  # the extra adds torch
+            advice = f"install it with pip install {error.name.replace('_', '-')}"
         _stop(MISTAKE, f"{program}: error: this needs {error.name}: {advice}")
     except KeyboardInterrupt:
         _stop(INTERRUPTED, f"{program}: interrupted")
