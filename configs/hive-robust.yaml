@@ -1,4 +1,4 @@
-# The shipped `hive-robust` model: `hive` goes on learning, against a new weighted swarm in every game. Sized for a GPU.
+# The shipped `hive-robust` model: `hive` goes on learning, against a new weighted swarm in every game.
 game: hive
 start: hive
 opponents: # pursuit, separation and aggression. Little separation is the hardest, so it gets the most envs.
@@ -13,17 +13,17 @@ opponents: # pursuit, separation and aggression. Little separation is the hardes
   - 0.1..5, 0.1..3, 0.1..5
   - -0.5..0.5, -1..1, 0..5
 reinforcement:
-  steps: 1000
-  lanes: 8192
+  steps: 900
+  lanes: 520
   turns: 32
   openings: 4
-  batch: 8192
+  batch: 1040
   optimiser: muon
   learning_rate: 0.0015
   entropy: 0.03
   discount: 0.997
   trace: 0.9
   reward: {won: 1.0, hp: 0.0005, to_go: -0.003}
-  evaluate_every: 50
+  evaluate_every: 100
   checkpoint_every: 100
-evaluation_games: 40960
+evaluation_games: 5120

@@ -1,13 +1,21 @@
-# The shipped `swarm` model: it learns to defeat two heroes as soon as it can. Sized for a GPU.
+# The shipped `swarm` model: it imitates evolved weights, and then learns to defeat two heroes as soon as it can.
 game: swarm
-model: {hidden_dim: 96, num_layers: 2, num_heads: 4, num_kv_heads: 2, ff_dim: 192}
+model: {hidden_dim: 64, num_layers: 2, num_heads: 4, num_kv_heads: 2, ff_dim: 128}
 opponents: [minimax, hive]
+supervised:
+  teacher: weighted
+  teacher_weights: [1.45, 0.29, 1.16]
+  games: 3000
+  batch: 256
+  optimiser: muon
+  learning_rate: 0.003
+  evaluate_every: 500
+  checkpoint_every: 500
 reinforcement:
-  steps: 250
-  lanes: 8192
+  steps: 400
+  lanes: 512
   turns: 32
-  openings: 4
-  batch: 8192
+  batch: 1024
   optimiser: muon
   learning_rate: 0.002
   entropy: 0.02
@@ -16,4 +24,4 @@ reinforcement:
   reward: {score: 0.03, hp: -0.002, distance: -0.005}
   evaluate_every: 50
   checkpoint_every: 50
-evaluation_games: 8192
+evaluation_games: 2048
