@@ -5,7 +5,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 from websockets.sync.client import connect
 
 from benchmarks.service import server
@@ -15,7 +14,8 @@ from mousehive.api.watching import Watcher
 from mousehive.options import TrainOptions
 from mousehive_core.config import read_config
 
-RUNS, CYCLES, GAMES = 5, 2, 1000
+SEEDS = 1, 2  # the tests use 0
+CYCLES, GAMES = 2, 1000
 
 
 def _wait_for_version(address: str, version: int) -> None:
@@ -50,12 +50,9 @@ def _win_rates(folder: Path, seed: int) -> list[float]:
 
 
 def auction_learning() -> Figures:
-    runs = []
-    for seed in range(RUNS):
-        with tempfile.TemporaryDirectory() as folder:
-            runs.append(_win_rates(Path(folder), seed))
     figures = {}
-    for cycle, rates in enumerate(100 * np.array(runs).T):
-        for name, summary in ("mean", np.mean), ("worst", np.min), ("best", np.max):
-            figures[f"% won after {cycle * GAMES:,} games: {name} of {RUNS} runs"] = float(summary(rates))
+    for seed in SEEDS:
+        with tempfile.TemporaryDirectory() as folder:
+            for cycle, rate in enumerate(_win_rates(Path(folder), seed)):
+                figures[f"seed {seed}: % won after {cycle * GAMES:,} logged games"] = 100 * rate
     return figures
