@@ -1,6 +1,6 @@
 """A maze as plain arrays, which is what generators and mutators return."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -29,6 +29,13 @@ class Layout(NamedTuple):
     still_cheese: Bool[Array, "size size"]
     moving_cheese: Bool[Array, "moving_cheeses size size"]
     kind: Int[Array, ""] | int = 0
+
+    @staticmethod
+    def stack(layouts: Sequence["Layout"]) -> "Layout":
+        """Layouts of one shape along a first axis, in NumPy. Each is a kind of its own."""
+        numbered = (layout._replace(kind=number) for number, layout in enumerate(layouts))
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *numbered)
+        return stacked._replace(kind=stacked.kind.astype(np.int32))
 
     @property
     def size(self) -> int:

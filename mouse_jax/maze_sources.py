@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
-import numpy as np
 from jaxtyping import Array, Key
 
 from mouse_jax.generators import GENERATORS, MazeGenerator
@@ -51,8 +50,7 @@ class MazeList:
         """All of them along a first axis, padded to one shape."""
         each = [maze.layout for maze in self.mazes]
         cats, cheeses = max(len(one.cats) for one in each), max(len(one.moving_cheese) for one in each)
-        padded = [one.padded(max(self.size, SIZE), cats, cheeses) for one in each]
-        return Layout(*map(np.stack, zip(*padded, strict=True)))._replace(kind=np.arange(len(each), dtype=np.int32))
+        return Layout.stack([one.padded(max(self.size, SIZE), cats, cheeses) for one in each])
 
 
 @dataclass(frozen=True)

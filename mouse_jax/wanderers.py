@@ -124,7 +124,7 @@ def _walked_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], leg
         return wanderer, directions
 
     # Unrolled, this takes over a minute to compile for a GPU.
-    return Route(jax.lax.scan(draw_leg, wanderer, legs)[1])
+    return Route(jax.lax.scan(draw_leg, wanderer, jnp.asarray(legs))[1])
 
 
 def draw_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], moves: int) -> Route:

@@ -14,6 +14,7 @@ from policy_jax.policy import Policy
 
 def tactician(game: Game) -> Policy:
     """Plays minimax over four turns, with average luck."""
+
     def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
         return jax.vmap(best_action)(states.ai, states.player)[:, None]
 
@@ -22,6 +23,7 @@ def tactician(game: Game) -> Policy:
 
 def random_player(game: Game) -> Policy:
     """Plays any legal action."""
+
     def choose(state: BattleState, key: Key[Array, ""]) -> Int[Array, "1"]:
         legal = game.legal_actions(state)
         rank = jax.random.randint(key, (1,), 0, legal.sum(dtype=jnp.int32), jnp.int32)

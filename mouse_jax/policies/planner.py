@@ -99,7 +99,7 @@ class _Walks(NamedTuple):
     eaten: Bitboard
 
 
-def _whole(cheeses: Float[Array, "..."]) -> Int[Array, "..."]:
+def _whole(cheeses: Float[ArrayLike, "..."]) -> Int[Array, "..."]:
     return jnp.round(jnp.clip(cheeses * CHEESE, -LARGEST_TERM, LARGEST_TERM)).astype(jnp.int32)
 
 
@@ -241,7 +241,8 @@ def best_programs(
         side = best & 3
 
         def chosen(options: list[Array]) -> Array:
-            return jnp.where(side < 2, jnp.where(side == 0, *options[:2]), jnp.where(side == 2, *options[2:]))
+            first, second, third, fourth = options
+            return jnp.where(side < 2, jnp.where(side == 0, first, second), jnp.where(side == 2, third, fourth))
 
         moves = fusion_barrier(chosen(list(cells.is_open)))
 

@@ -69,8 +69,7 @@ def _first_layouts(game: Game, count: int, seed: int) -> Layout:
         raise UserError("the mazes to start from must all have the same size, cats and moving cheeses")
     if len(layouts) > count:
         raise UserError(f"a population of {count} cannot start from {len(layouts)} mazes")
-    stacked = Layout(*map(np.stack, zip(*layouts, strict=True)))._replace(kind=np.arange(len(layouts), dtype=np.int32))
-    return take(stacked, np.arange(count) % len(layouts))
+    return take(Layout.stack(layouts), np.arange(count) % len(layouts))
 
 
 def _as_checkpoint(population: Population, generation: int) -> SearchState:
@@ -83,7 +82,7 @@ def _identity(options: EvolveOptions, game: Game, players: list[MazePlayer], fir
     identity = options.model_dump(include={"target", "seed", "population", "finalists", "games"})
     for role, player in zip(("policy", "referee"), players, strict=True):
         identity[role] = {"name": player.policy.name, "weights": player.policy.fingerprint(), **player.policy.settings}
-    first_mazes = zlib.crc32(b"".join(leaf.tobytes() for leaf in first.layouts))
+    first_mazes = zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in first.layouts))
     return identity | {"game": describe_game(game), "first mazes": first_mazes}
 
 
@@ -103,9 +102,10 @@ def _search(
             raise UserError(f"{path} has already run {len(history):,} generations, past {options.generations:,}")
     population, done = hosts.from_first((state.algorithm, state.generation))
     rows, saved = list(hosts.from_first(np.resize(history, (done, 2)))), time.perf_counter()
+    policy, referee = players
     for generation in range(int(done), options.generations):
         population, regret = next_generation(
-            population, generation, options.finalists, options.games, *players, seed=options.seed
+            population, generation, options.finalists, options.games, policy, referee, options.seed
         )
         rows.append((regret.max() / options.games, regret.mean() / options.games))
         if path and (len(rows) == options.generations or time.perf_counter() - saved > CHECKPOINT_SECONDS):
@@ -168,6 +168,7 @@ def evolve_mazes(options: EvolveOptions, callbacks: Callbacks, given: Game | Non
         raise UserError(f"{policy.name} does not run in JAX, so it is too slow to search mazes with")
     if policy.act == referee.act and policy.fingerprint() == referee.fingerprint():
         raise UserError("the planner has no regret against itself: choose another --policy")
+    assert isinstance(game, MouseGame)
     players = [MazePlayer(game, each, options.population * options.games) for each in (policy, referee)]
     for each in players:
         each.compile(first.layouts)

@@ -28,6 +28,7 @@ MIRRORED = "mirrored"
 MIRRORED_PATTERNS = ("corridors",) * 3 + ("bricks",) * 2 + ("scattered", "blocks", "rooms")
 LEAST_FLOOR_PERCENT = 45
 STEPS_PER_ROUND = 3
+MIRROR_AXES = (1,), (0,), (0, 1)
 
 
 class Mirror(NamedTuple):
@@ -39,13 +40,13 @@ class Mirror(NamedTuple):
 
     def copy_half(self, grid: Grid) -> Grid:
         cells = cell_numbers(len(grid))
-        for is_on, axes in zip(self, (1, 0, (0, 1)), strict=True):
+        for is_on, axes in zip(self, MIRROR_AXES, strict=True):
             grid = cpu_fusion_barrier(grid)
             grid = jnp.where(is_on & (cells > np.flip(cells, axes)), jnp.flip(grid, axes), grid)
         return grid
 
     def with_images(self, grid: Grid) -> Grid:
-        for is_on, axes in zip(self, (1, 0, (0, 1)), strict=True):
+        for is_on, axes in zip(self, MIRROR_AXES, strict=True):
             grid |= is_on & jnp.flip(grid, axes)
         return grid
 

@@ -32,7 +32,7 @@ class Draws:
         self._calls += 1
         return stream(stream(self._seeds[self._calls % self.SEEDS], self._calls), ids)
 
-    def between(self, low: ArrayLike, high: ArrayLike, ids: Int[ArrayLike, "*shape"] = 0) -> Int[Array, "*shape"]:
+    def between(self, low: Array | int, high: Array | int, ids: Int[ArrayLike, "*shape"] = 0) -> Int[Array, "*shape"]:
         """From `low` to `high`, both included, for a span far below 2^16."""
         return low + ((self.words(ids) >> 16).astype(jnp.int32) * (high - low + 1) >> 16)
 
@@ -59,7 +59,7 @@ def _of_walls(walls: Grid) -> Pattern:
 
 
 def _lines(
-    draws: Draws, size: int, first: ArrayLike, least_gap: ArrayLike, most_gap: ArrayLike
+    draws: Draws, size: int, first: ArrayLike, least_gap: Array | int, most_gap: Array | int
 ) -> tuple[Bool[Array, " size"], Int[Array, " size"]]:
     """Along one axis: where lines lie, and a number for each line and for each stretch between two."""
     order = np.arange(-(-size // 2), dtype=np.int32)
@@ -109,7 +109,7 @@ def blocks(draws: Draws, size: int) -> Pattern:
     def span(is_thin: Bool[Array, " blocks"]) -> Bool[Array, "blocks size"]:
         length = jnp.where(are_bars & is_thin, 1, draws.between(1, side, order))
         first = draws.between(0, size - 1, order) - length // 2
-        return (along >= first[:, None]) & (along < (first + length)[:, None])
+        return (first[:, None] <= along) & ((first + length)[:, None] > along)
 
     in_row, columns = cpu_fusion_barrier(span(~upright) & is_used[:, None]), rows.pack(span(upright))
     return _of_walls(rows.unpack(jnp.bitwise_or.reduce(jnp.where(in_row, columns[:, None], 0))))
@@ -133,7 +133,8 @@ def caves(draws: Draws, size: int) -> Pattern:
     walls = draws.chance(draws.between(38, 50), cell_numbers(size + 4))
     for inner in size + 2, size:
         votes = walls.astype(jnp.int8)
-        walls = sum(votes[down : down + inner, right : right + inner] for down, right in np.ndindex(3, 3)) >= 5
+        around = sum(votes[down : down + inner, right : right + inner] for down, right in np.ndindex(3, 3))
+        walls = jnp.greater_equal(around, 5)
     return _of_walls(walls)
 
 
