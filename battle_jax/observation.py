@@ -17,4 +17,5 @@ def _side(fighter: Fighter) -> dict[str, Array]:
 
 def observe(state: BattleState) -> Float[Array, "7"]:
     check_one_game(state)
-    return jnp.stack(scaled(feature_values(_side(state.player), _side(state.ai), state.round)))
+    values = feature_values(_side(state.player), _side(state.ai), state.round)
+    return jnp.stack(scaled([jnp.asarray(value, jnp.float32) for value in values]))

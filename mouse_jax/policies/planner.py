@@ -164,7 +164,7 @@ def _prices(
     # About how many steps are still needed: one for each cheese, more where it is scattered, and the way there.
     outline = (has_cheese * (exits - cheese_beside)).sum(0, keepdims=True)
     way_there = (cells.at(states.mouse) * way_on).sum(0, keepdims=True) - at_cheese.min(0, keepdims=True)
-    needed = states.small_cheese_left[None] + outline // 2 + way_there // distance
+    needed = (states.small_cheese_left[None] + outline // 2 + way_there // distance).astype(jnp.float32)
     steps, runs = game.limits(states)
     steps_left, runs_left = jnp.maximum(steps - states.step, 1)[None], jnp.maximum(runs - states.run, 1)[None]
     pace = needed / (4 * runs_left)
