@@ -64,7 +64,7 @@ def test_no_key_is_reused_and_rollouts_lower_for_accelerators(name, policy):
 def test_step_traces_once_and_leaves_a_finished_game_alone(name):
     game, key = mousehive.make_game(name), jax.random.key(0)
     chex.clear_trace_counter()
-    step, state = jax.jit(chex.assert_max_traces(game.step, 1)), jax.jit(game.init)(key)
+    step, state = jax.jit(chex.assert_max_traces(lambda *inputs: game.step(*inputs), 1)), jax.jit(game.init)(key)
     action, total = np.zeros(game.grammar.length, np.int32), 0
     for turn in range(game.max_turns):
         state = step(state, action, jax.random.fold_in(key, turn))
