@@ -1,5 +1,6 @@
 """ONNX files, and the input to Hailo's compiler."""
 
+import jax
 import numpy as np
 import onnx
 import pytest
