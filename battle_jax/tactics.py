@@ -1,4 +1,7 @@
-"""The duel's strong player: minimax over four turns, with average luck."""
+"""The duel's strong player: minimax over four turns, with average luck.
+
+It alternates maxima and minima, and negates neither: as negamax it played other games on an H100 than on a CPU.
+"""
 
 from functools import reduce
 
@@ -19,10 +22,11 @@ def _standing(fighter: Fighter) -> Int[Array, "..."]:
 
 
 def _value(actor: Fighter, foe: Fighter, action: Int[ArrayLike, "..."], ply: int) -> Int[Array, "..."]:
-    """What an action is worth to the actor."""
+    """What an action is worth to the fighter who moves at ply 0."""
     actor, foe = act(actor, foe, action, 0)
-    later = _standing(actor) - _standing(foe) if ply + 1 == TURNS else -_best_value(foe, actor, ply + 1)
-    return jnp.where(foe.health == 0, KNOCKOUT - ply, later)
+    first, second, knockout = (foe, actor, ply - KNOCKOUT) if ply % 2 else (actor, foe, KNOCKOUT - ply)
+    later = _standing(first) - _standing(second) if ply + 1 == TURNS else _best_value(foe, actor, ply + 1)
+    return jnp.where(foe.health == 0, knockout, later)
 
 
 def _values(actor: Fighter, foe: Fighter, ply: int) -> Int[Array, "3 ..."]:
@@ -32,10 +36,11 @@ def _values(actor: Fighter, foe: Fighter, ply: int) -> Int[Array, "3 ..."]:
 
 
 def _best_value(actor: Fighter, foe: Fighter, ply: int) -> Int[Array, "..."]:
+    best_of_all, best_of_two = (jnp.min, jnp.minimum) if ply % 2 else (jnp.max, jnp.maximum)
     if ply < ARRAY_PLIES:
-        return _values(actor, foe, ply).max(0)
+        return best_of_all(_values(actor, foe, ply), 0)
     # Where the action is a constant, the compiler drops the rules of the other two.
-    return reduce(jnp.maximum, [_value(actor, foe, action, ply) for action in range(3)])
+    return reduce(best_of_two, [_value(actor, foe, action, ply) for action in range(3)])
 
 
 def best_action(actor: Fighter, foe: Fighter) -> Int[Array, ""]:
