@@ -1,6 +1,5 @@
-# The second stage of the shipped `hive-robust`. Against swarms that keep their distance, the first ran out of turns.
+# The second stage of the shipped `hive-robust`, with more swarms like the default. Give the first's run as --start.
 game: hive
-start: runs/hive-robust
 opponents:
   - 1, 0.45..0.65, 0.5..2.5
   - 1, 0.45..0.65, 0.5..2.5
@@ -24,4 +23,4 @@ reinforcement:
   reward: {won: 1.0, hp: 0.0005, to_go: -0.005}
   evaluate_every: 25
   checkpoint_every: 175
-evaluation_games: 0
+evaluation_games: 4096

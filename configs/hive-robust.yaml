@@ -1,4 +1,4 @@
-# The shipped `hive-robust` model: `hive` goes on learning, against a new weighted swarm in every game.
+# The first stage of the shipped `hive-robust`: `hive` goes on learning, against a new weighted swarm in every game.
 game: hive
 start: hive
 opponents: # pursuit, separation and aggression. Little separation is the hardest, so it gets the most envs.

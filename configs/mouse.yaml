@@ -1,4 +1,4 @@
-# The shipped `mouse` model; with `--rules original`, the shipped `mouse-original`.
+# The first stage of the shipped `mouse`; with `--rules original`, of `mouse-original`.
 # It imitates the planner that sees only what it does, and then improves by playing.
 game: mouse
 model: {hidden_dim: 64, num_layers: 2, num_heads: 4, num_kv_heads: 2, ff_dim: 128}
