@@ -4,7 +4,7 @@ game: mouse
 model: {hidden_dim: 64, num_layers: 2, num_heads: 4, num_kv_heads: 2, ff_dim: 128}
 supervised:
   teacher: blind-planner
-  teacher_weights: [4.386, 2.033, 1.153, -0.615, -5.351, 0.023, -0.526, 1.37, -0.131, -0.358, 2.5, 2.159, 0.444, 0.606]
+  teacher_weights: [4.87, 2.36, 0.5, -1.31, -7.82, 0.12, -0.86, 0.12, -0.28, 0.36, 3.22, 0.58, 1.34, 0.43]
   games: 50000
   batch: 256
   optimiser: muon
