@@ -154,7 +154,7 @@ CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
         partial(decision, "mouse", "transformer", precision="bfloat16"),
         Budget(330, 500, 19),
     ),
-    "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), Budget(2_200, 11_000, 2.5)),
+    "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), Budget(3_600, 8_000, 3.3, 45)),
     "eggroll-generation": (eggroll_generation, Budget(5_200, 110_000, 48, memory_gigabytes=2)),
     "mouse-step": (partial(step, "mouse"), Budget(24, 10, 0.06)),
     "mouse-planner": (partial(decision, "mouse", "planner"), Budget(150, 1000, 2.5)),
