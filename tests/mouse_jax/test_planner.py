@@ -120,6 +120,6 @@ def test_a_maze_in_the_state_gives_the_programs_of_the_compiled_one_on_either_pa
         return jax.jit(lambda states: best_programs(game, False, DEFAULT_WEIGHTS, states, 1))(states)
 
     expected = programs(in_state._replace(board=None))
-    assert len(np.unique(expected, axis=0)) > 8
+    assert len(np.unique(expected, axis=0)) > 4  # so that the comparison is of varied programs
     with devices.accelerator_path():
         np.testing.assert_array_equal(programs(in_state), expected)

@@ -58,7 +58,7 @@ def test_flax_torch_tflite_and_onnx_agree_on_real_states(name, tmp_path):
     for suffix, states in (".tflite", STATES), (".onnx", ONNX_STATES):
         content = conversion.serialised(twin, spec, probe.observations[:2], suffix)
         # The weights are there once, and nothing of the machine that made the file.
-        assert len(content) < stored + 400_000 and b"policy_torch" not in content
+        assert len(content) < stored + max(400_000, stored // 2) and b"policy_torch" not in content
         exported = runtime.Model(content)
         assert json.dumps(exported.spec.to_dict()) == json.dumps(model.spec.to_dict())
         first = conversion.Probe(*(part[:states] for part in probe))

@@ -60,7 +60,7 @@ def test_the_likeliest_programs_are_those_that_the_network_plays_most(mouse):
 
 @pytest.mark.parametrize(
     ("start", "near", "far"),
-    [((10, 10), (9, 8), (0, 1)), ((2, 2), (2, 5), (9, 9)), ((7, 3), (7, 6), (0, 9)), ((2, 9), (2, 6), (10, 0))],
+    [((10, 10), (9, 8), (0, 1)), ((2, 2), (2, 4), (9, 9)), ((7, 3), (7, 5), (0, 9)), ((2, 9), (2, 7), (10, 0))],
 )
 @pytest.mark.parametrize("near_cat", [0, 1])
 def test_a_cat_beside_the_path_matters_more_than_a_far_one(mouse, start, near, far, near_cat):
@@ -68,7 +68,7 @@ def test_a_cat_beside_the_path_matters_more_than_a_far_one(mouse, start, near, f
     cats = tuple(Wanderer(cell, np.uint8(0)) for cell in cells)
     explanation = mouse(opening(MOUSE)._replace(mouse=np.uint8(start[0] * 11 + start[1]), cats=cats))
     path = [row * 11 + column for row, column in explanation.actions[0].paths[0].cells]
-    assert LEVEL_3.distances[path, cells[near_cat]].min() <= 3 < LEVEL_3.distances[path, cells[1 - near_cat]].min()
+    assert LEVEL_3.distances[path, cells[near_cat]].min() <= 2 < LEVEL_3.distances[path, cells[1 - near_cat]].min()
     found = effects(explanation)
     assert found[f"cat {near_cat}"] > found[f"cat {1 - near_cat}"]
     assert explanation.saliency[near[0]][near[1]] >= found[f"cat {near_cat}"] > 0.5

@@ -189,7 +189,7 @@ def test_the_hives_search_cannot_see_into_the_fog():
 def test_the_mouses_search_makes_up_for_a_weakened_policy(optimised):
     game, model = MouseGame(), open_model("mouse")
     params = model.variables["params"]
-    params["policy_head"] = jax.tree.map(lambda weights: 0.3 * weights, params["policy_head"])
+    params["policy_head"] = jax.tree.map(lambda weights: 0.2 * weights, params["policy_head"])
     # The search draws its candidates as this policy does, so without judging them it would do no better.
     alone = rollout(game, model.policy(game, Sampling(1, 0)), 96)
     searched = rollout(game, searching(model, game, "search"), 96)
