@@ -16,8 +16,8 @@ import hive_jax
 import mousehive
 from mousehive.loading.policies import load_opponent
 from mousehive.targets import TARGETS
-from policy_jax import EvolutionSettings, Policy, evolve, rollout, use_all_cores
-from policy_jax.evaluation.results import mean_interval
+from policy_jax import EvolutionSettings, Policy, evolve, use_all_cores
+from policy_jax.evaluation.crosstable import cross_table
 
 SEED = 1
 PURSUITS = 0.4, 1.7, 4.6
@@ -28,10 +28,9 @@ GAME = hive_jax.HiveGame()
 
 
 def match(hero: Policy, swarm: Policy, games: int) -> dict[str, Any]:
-    results = rollout(GAME.against(swarm), hero, games, SEED)
-    turns = np.where(results.ending == GAME.endings.index("defeat"), results.turns, GAME.max_turns)
-    figures = {name: results.summary()[name] for name in ("win_rate", "win_rate_interval", "endings")}
-    return figures | {"turns_to_defeat": float(turns.mean()), "turns_interval": mean_interval(turns)}
+    cell = cross_table(GAME, {"hero": hero}, {"swarm": swarm}, games, SEED).cell("hero", "swarm")
+    figures = {name: cell[name] for name in ("win_rate", "win_rate_interval", "endings", "turns_to_defeat")}
+    return figures | {"turns_interval": cell["turns_to_defeat_interval"]}
 
 
 def evolved_against(hero: Policy, searches: int, population: int) -> Iterator[list[float]]:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from mouse_jax.layout import MAX_CATS
 from mouse_jax.maze import OFFSETS
 from mouse_jax.wanderers import TURNS
 from mousehive_core import card
 from mousehive_core.model_spec import Segment
 from policy_jax.game import Features
 
-CAT_SLOTS, NEARBY = 6, 2
+NEARBY = 2
 
 
 def token_tables(repeats: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -32,7 +33,7 @@ def any_maze_features(size: int, repeats: tuple[int, ...]) -> Features:
 
     square = range(-NEARBY, NEARBY + 1)
     whole_numbers = {
-        "places": mouse + np.arange(2 * (1 + CAT_SLOTS)).reshape(-1, 2),
+        "places": mouse + np.arange(2 * (1 + MAX_CATS)).reshape(-1, 2),
         "cell_at": np.pad(np.arange(cells).reshape(size, size), (1, 0), constant_values=cells),
         "planes": np.arange(2 * cells).reshape(2, cells),
         "rays": [[moved_by(n * down, n * right) for down, right in OFFSETS] for n in range(max(repeats) + 1)],

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, PyTree
 
 T = TypeVar("T")
 
@@ -32,3 +32,12 @@ def with_rank(tree: T, rank: int) -> T:
         return leaf.reshape((1,) * (rank - leaf.ndim) + leaf.shape) if 0 < jnp.ndim(leaf) < rank else leaf
 
     return jax.tree.map(expand, tree)
+
+
+def with_batch_axis(size: int, tree: T, is_batched: PyTree) -> T:
+    """For a `custom_vmap` rule: gives a leading axis of this size to each leaf that has none."""
+
+    def batched(leaf: Array, has_it: bool) -> Array:
+        return leaf if has_it else jnp.broadcast_to(leaf[None], (size, *leaf.shape))
+
+    return jax.tree.map(batched, tree, is_batched)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Key, PyTree
 
-from policy_jax.batching import select
+from policy_jax.batching import select, with_batch_axis
 from policy_jax.devices import by_platform
 from policy_jax.game import Game, State
 from policy_jax.pytrees import Traced
@@ -56,11 +56,7 @@ def _init_if_ended(game: Traced, ended: Bool[Array, ""], key: Key[Array, ""], st
 @_init_if_ended.def_vmap
 def _(envs: int, is_batched: list[PyTree], game: Traced, *rest: PyTree) -> tuple[State, PyTree]:
     """`vmap` would turn the branch into a `select`, and run `init` for every game."""
-
-    def with_batch_axis(leaf: Array, has_it: bool) -> Array:
-        return leaf if has_it else jnp.broadcast_to(leaf, (envs, *leaf.shape))
-
-    ended, keys, states = jax.tree.map(with_batch_axis, rest, tuple(is_batched[1:]))
+    ended, keys, states = with_batch_axis(envs, rest, tuple(is_batched[1:]))
     if any(jax.tree.leaves(is_batched[0])):  # each env has a game of its own
         states = jax.vmap(_init_always)(jax.tree.map(with_batch_axis, game, is_batched[0]), ended, keys, states)
     else:

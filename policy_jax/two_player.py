@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
-from policy_jax.batching import select, take
+from policy_jax.batching import select, take, with_batch_axis
 from policy_jax.checks import check_one_game, check_shape, int32_tokens, one_key
 from policy_jax.evaluation.episodes import checked_actions
 from policy_jax.game import Features, Game, Outcome, State
@@ -313,10 +313,7 @@ def _merging_batches(act: Act) -> Act:
 
     @merging.def_vmap
     def _(size: int, batched: list[PyTree], params: PyTree, *games: PyTree) -> tuple[Array, bool]:
-        def with_axis(is_batched: bool, leaf: Array) -> Array:
-            return leaf if is_batched else jnp.broadcast_to(leaf[None], (size, *leaf.shape))
-
-        states, keys = jax.tree.map(with_axis, tuple(batched[1:]), games)
+        states, keys = with_batch_axis(size, games, tuple(batched[1:]))
         if any(jax.tree.leaves(batched[0])):  # each has an opponent of its own
             axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched[0])
             return jax.vmap(act, (axes, 0, 0))(params, states, keys), True

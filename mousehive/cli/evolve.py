@@ -11,7 +11,7 @@ from mousehive.api.evolution import run_evolution
 from mousehive.api.evolved import Evolution
 from mousehive.cli.hard_mazes import print_mazes
 from mousehive.cli.terminal import TERMINAL
-from mousehive.options import EvolveOptions
+from mousehive.options.evolution import MAZE, EvolveOptions
 from policy_jax import hosts
 
 HELD_OUT = """\
@@ -55,7 +55,7 @@ def _print(result: Evolution) -> None:
 def run(options: EvolveOptions) -> dict[str, Any]:
     folder = options.out or _new_folder(options.target)
     result = run_evolution(options.model_copy(update={"out": folder}), TERMINAL)
-    if options.target == "maze":
+    if options.target == MAZE:
         print_mazes(result.report)
     else:
         _print(result)

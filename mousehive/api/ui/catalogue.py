@@ -17,7 +17,7 @@ from mousehive.api.ui.editors import EDITORS, editor_of
 from mousehive.api.ui.requests import DRAWN, Setup
 from mousehive.loading.names import BUILT_IN, SEARCH, built_in_name
 from mousehive.loading.policies import SWARM, load_policy
-from mousehive.table import GAMES, SHIPPED, change_rules, choose, make_game
+from mousehive.table import GAMES, change_rules, choose, make_game
 from mousehive_core.errors import UserError
 from policy_jax import Game, Policy, Purpose
 from policy_jax.evaluation.episodes import EpisodeState, new_episodes
@@ -48,11 +48,10 @@ class Match:
 
 def _built_in_policies(game: str) -> list[str]:
     entry = GAMES[game]
-    shipped = {purpose: name for purpose, name in entry.checkpoints.items() if name in SHIPPED}
-    if next(iter(entry.checkpoints), None) not in shipped:
+    if not entry.checkpoints:
         return list(entry.policies)
     # A rule set's own model is what `transformer` means under those rules.
-    others = [name for purpose, name in shipped.items() if purpose not in entry.rule_sets]
+    others = [name for purpose, name in entry.checkpoints.items() if purpose not in entry.rule_sets]
     return [NETWORK, NETWORK + SEARCH, *others, *entry.policies]
 
 
