@@ -1,10 +1,14 @@
-"""Shaped rewards: weights on how much each of a game's measures changes in a turn."""
+"""Shaped rewards, which weigh how much each of a game's measures changes in a turn, and their means over chance."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Key
+from jaxtyping import Array, Float, Key
 
 from mousehive_core.errors import UserError
+from policy_jax.batching import take
 from policy_jax.game import Game, State
 
 
@@ -23,18 +27,28 @@ def shaped_reward(game: Game, weights: dict[str, float], before: State, after: S
     return sum(changes, jnp.float32(0))
 
 
-def imagined_reward(
-    game: Game,
-    weights: dict[str, float],
-    futures: int,
-    state: State,
-    action: Int[Array, " tokens"],
-    key: Key[Array, ""],
-) -> Float[Array, ""]:
-    """The mean reward of an action, over what the observation hides and over the game's draws."""
+class Futures(NamedTuple):
+    """What an action may lead to.
 
-    def one(keys: Key[Array, "2"]) -> Float[Array, ""]:
-        guess = game.imagine(state, keys[0])
-        return shaped_reward(game, weights, guess, game.step(guess, action, keys[1]))
+    Attributes:
+        reward: the mean over all the futures.
+        states: one future with a high reward and one with a low, which stand for the rest when values are wanted.
+        shares: how many of the futures each of those stands for.
+    """
 
-    return jax.vmap(one)(jax.random.split(key, (futures, 2))).mean()
+    reward: Float[Array, ""]
+    states: State
+    shares: Float[Array, " 2"]
+
+
+def sample_futures(future: Callable[[Key[Array, "2"]], tuple[Array, State]], count: int, key: Key[Array, ""]) -> Futures:
+    """Stratified sampling: a rare catch gets its true weight, at the cost of two values and not of `count`.
+
+    `future` takes a key for what is hidden and one for the game's draws, and gives a reward and the next state.
+    """
+    rewards, states = jax.vmap(future)(jax.random.split(key, (count, 2)))
+    is_low = rewards < (rewards.max() + rewards.min()) / 2
+    low_share = jnp.where(is_low.any(), is_low.mean(dtype=jnp.float32), 0.5)
+    # The first high one and the last low one, so that equal rewards still give two futures.
+    chosen = jnp.stack([is_low.argmin(), count - 1 - is_low[::-1].argmax()])
+    return Futures(rewards.mean(), take(states, chosen), jnp.stack([1 - low_share, low_share]))

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
 from mousehive_core.sampling import Sampling
-from policy_jax.batching import take
 from policy_jax.game import State
+from policy_jax.rewards import Futures, sample_futures
 from policy_jax.search.simulator import Simulator
 
 
@@ -24,23 +24,11 @@ def _candidates(
     return decoded.tokens.reshape(*keys.shape, -1), log_probabilities.reshape(keys.shape)
 
 
-def _simulate(
-    simulator: Simulator, state: State, action: Int[Array, " length"], key: Key[Array, ""]
-) -> tuple[Array, State, Array]:
-    """The mean reward, the best and worst futures, and the shares of those two that give the same mean."""
-    futures = simulator.settings.futures
-
+def _simulate(simulator: Simulator, state: State, action: Int[Array, " length"], key: Key[Array, ""]) -> Futures:
     def future(keys: Key[Array, "2"]) -> tuple[Array, State]:
         return simulator.step(simulator.guess(state, keys[0]), action, keys[1])
 
-    rewards, afters = jax.vmap(future)(jax.random.split(key, (futures, 2)))
-    best = rewards.argmax()
-    worst = futures - 1 - rewards[::-1].argmin()  # the last of equals, so that a tie gives two futures
-    ranked = jnp.stack([best, worst])
-    spread = rewards.max() - rewards.min()
-    bad_luck = jnp.where(spread > 0, (rewards.max() - rewards.mean()) / spread, 0.5)
-    shares = jnp.stack([1 - bad_luck, bad_luck]) if futures > 1 else jnp.ones(1, jnp.float32)
-    return rewards.mean(), take(afters, ranked[: len(shares)]), shares
+    return sample_futures(future, simulator.settings.futures, key)
 
 
 def sampled_search(

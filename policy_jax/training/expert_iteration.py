@@ -12,7 +12,7 @@ from policy_jax.nn.decoding import masked_log_softmax
 from policy_jax.search.gumbel import gumbel_search
 from policy_jax.search.simulator import Simulator
 from policy_jax.training.learner import Sums
-from policy_jax.training.ppo import PPO
+from policy_jax.training.ppo import PPO, Phase
 
 
 class Searched(NamedTuple):
@@ -39,14 +39,14 @@ class ExpertIteration(PPO):
         tokens = jax.vmap(jax.random.categorical)(action_keys, log_policy).astype(jnp.int32)
         return Searched(tokens[:, None], log_policy, values[:, None])
 
-    def _loss(self, variables: PyTree, batch: Any, _: Key[Array, ""], exploration: Float[Array, ""]) -> Sums:
+    def _loss(self, variables: PyTree, batch: Any, _: Key[Array, ""], phase: Phase) -> Sums:
         new = self.decoder.first(variables, jax.vmap(self.game.observe)(batch.state))
         log_policy, log_target = masked_log_softmax(new.logits, new.legal)[:, 0], batch.decoded.log_policy
         divergence = (jnp.exp(log_target) * (log_target - log_policy)).sum()
         entropy = -(jnp.exp(log_policy) * log_policy).sum()
         value_error = ((new.values - batch.targets) ** 2).sum()
         return {
-            "loss": divergence + self.settings.value_weight * value_error - exploration * entropy,
+            "loss": divergence + self.settings.value_weight * value_error - phase.exploration * entropy,
             "value_error": value_error,
             "entropy": entropy,
             "divergence": divergence,

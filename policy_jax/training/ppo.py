@@ -23,12 +23,13 @@ from policy_jax.nn.model import Model
 from policy_jax.opponents import OpponentPool
 from policy_jax.pytrees import Traced
 from policy_jax.randomness import Purpose, game_key, root_key
-from policy_jax.rewards import imagined_reward, shaped_reward
+from policy_jax.rewards import Futures, sample_futures, shaped_reward
 from policy_jax.training import replay
 from policy_jax.training.learner import Learner, Metrics, Seed, Sums, TrainState
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
 
 EXPLORING = Sampling(temperature=1, top_k=0)
+HOLD_WEIGHT, LONGEST_WARM_UP = 10.0, 30
 REPLAY_DRAWS = 2**31 - 1  # folded into a round's key, as each device's number also is
 
 Levels: TypeAlias = Int[Array, "envs openings"]
@@ -60,13 +61,27 @@ class _Experience(NamedTuple):
     targets: Float[Array, "... length"]
 
 
+class Phase(NamedTuple):
+    """What changes in the loss from round to round."""
+
+    exploration: Float[ArrayLike, ""]
+    is_warming_up: Bool[ArrayLike, ""] = False
+
+
+def warm_up_steps(settings: ReinforcementSettings, has_other_values: bool) -> int:
+    """Values that promise too much make the end of a game look like a loss, and a policy then learns to put it off."""
+    if settings.value_warm_up is not None:
+        return settings.value_warm_up
+    return min(settings.steps // 10, LONGEST_WARM_UP) if has_other_values and not settings.search else 0
+
+
 def estimate_advantages(
     values: Float[Array, "turns envs length"],
     is_live: Bool[Array, "turns envs length"],
     rewards: Float[Array, "turns envs"],
     discounts: Float[Array, "turns envs"],
     last_value: Float[Array, " envs"],
-    trace: float,
+    trace: Float[ArrayLike, ""],
 ) -> Float[Array, "turns envs length"]:
     """GAE along the live tokens. A turn's reward and discount come after its last token."""
 
@@ -90,7 +105,7 @@ def estimate_advantages(
 
 def ppo_loss(
     settings: ReinforcementSettings,
-    exploration: Float[ArrayLike, ""],
+    phase: Phase,
     old: Decoded,
     new: Scored,
     advantages: Float[Array, "batch length"],
@@ -103,11 +118,14 @@ def ppo_loss(
     clipped_ratio = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
     gain = jnp.minimum(ratio * advantages, clipped_ratio * advantages)
     value_error = (new.values - targets) ** 2
+    divergence = ratio - 1 - log_ratio
+    # In a warm-up the policy must be held where it was, since it may share its layers with the values.
+    policy_loss = jnp.where(phase.is_warming_up, HOLD_WEIGHT * divergence, -gain - phase.exploration * new.entropies)
     per_token: dict[str, ArrayLike] = {
-        "loss": settings.value_weight * value_error - gain - exploration * new.entropies,
+        "loss": settings.value_weight * value_error + policy_loss,
         "value_error": value_error,
         "entropy": new.entropies,
-        "divergence": ratio - 1 - log_ratio,
+        "divergence": divergence,
         "tokens": is_live,
     }
     return {name: jnp.where(is_live, values, 0).sum(dtype=jnp.float32) for name, values in per_token.items()}
@@ -134,6 +152,8 @@ class PPO:
         self.learner = Learner(model, settings, run, self.steps * settings.epochs * self.batches, mesh)
         self.decoder = model.decoder(self.learner.precision, remat=run.remat)
         self.reward = settings.reward | {"discount": settings.discount}
+        has_other_values = run.supervised is not None or model.spec.reward not in ({}, self.reward)
+        self.warm_up = warm_up_steps(settings, has_other_values)
         self.steps_per_call = self.learner.steps_per_call(
             self.steps, self.samples_per_step * settings.epochs * len(seeds)
         )
@@ -172,14 +192,30 @@ class PPO:
     def _value(self, variables: PyTree, states: State) -> Float[Array, " envs"]:
         return self.decoder.first(variables, jax.vmap(self.game.observe)(states)).values[:, 0]
 
-    def _rewards(self, variables: PyTree, turn: Turn, future_keys: Key[Array, " envs"]) -> Float[Array, " envs"]:
+    def _expected_return(self, variables: PyTree, turn: Turn, keys: Key[Array, " envs"]) -> Float[Array, " envs"]:
+        """A turn's reward and the value after it, averaged over what the observation hides and over the dice."""
         game, settings = self.game, self.settings
-        before, after = turn.before.state, turn.after.state
+
+        def imagine(state: State, action: Int[Array, " length"], key: Key[Array, ""]) -> Futures:
+            def future(keys: Key[Array, "2"]) -> tuple[Array, State]:
+                guess = game.imagine(state, keys[0])
+                after = game.step(guess, action, keys[1])
+                return shaped_reward(game, settings.reward, guess, after), after
+
+            return sample_futures(future, settings.futures, key)
+
+        futures = jax.vmap(imagine)(turn.before.state, turn.actions, keys)
+        states = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), futures.states)
+        values = jnp.where(states.terminated, 0, self._value(variables, states)).reshape(futures.shares.shape)
+        return futures.reward + settings.discount * (futures.shares * values).sum(-1)
+
+    def _rewards(self, variables: PyTree, turn: Turn, future_keys: Key[Array, " envs"]) -> Float[Array, " envs"]:
+        """With `futures`, they include the value of what follows."""
+        game, settings = self.game, self.settings
         if settings.futures:
-            imagined = partial(imagined_reward, game, settings.reward, settings.futures)
-            rewards = jax.vmap(imagined)(before, turn.actions, future_keys)
-        else:
-            rewards = jax.vmap(partial(shaped_reward, game, settings.reward))(before, after)
+            return self._expected_return(variables, turn, future_keys)
+        before, after = turn.before.state, turn.after.state
+        rewards = jax.vmap(partial(shaped_reward, game, settings.reward))(before, after)
         if getattr(game, "can_truncate", True):
             # An episode that is cut off would have gone on, so its last state's value stands for the rest of it.
             is_cut_off = after.truncated & ~after.terminated
@@ -231,7 +267,13 @@ class PPO:
         return _Games(games.number + settings.lanes * resets, episodes.state, episodes.turn), played
 
     def _collect(
-        self, params: PyTree, games: _Games, seed: Seed, levels: Levels | None = None, pool: Traced | None = None
+        self,
+        params: PyTree,
+        games: _Games,
+        seed: Seed,
+        levels: Levels | None = None,
+        pool: Traced | None = None,
+        is_warming_up: Bool[ArrayLike, ""] = False,
     ) -> tuple[_Games, _Experience, tuple[Array, Array]]:
         """One device's experience, and which of its turns ended and won an episode. Envs are the first axis."""
         settings, variables = self.settings, {"params": params, "tables": self.learner.tables}
@@ -239,8 +281,11 @@ class PPO:
         games, played = self._play(variables, games, seed, levels, pool)
         values, is_live = played.decoded.values, self.decoder.is_live(played.decoded.tokens)
         discounts = jnp.where(played.ended, 0, jnp.float32(settings.discount))
-        last_value = self._value(variables, games.state)
-        advantages = estimate_advantages(values, is_live, played.rewards, discounts, last_value, settings.trace)
+        rewards, last_value = played.rewards, self._value(variables, games.state)
+        if settings.futures:  # their mean value takes the place of the value of the one that came about
+            rewards -= discounts * jnp.concatenate([values[1:, :, 0], last_value[None]])
+        trace = jnp.where(is_warming_up, 1, jnp.float32(settings.trace))  # values that are wrong should not be trusted
+        advantages = estimate_advantages(values, is_live, rewards, discounts, last_value, trace)
 
         squares, tokens = jax.lax.psum(((advantages**2).sum(), is_live.sum(dtype=jnp.float32)), AXIS)
         scaled = advantages / (jnp.sqrt(squares / tokens) + 1e-8)
@@ -248,11 +293,11 @@ class PPO:
         experience, results = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (experience, (played.ended, played.won)))
         return games, experience, results
 
-    def _loss(self, variables: PyTree, batch: _Experience, _: Key[Array, ""], exploration: Float[Array, ""]) -> Sums:
+    def _loss(self, variables: PyTree, batch: _Experience, _: Key[Array, ""], phase: Phase) -> Sums:
         old = batch.decoded
         new = self.decoder.score(variables, jax.vmap(self.game.observe)(batch.state), old.tokens)
         is_live = self.decoder.is_live(old.tokens)
-        return ppo_loss(self.settings, exploration, old, new, batch.advantages, batch.targets, is_live)
+        return ppo_loss(self.settings, phase, old, new, batch.advantages, batch.targets, is_live)
 
     def _scored_levels(
         self, before: replay.ReplayState, levels: Levels, experience: _Experience, ended: Array, step: Int[Array, ""]
@@ -271,14 +316,16 @@ class PPO:
         if replaying:
             levels = replay.choose(settings, replaying.buffer, levels, step, jax.random.fold_in(key, REPLAY_DRAWS))
 
-        def collect(params: PyTree, own: tuple[_Games, Levels], seed: Seed, pool: Traced | None) -> tuple:
-            return self._collect(params, own[0], seed, own[1], pool)
+        def collect(params: PyTree, own: tuple[_Games, Levels], seed: Seed, *shared: Any) -> tuple:
+            return self._collect(params, own[0], seed, own[1], *shared)
 
-        collected = learner.with_weights(collect, state.params, (state.games, levels), seed, pool, out_specs=P(AXIS))
-        games, experience, (ended, won) = collected
+        is_warming_up = step < self.warm_up
+        games, experience, (ended, won) = learner.with_weights(
+            collect, state.params, (state.games, levels), seed, pool, is_warming_up, out_specs=P(AXIS)
+        )
         if replaying:
             replaying = self._scored_levels(replaying, levels, experience, ended, step)
-        exploration = settings.entropy * (1 - step / self.steps)
+        phase = Phase(settings.entropy * (1 - step / self.steps), is_warming_up)
 
         # Each batch takes the same number of turns from every env, so no data crosses between devices.
         order = jax.random.uniform(key, (settings.epochs, settings.lanes, settings.turns), jnp.float32).argsort(-1)
@@ -288,7 +335,7 @@ class PPO:
             return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), jax.vmap(take)(*own))
 
         def learn(state: TrainState, turns: Int[Array, "envs turns"]) -> tuple[TrainState, Sums]:
-            return learner.step(self._loss, state, learner.on_each_device(pick, (experience, turns)), key, exploration)
+            return learner.step(self._loss, state, learner.on_each_device(pick, (experience, turns)), key, phase)
 
         state, sums = jax.lax.scan(
             learn, TrainState(state.params, state.optimiser), order.reshape(-1, *order.shape[2:])

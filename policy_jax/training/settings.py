@@ -85,7 +85,9 @@ class ReinforcementSettings(StageSettings):
     trace: float = Field(default=0.9, ge=0, le=1)
     """GAE's lambda, for each token."""
     futures: int = Field(default=0, ge=0, le=256)
-    """Average each reward over this many imagined replays of its turn, to take luck out of it."""
+    """Average each turn's reward, and the value after it, over this many imagined replays, to take luck out of them."""
+    value_warm_up: int | None = Field(default=None, ge=0)
+    """First rounds in which only values are learned. After imitation or another reward, a tenth of steps, up to 30."""
     reward: dict[str, float] = Field(default={"won": 1.0})
     openings: int | None = Field(default=None, ge=1, le=1024)
     """New games made for each env in a round; one for each turn by default. An env that runs out reuses its own."""
@@ -103,6 +105,10 @@ class ReinforcementSettings(StageSettings):
     def _splits_evenly(self) -> Self:
         if self.batch % self.lanes or self.turns % (self.batch // self.lanes):
             raise ValueError("batch must be a multiple of lanes, and must divide lanes x turns")
+        if self.value_warm_up and self.value_warm_up > self.steps:
+            raise ValueError("value_warm_up cannot be more than steps")
+        if self.value_warm_up and self.search:
+            raise ValueError("value_warm_up holds PPO's policy, so it has no effect beside search")
         if self.openings and self.openings > self.turns:
             raise ValueError("openings cannot be more than turns, since an env ends at most one game a turn")
         return self
