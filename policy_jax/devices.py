@@ -1,6 +1,6 @@
 """Which devices do the work, and the one place that chooses between the CPU's path and the accelerator's.
 
-Traced code is chosen by `by_platform`, when it is compiled. Sizes are chosen by `tuning`, from the mesh.
+Traced code is chosen by `by_platform`. Sizes are chosen by `tuning`, from the mesh.
 """
 
 import os
@@ -73,11 +73,17 @@ def accelerator_path() -> AbstractContextManager[Any]:
     return _accelerator_forced(True)
 
 
+def _for_the_device(cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
+    """Inside `shard_map` the device is known. Elsewhere both are traced, and the compiler keeps one."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    if device is None:
+        return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+    return cpu() if device.device_kind == "cpu" else accelerator()
+
+
 def by_platform(*, cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
-    """Traces both, and keeps the one for the device that the program is compiled for."""
-    if _accelerator_forced.value:
-        return accelerator()
-    return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
+    """The path for the device that the program is compiled for."""
+    return accelerator() if _accelerator_forced.value else _for_the_device(cpu, accelerator)
 
 
 def fusion_barrier(values: T) -> T:
@@ -88,7 +94,7 @@ def fusion_barrier(values: T) -> T:
         with set_xla_metadata(inlineable="false"):
             return jax.jit(jax.lax.optimization_barrier)(values)
 
-    return jax.lax.platform_dependent(cpu=through_a_call, default=lambda: jax.lax.optimization_barrier(values))
+    return _for_the_device(through_a_call, lambda: jax.lax.optimization_barrier(values))
 
 
 def cpu_fusion_barrier(values: T) -> T:
