@@ -90,6 +90,12 @@ def loop_while(
     return by_platform(cpu=lambda: jax.lax.while_loop(any_goes_on, body, carry), accelerator=on_accelerator)
 
 
+def even_share(rounds: int, most: int) -> int:
+    """The length for `scan_first` that does these rounds in the fewest calls, with the fewest to spare."""
+    calls = -(-rounds // most)
+    return -(-rounds // calls)
+
+
 def scan_first(
     count: Int[Array, ""], body: Callable[[T, PyTree], tuple[T, PyTree]], carry: T, inputs: PyTree
 ) -> tuple[T, PyTree]:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Int
 
 from mouse_jax.board import Board
 from mouse_jax.maze import OFFSETS
-from policy_jax.devices import fusion_barrier
+from policy_jax.devices import by_platform, fusion_barrier
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
 from policy_jax.loops import loop_while
@@ -22,14 +22,14 @@ class Cells(NamedTuple):
         numbers: `row * size + column` of each.
         neighbours: the index of the cell on each side, or of the cell itself where there is none.
         is_open: whether a step leads to that side. A wall has no open side.
-        longest_path: no two cells are further apart.
+        distances: the steps between any two cells, if the maze is known.
     """
 
     size: int
     numbers: Int[np.ndarray, "cells 1"]
     neighbours: Int[np.ndarray, "4 cells"]
     is_open: Bool[Array, "4 cells #games"]
-    longest_path: int
+    distances: Int[np.ndarray, "cells cells"] | None = None
 
     @classmethod
     def of(cls, board: Board) -> Self:
@@ -43,10 +43,10 @@ class Cells(NamedTuple):
         numbers, neighbours = (rows * size + columns)[:, None], np.where(beside < 0, own, beside).astype(np.int32)
         is_open = jnp.asarray(beside[..., None] >= 0)
         if maze:
-            return cls(size, numbers, neighbours, is_open, int(maze.distances[np.ix_(*[numbers[:, 0]] * 2)].max()))
+            return cls(size, numbers, neighbours, is_open, maze.distances[np.ix_(*[numbers[:, 0]] * 2)])
         is_floor = _members(board.floor, numbers)
         is_open = fusion_barrier(is_open & is_floor[None] & is_floor[neighbours])
-        return cls(size, numbers, neighbours, is_open, 3 * (-(-size // 2)) ** 2)
+        return cls(size, numbers, neighbours, is_open)
 
     @property
     def exits(self) -> Int[Array, "cells #games"]:
@@ -63,7 +63,7 @@ class Cells(NamedTuple):
         return [values.at[to].get(mode="promise_in_bounds") for to in self.neighbours]
 
     def cheapest_way(
-        self, costs: Int[Array, "cells games"], step_cost: Int[Array, "#cells #games"]
+        self, costs: Int[Array, "cells games"], step_cost: Int[Array, "1 #games"]
     ) -> Int[Array, "cells games"]:
         """From each cell, the least of any cell's cost plus that of the steps to it, which must not be negative."""
 
@@ -74,7 +74,14 @@ class Cells(NamedTuple):
             cheaper = jnp.minimum(costs, nearby + step_cost)
             return cheaper, (cheaper != costs).any()
 
-        return loop_while(lambda carry: carry[1], relax, (costs, jnp.bool(True)), self.longest_path)[0]
+        def relaxed() -> Array:
+            longest_path = 3 * (-(-self.size // 2)) ** 2
+            return loop_while(lambda carry: carry[1], relax, (costs, jnp.bool(True)), longest_path, unroll=12)[0]
+
+        def in_one_kernel() -> Array:
+            return (costs[:, None] + np.asarray(self.distances, np.int32)[..., None] * step_cost[None]).min(0)
+
+        return relaxed() if self.distances is None else by_platform(cpu=relaxed, accelerator=in_one_kernel)
 
 
 def _members(things: Bitboard, numbers: Int[np.ndarray, "cells 1"]) -> Bool[Array, "cells games"]:

@@ -159,7 +159,7 @@ def _prices(
     # A cost that is relaxed over the maze falls all the way to a cheese, so it has no other local minimum.
     distance = jnp.maximum(_whole(weights.distance_to_cheese), 1)
     at_cheese = jnp.where(has_cheese, _whole(weights.distance_to_all_cheese * mean_distance), NO_CHEESE)
-    way_on = cells.cheapest_way(at_cheese, distance)
+    way_on = fusion_barrier(cells.cheapest_way(at_cheese, distance))
 
     # About how many steps are still needed: one for each cheese, more where it is scattered, and the way there.
     outline = (has_cheese * (exits - cheese_beside)).sum(0, keepdims=True)
@@ -197,10 +197,11 @@ def _as_programs(
 ) -> Int[Array, "games k 12"]:
     """The `k` most valuable walks, of any length and to any cell."""
     _, cells, games = values.shape
+    highest = reduce(jnp.maximum, values).max(0, keepdims=True)  # a plain `max` takes a kernel for each move
     values = values.reshape(-1, games)
     if k == 1:
         index = jnp.arange(len(values), dtype=jnp.int32)[:, None]
-        best = jnp.where(values == values.max(0, keepdims=True), index, len(values)).min(0)[:, None]
+        best = jnp.where(values == highest, index, len(values)).min(0)[:, None]
     else:
         best = jax.lax.top_k(values.T.astype(jnp.float32), k)[1]
     packed = jnp.take_along_axis(directions.reshape(-1, games), best.T, 0).T.astype(jnp.int32)

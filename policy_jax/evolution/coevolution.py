@@ -67,7 +67,7 @@ class Coevolution:
         self.searches, self.against, self.rivals = searches, against, rivals
         self.settings, self.mesh = searches[0].settings, searches[0].mesh
         games = rivals * sum(search.settings.population * search.fitness.games for search in searches)
-        self.generations_per_call = generations_per_call(self.mesh, games)
+        self.generations_per_call = generations_per_call(self.mesh, games, self.settings.generations)
         self.generations = on_mesh(self._generations, self.mesh)
 
     def identity(self) -> dict[str, Any]:

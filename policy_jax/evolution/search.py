@@ -19,7 +19,7 @@ from policy_jax.evolution.algorithms import LARGEST, Algorithm, Costs, Genes, Sp
 from policy_jax.evolution.fitness import FunctionFitness, PopulationFitness, Totals, on_mesh
 from policy_jax.evolution.populations import LowRankPopulation, member
 from policy_jax.evolution.settings import EvolutionSettings
-from policy_jax.loops import scan_first
+from policy_jax.loops import even_share, scan_first
 from policy_jax.randomness import Purpose, root_key
 
 Fitness: TypeAlias = Callable[[PyTree, Key[Array, ""]], Float[ArrayLike, ""]] | PopulationFitness
@@ -78,8 +78,10 @@ def _is_finite(tree: PyTree) -> Bool[Array, ""]:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
-def generations_per_call(mesh: Mesh, games: int) -> int:
-    return min(max(devices.tuning(mesh).jobs_per_call // games, 1), MAX_GENERATIONS_PER_CALL)
+def generations_per_call(mesh: Mesh, games: int, generations: int) -> int:
+    """An accelerator plays all of a call's generations, needed or not, so they are shared evenly among the calls."""
+    most = min(max(devices.tuning(mesh).jobs_per_call // games, 1), MAX_GENERATIONS_PER_CALL)
+    return even_share(generations, most)
 
 
 class Search:
@@ -117,7 +119,9 @@ class Search:
         _, self.unravel = ravel_pytree(start)
         with _in_float32():
             self._algorithm = self._make_algorithm()
-        self.generations_per_call = generations_per_call(mesh, settings.population * self.fitness.games)
+        self.generations_per_call = generations_per_call(
+            mesh, settings.population * self.fitness.games, settings.generations
+        )
         self.generations = on_mesh(self._generations, mesh)
 
     def _make_algorithm(self) -> Algorithm:

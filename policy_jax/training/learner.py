@@ -15,7 +15,7 @@ from mousehive_core.errors import UserError
 from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.devices import AXIS
-from policy_jax.loops import scan_first
+from policy_jax.loops import even_share, scan_first
 from policy_jax.nn.model import Model
 from policy_jax.nn.precision import Precision
 from policy_jax.nn.shards import Shard, is_shard
@@ -86,9 +86,7 @@ class Learner:
         """
         work = self.weight_count * samples_per_step // self.mesh.size
         most = min(max(self.tuning.work_per_call // work, 1), MOST_STEPS_PER_CALL)
-        interval = min(steps, self.settings.evaluate_every, self.settings.checkpoint_every)
-        calls = math.ceil(interval / most)
-        return math.ceil(interval / calls)
+        return even_share(min(steps, self.settings.evaluate_every, self.settings.checkpoint_every), most)
 
     def _is_sharded(self, path: tuple, leaf: Array) -> bool:
         """Kernels are nearly all of a network. The optimiser's arrays have their weights' names."""
