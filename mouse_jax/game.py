@@ -26,7 +26,7 @@ from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
 from policy_jax.batching import select, take
 from policy_jax.checks import check_one_game, check_shape, int32_tokens, one_key
-from policy_jax.devices import cpu_fusion_barrier
+from policy_jax.devices import cpu_fusion_barrier, for_each_platform
 from policy_jax.game import Features, Game, Outcome
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
@@ -169,7 +169,7 @@ class MouseGame(Game, core="play"):
 
     @jax.jit
     def _step(self, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> MouseState:
-        return self.play(state, program, self.draw(state, key))
+        return for_each_platform(lambda: self.play(state, program, self.draw(state, key)))
 
     def draw(self, state: MouseState, key: Key[Array, ""]) -> Draws:
         """A run's random choices, which `play` takes in place of a key."""
@@ -213,7 +213,8 @@ class MouseGame(Game, core="play"):
         index, (cat_routes, cheese_routes) = i.astype(jnp.uint8), routes
         running, within_length = index < run.moves, index < plan.length
 
-        mouse = cpu_fusion_barrier(jnp.where(running, board.neighbour(run.mouse, plan.direction(index)), run.mouse))
+        direction = cpu_fusion_barrier(plan.direction(index))
+        mouse = cpu_fusion_barrier(jnp.where(running, board.neighbour(run.mouse, direction), run.mouse))
         steps = run.steps + (mouse != run.mouse)
 
         cats = move_cats(board, run.cats, cat_routes, i, running, within_length)

@@ -28,6 +28,7 @@ from policy_jax.loops import short_scan
 
 DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
 MAX_MOVES = 33
+STATE_BITS = 3  # hold a state of the grammar
 
 
 def check_program(tokens: Sequence[int] | Int[ArrayLike, " tokens"]) -> Int[np.ndarray, "12"]:
@@ -103,11 +104,13 @@ def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
     successors[:, ENDED] = ENDED
     repeats = np.ones(VOCABULARY + 1, np.uint8)
     repeats[FIRST_NUM:LOOP] = rules.repeats
+    successors |= repeats << STATE_BITS  # one look-up then gives both
 
     def read(carry: tuple, inputs: tuple) -> tuple[tuple, None]:
-        (plan, state, count), (index, successor) = carry, inputs
-        token = cpu_fusion_barrier(jax.lax.dynamic_index_in_dim(tokens, index, keepdims=False))
-        state = look_up(successor, cpu_fusion_barrier(state.astype(jnp.int32) * successor.shape[1] + token))
+        (plan, state, count), (position, successor) = carry, inputs
+        token = cpu_fusion_barrier(jax.lax.dynamic_index_in_dim(tokens, position, keepdims=False))
+        index = cpu_fusion_barrier(state.astype(jnp.int32) * successor.shape[1] + token)
+        next_count, state = divmod(cpu_fusion_barrier(look_up(successor, index)), np.uint8(2**STATE_BITS))
         is_direction = state == READY
         moves = plan.moves + jnp.where(is_direction, count, 0)
         slot = 2 * (plan.length - 2 * plan.loops).astype(jnp.uint32)
@@ -118,7 +121,7 @@ def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
             directions=plan.directions | jnp.where(is_direction, token.astype(jnp.uint32) << slot, 0),
             turning_points=plan.turning_points | (jnp.uint32(1) << (moves.astype(jnp.uint32) - 1)),
         )
-        return (plan, state, look_up(repeats, token.astype(jnp.int32))), None
+        return (plan, state, next_count), None
 
     tokens = jnp.where((program >= 0) & (program < VOCABULARY), program, VOCABULARY).astype(jnp.uint8)
     zero, word = jnp.uint8(0), jnp.uint32(0)

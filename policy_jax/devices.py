@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -66,6 +67,7 @@ ACCELERATOR = Tuning(
 )
 
 _accelerator_forced = jax.make_user_context(default_value=False)
+_on_cpu = jax.make_user_context(default_value=None)
 
 
 def accelerator_path() -> AbstractContextManager[Any]:
@@ -74,11 +76,22 @@ def accelerator_path() -> AbstractContextManager[Any]:
 
 
 def _for_the_device(cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
-    """Inside `shard_map` the device is known. Elsewhere both are traced, and the compiler keeps one."""
+    """Traces both for the compiler to keep one, unless `shard_map` or an outer choice has settled the device."""
     device = jax.sharding.get_abstract_mesh().abstract_device
-    if device is None:
-        return jax.lax.platform_dependent(cpu=cpu, default=accelerator)
-    return cpu() if device.device_kind == "cpu" else accelerator()
+    on_cpu = _on_cpu.value if device is None else device.device_kind == "cpu"
+    if on_cpu is not None:
+        return cpu() if on_cpu else accelerator()
+
+    def settled(on_cpu: bool) -> T:
+        with _on_cpu(on_cpu):
+            return cpu() if on_cpu else accelerator()
+
+    return jax.lax.platform_dependent(cpu=partial(settled, True), default=partial(settled, False))
+
+
+def for_each_platform(work: Callable[[], T]) -> T:
+    """Makes all of `work`'s choices as one. Under `vmap`, the arrays that enter or leave a choice are transposed."""
+    return _for_the_device(work, work)
 
 
 def by_platform(*, cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:

@@ -49,9 +49,7 @@ def repeat(needed: Int[Array, ""], most: int, body: Callable[..., T], carry: T, 
     body, batch_needs = jax.jit(body), _batch_max(needed.astype(jnp.int32))  # jit lets both paths share one trace
 
     def needed_rounds() -> T:
-        # Under vmap a branch gets its arrays batch first. A scan's results are row first, so a row is one vector.
-        rows_first = jax.tree.map(lambda table: jax.lax.map(lambda row: row + 0, table), tables)
-        return jax.lax.fori_loop(jnp.int32(0), batch_needs, lambda index, carry: body(index, carry, rows_first), carry)
+        return jax.lax.fori_loop(jnp.int32(0), batch_needs, lambda index, carry: body(index, carry, tables), carry)
 
     def one_round(carry: T, index: Any) -> tuple[T, None]:
         return body(index, carry, tables), None
