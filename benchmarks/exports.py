@@ -3,8 +3,9 @@
 import numpy as np
 
 from benchmarks.timing import Figures, seconds
-from mousehive.api.conversion import open_twin, probe, serialised
-from mousehive.loading.names import SHIPPED_FOLDER
+from mousehive.api.conversion import probe, serialised
+from mousehive.loading.models import open_model
+from mousehive.loading.twin import to_torch
 from mousehive.table import SHIPPED
 from mousehive_pi.runtime import Model
 
@@ -15,7 +16,8 @@ def export_formats() -> Figures:
     """Whole greedy actions on the same states, so that both files decode the same tokens."""
     figures = {}
     for name in SHIPPED:
-        twin, spec = open_twin(SHIPPED_FOLDER / name)
+        model = open_model(name)
+        twin, spec = to_torch(model), model.spec
         observations = probe(spec, STATES, 0).observations
         for suffix in ".tflite", ".onnx":
             model = Model(serialised(twin, spec, observations[:1], suffix))

@@ -41,7 +41,9 @@ class Futures(NamedTuple):
     shares: Float[Array, " 2"]
 
 
-def sample_futures(future: Callable[[Key[Array, "2"]], tuple[Array, State]], count: int, key: Key[Array, ""]) -> Futures:
+def sample_futures(
+    future: Callable[[Key[Array, "2"]], tuple[Array, State]], count: int, key: Key[Array, ""]
+) -> Futures:
     """Stratified sampling: a rare catch gets its true weight, at the cost of two values and not of `count`.
 
     `future` takes a key for what is hidden and one for the game's draws, and gives a reward and the next state.

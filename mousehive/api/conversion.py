@@ -18,7 +18,7 @@ from mousehive.loading.names import BUILT_IN, locate
 from mousehive.loading.policies import load_policy
 from mousehive.loading.twin import check_has_twin, from_torch, to_torch
 from mousehive.options import ConvertOptions, ExportOptions
-from mousehive.table import GAMES
+from mousehive.table import GAMES, change_rules
 from mousehive_core.battle import DUEL, check_schema, schema_of
 from mousehive_core.battle_log import read_log
 from mousehive_core.errors import UserError
@@ -127,9 +127,14 @@ def open_either(path: Path) -> tuple[Model | Twin, ModelSpec]:
     return model, model.spec
 
 
-def open_twin(path: Path) -> tuple[Twin, ModelSpec]:
-    model, spec = open_either(path)
-    return to_torch(model) if isinstance(model, Model) else model, spec
+def open_source(options: ConvertOptions | ExportOptions) -> tuple[Model | Twin, ModelSpec]:
+    """With the tables of the mazes that the options name, which a converted or exported model cannot change."""
+    model, spec = open_either(locate(options.source))
+    if not options.maze_rules:
+        return model, spec
+    game = change_rules(game_of(spec), **options.maze_rules)
+    moved = (model if isinstance(model, Model) else from_torch(model, spec)).for_game(game)
+    return moved, moved.spec
 
 
 def _move_to_device(params: dict[str, Any]) -> None:
@@ -189,7 +194,7 @@ def convert(source: str | Path, destination: str | Path, *, config: Config = Non
     Args:
         source: a checkpoint or run, a .pt or .safetensors file, or a shipped name.
         destination: a .pt or .safetensors file, or a new folder for a checkpoint.
-        changes: `states`, `seed` and `overwrite`, as for the command.
+        changes: `states`, `seed`, `overwrite` and `maze`, as for the command.
     """
     changes |= {"source": source, "destination": destination}
     return run_conversion(read_options(ConvertOptions, config, changes))
@@ -213,13 +218,12 @@ def run_conversion(options: ConvertOptions) -> Converted:
     is_torch = destination.suffix.lower() in TORCH_SUFFIXES
     if overwrite and not is_torch:
         raise UserError("overwrite has no effect but on a .pt or .safetensors file: a folder is never replaced")
-    source = locate(options.source)
     if destination.suffix.lower() in (*EXPORT_SUFFIXES, ".bin", ".ckpt"):
         raise UserError(f"{destination} must end in .pt or .safetensors, or name a folder; for the Pi, use export")
     if destination.is_dir() or (destination.exists() and not is_torch):
         raise UserError(f"{destination} already exists, and only a PyTorch file is ever replaced: choose another name")
     refuse_existing(destination, overwrite)
-    model, spec = open_either(source)
+    model, spec = open_source(options)
     seen = probe(spec, options.states, options.seed)
     expected = outputs(model, seen)
     if is_torch == isinstance(model, Model):
@@ -236,10 +240,10 @@ def run_conversion(options: ConvertOptions) -> Converted:
 
 
 def _twin_to_export(options: ExportOptions) -> tuple[Twin, ModelSpec]:
-    twin, spec = open_twin(locate(options.source))
+    model, spec = open_source(options)
     if options.battle_schema:
         check_schema(spec, options.battle_schema)
-    return twin, spec
+    return to_torch(model) if isinstance(model, Model) else model, spec
 
 
 def serialised(twin: Twin, spec: ModelSpec, samples: np.ndarray, suffix: str, quantize: Quantize = None) -> bytes:

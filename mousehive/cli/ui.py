@@ -17,7 +17,7 @@ def run(options: UiOptions) -> dict[str, Any]:
         )
     from mousehive.web import server
 
-    catalogue = Catalogue(options.policy or (), options.game, options.seed)
+    catalogue = Catalogue(options.policy or (), options.game, options.seed, options.maze_rules)
     with server.listen(options.port) as listener:
         address = server.address_of(listener)
         print(f"Press Ctrl-C to stop. The page is at {address}", flush=True)

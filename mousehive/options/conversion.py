@@ -4,12 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
+from mousehive.options.game import MazeOptions
 from mousehive_core.ai_config import AiConfig
-from mousehive_core.commands import Options, refuse_unused
+from mousehive_core.commands import refuse_unused
 from mousehive_core.config import LOWER_CASE, LocalPath
 
 
-class _Checked(Options):
+class _Checked(MazeOptions):
     positional = ("source", "destination")
 
     source: str

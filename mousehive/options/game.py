@@ -24,24 +24,34 @@ def other_games_flags(game: str) -> list[str]:
     return sorted(every.difference(OWN_FLAGS.get(game, ())))
 
 
-class GameOptions(Options):
-    """Every field but `game`, `rules`, `swarm` and `hero` changes the rule of the same name."""
-
-    aliases: ClassVar[Aliases] = (("swarm", "swarm_weights"),)
-    more_help = "Add --game to see that game's flags."
-
+class _GameAndRules(Options):
     game: Name | None = None
     """mouse (the default), hive, battle, or swarm: the hive's other side."""
     rules: Name | None = None
     """Mouse: standard (the default) or original. Hive: random (the default) or fixed, for its maps."""
+
+
+class MazeOptions(Options):
     maze: NamesOrPaths | None = None
-    """Mouse: maze files, a folder of them, or a generator such as rooms; random is a mix. [the card's maze]"""
+    """Mouse: maze files, a folder of them, or a generator such as rooms; random is a mix. [the card's, or as saved]"""
     maze_size: int | None = None
     """Mouse: a generated maze's side, 5 to 21. [11]"""
     cats: int | None = None
     """Mouse: cats in a generated maze, 0 to 6. [2]"""
     moving_cheeses: int | None = None
     """Mouse: moving cheeses in a generated maze, 0 to 5. [2]"""
+
+    @property
+    def maze_rules(self) -> dict[str, Any]:
+        return self.model_dump(include=MazeOptions.model_fields.keys() - {"seed"}, exclude_none=True)
+
+
+class GameOptions(MazeOptions, _GameAndRules):
+    """Every field but `game`, `rules`, `swarm` and `hero` changes the rule of the same name."""
+
+    aliases: ClassVar[Aliases] = (("swarm", "swarm_weights"),)
+    more_help = "Add --game to see that game's flags."
+
     lives: int | None = None
     """Mouse: lives at the start."""
     max_steps: int | None = None

@@ -2,11 +2,11 @@
 
 from pydantic import Field
 
+from mousehive.options.game import MazeOptions
 from mousehive.options.values import Name, NamesOrPaths
-from mousehive_core.commands import Options
 
 
-class UiOptions(Options):
+class UiOptions(MazeOptions):
     """Open a local page to play the games, watch policies and draw mazes."""
 
     policy: NamesOrPaths | None = None

@@ -74,7 +74,9 @@ def check_same_inputs(spec: ModelSpec, trained_on: Game, game: Game) -> None:
         or game.grammar.length != spec.grammar.length
     ):
         changes = "; ".join(changed_rules(spec, game).values())
-        raise UserError(f"{spec.source} was exported for other rules ({changes}): play its Orbax checkpoint instead")
+        raise UserError(
+            f"{spec.source} was exported for other rules ({changes}): play its checkpoint, or export that for them"
+        )
 
 
 def _node_inputs(old: dict[str, Any], new: dict[str, Any]) -> dict[str, np.ndarray]:

@@ -88,6 +88,16 @@ def test_whole_games_win_as_often_in_every_runtime(name, files):
     assert abs(int8.win_rate - flax.win_rate) < 0.02
 
 
+def test_a_model_converted_for_another_maze_plays_it_as_its_checkpoint_does(command, mistake, files, tmp_path):
+    courtyard, moved = ROOT / "examples/courtyard.txt", tmp_path / "courtyard.pt"
+    assert "exported for other rules" in mistake("rollout", "--policy", files("mouse", "pt"), "--maze", courtyard)
+    command("convert", files("mouse", "pt"), moved, "--maze", courtyard)
+    game = mousehive.make_game("mouse", maze=courtyard)
+    flax, twin = (rollout(game, mousehive.load_policy(name, game), 8) for name in ("mouse", moved))
+    assert twin.score.tolist() == flax.score.tolist()
+    assert "the hive game has no rule 'maze'" in mistake("export", "hive", tmp_path / "hive.onnx", "--maze", "rooms")
+
+
 def test_quantising_shrinks_the_weights_and_stores_them_once(files):
     full, half, quarter = (files("hive", "tflite", quantize).stat().st_size for quantize in (None, "fp16", "int8"))
     assert quarter < half < full

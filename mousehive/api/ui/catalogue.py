@@ -76,15 +76,23 @@ def _without_map(game: Game) -> Game:
 
 
 class Catalogue:
-    """Holds the built-in policies and those in `named`. The page opens on the first of these, `game` and `seed`."""
+    """Holds the built-in policies and those in `named`. The page opens on the first of these, `game` and `seed`.
 
-    def __init__(self, named: Sequence[str] = (), game: str | None = None, seed: int = 0) -> None:
+    `maze_rules` change the mouse's own rule sets and those of saved policies alike, as they do in a rollout.
+    """
+
+    def __init__(
+        self, named: Sequence[str] = (), game: str | None = None, seed: int = 0, maze_rules: dict | None = None
+    ) -> None:
         choose("game", GAMES, game)
         self.policies = {name: {policy: BUILT_IN + policy for policy in _built_in_policies(name)} for name in GAMES}
         self.rules = {name: dict(entry.rule_sets) for name, entry in GAMES.items()}
         self.named = tuple(named)
         games = [self._add(name, game or next(iter(GAMES))) for name in named]
         game = game or next(iter(games), next(iter(GAMES)))
+        if maze_rules:
+            for name, rules in self.rules[game].items():
+                self.rules[game][name] = change_rules(GAMES[game].game(rules), **maze_rules).rules
         first = named[games.index(game)] if game in games else next(iter(self.policies[game]))
         self.opening = {"game": game, "policy": first, "seed": seed}
         self._match = lru_cache(maxsize=32)(self._new_match)

@@ -16,6 +16,8 @@ from mousehive import load_policy, make_game
 from mousehive.api.ui.catalogue import Catalogue
 from mousehive.api.ui.requests import BLOCK, Setup
 from mousehive.loading.saved_weights import save_result
+from mousehive.options import UiOptions
+from mousehive_core.errors import UserError
 from policy_jax import rollout
 from policy_jax.evaluation.rollouts import replay
 from tests.conftest import ROOT, process
@@ -164,6 +166,14 @@ def test_the_editor_says_why_a_drawing_cannot_be_played_and_where(server):
     maps = [server.ask("generate", game="hive", kind="random", size=10, seed=seed)["rows"] for seed in (1, 1, 2)]
     assert maps[0] == maps[1] != maps[2]
     assert check("hive", *maps[2])["problem"] is None
+
+
+def test_the_maze_flags_choose_the_mazes_that_the_page_opens_on():
+    maze_rules = UiOptions(maze="rooms", cats=3).maze_rules
+    match = Catalogue(maze_rules=maze_rules).match(Setup(game="mouse", rules="original"))
+    assert match.game == make_game("mouse", "original", maze="rooms", cats=3)
+    with pytest.raises(UserError, match="the hive game has no rule 'maze'"):
+        Catalogue(game="hive", maze_rules=maze_rules)
 
 
 def test_saved_policies_are_offered_in_their_own_game_with_their_own_rules(tmp_path):
