@@ -51,6 +51,15 @@ def _host_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -
         yield jax.device_get(jax.vmap(game.outcome)(last_turn.after.state))
 
 
+def _compile_host_chunks(game: Game, envs: int, root: Key[Array, ""], games: int) -> None:
+    """Plays one turn of blank actions at each size of chunk. The policy is not asked, since it may count its calls."""
+    for size in {min(games, envs), games % envs} - {0}:
+        blank = np.zeros((size, game.grammar.length), np.int32)
+        openings = episodes.new_episodes(game, root, jnp.arange(size))
+        turn = episodes.play_turn(game, lambda *_, blank=blank: (blank, None), openings)  # type: ignore[misc]
+        jax.block_until_ready(jax.vmap(game.outcome)(turn.after.state))
+
+
 def rollout(
     game: Game,
     policy: Policy | Act,
@@ -77,6 +86,7 @@ def rollout(
 
     began = time.perf_counter()
     if policy.on_host:
+        _compile_host_chunks(game, policy.cpu_envs, root, games)
         playing = _host_chunks(game, replace(policy, params=params), root, games)
     else:
         player = chunk_player(game, policy.act, mesh, *plan_envs(policy, mesh, games, games_per_env=8))
