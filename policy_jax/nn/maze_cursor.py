@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from mousehive_core.model_spec import FORECAST_MOVES, RISK_DISCOUNT, region_radii
+from policy_jax.devices import fusion_barrier
 from policy_jax.loops import short_scan
 
 DIRECTIONS = np.arange(4)  # up, down, left, right; `direction ^ 1` reverses
@@ -91,13 +92,14 @@ def _regions(
     floor: UInt32[Array, "size batch"], first_steps: UInt32[Array, "4 size batch"]
 ) -> UInt32[Array, "radii 4 size batch"]:
     """For each radius and first step, the cells within that radius to which a shortest path begins with that step."""
-    radii = np.array(region_radii(len(floor)))
+    radii = region_radii(len(floor))
 
-    def grow(regions: Array, _: None) -> tuple[Array, Array]:
+    def grow(regions: Array, _: Array) -> tuple[Array, Array]:
         unclaimed = floor & ~reduce(or_, regions)
-        return regions | reduce(or_, _beside(regions)) & unclaimed[None], regions
+        return fusion_barrier(regions | reduce(or_, _beside(regions)) & unclaimed[None]), regions
 
-    return jax.lax.scan(grow, first_steps & floor[None], length=radii[-1])[1][radii - 1]
+    grown = short_scan(grow, first_steps & floor[None], np.arange(radii[-1]))[1]
+    return jnp.stack([grown[radius - 1] for radius in radii])
 
 
 class MazeTables(NamedTuple):
