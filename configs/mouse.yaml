@@ -4,7 +4,7 @@ game: mouse
 model: {hidden_dim: 64, num_layers: 2, num_heads: 4, num_kv_heads: 2, ff_dim: 128}
 supervised:
   teacher: blind-planner
-  teacher_weights: [4.87, 2.36, 0.5, -1.31, -7.82, 0.12, -0.86, 0.12, -0.28, 0.36, 3.22, 0.58, 1.34, 0.43]
+  teacher_weights: [4.72, 2.6, 0.61, -1.3, -7.8, 0.11, -0.95, 0.1, -0.36, 0.37, 2.9, 0.55, 1.38, 0.45]
   games: 50000
   batch: 256
   optimiser: muon

@@ -28,6 +28,9 @@ from policy_jax.policy import Policy, Sight
 WALK_MOVES = MAX_TOKENS - 1
 CHEESE = 256  # the value of one small cheese
 WIN_VALUE, IDLE_COST = 10 * CHEESE, 2 * CHEESE  # for a walk that eats the last cheese, and one that eats none
+# More for a cheese that no later walk is likely to pass: in a corridor, at the end of a line of cheese, or alone.
+CORRIDOR_CHEESE, LAST_IN_LINE, LONE_CHEESE = (round(cheeses * CHEESE) for cheeses in (0.27, 0.18, 0.7))
+EXIT_VALUE, DEAD_END_COST = round(0.4 * CHEESE), round(0.7 * CHEESE)  # of the cell where a walk ends
 LARGEST_TERM, NO_CHEESE, IMPOSSIBLE = 2**20, 2**25, -(2**28)  # no walk's terms sum to as little as IMPOSSIBLE
 
 
@@ -48,24 +51,24 @@ class PlannerWeights(NamedTuple):
         distance_to_all_cheese: the cost of that cheese's mean distance from the rest.
     """
 
-    catch: Float[ArrayLike, ""] = 5.03
-    catch_on_last_life: Float[ArrayLike, ""] = 2.36
-    catch_on_second_last_life: Float[ArrayLike, ""] = 0.5
-    catch_per_cheese_needed_a_run: Float[ArrayLike, ""] = -1.31
-    catch_in_last_runs: Float[ArrayLike, ""] = -7.82
-    cornered: Float[ArrayLike, ""] = 0.12
-    step: Float[ArrayLike, ""] = -0.86
-    step_when_short: Float[ArrayLike, ""] = 0.12
-    wait: Float[ArrayLike, ""] = -0.28
-    remote_cheese: Float[ArrayLike, ""] = 0.36
-    dead_end_cheese: Float[ArrayLike, ""] = 3.22
-    splitting_cheese: Float[ArrayLike, ""] = 0.58
-    distance_to_cheese: Float[ArrayLike, ""] = 1.34
-    distance_to_all_cheese: Float[ArrayLike, ""] = 0.43
+    catch: Float[ArrayLike, ""] = 4.88
+    catch_on_last_life: Float[ArrayLike, ""] = 2.6
+    catch_on_second_last_life: Float[ArrayLike, ""] = 0.61
+    catch_per_cheese_needed_a_run: Float[ArrayLike, ""] = -1.3
+    catch_in_last_runs: Float[ArrayLike, ""] = -7.8
+    cornered: Float[ArrayLike, ""] = 0.11
+    step: Float[ArrayLike, ""] = -0.95
+    step_when_short: Float[ArrayLike, ""] = 0.1
+    wait: Float[ArrayLike, ""] = -0.36
+    remote_cheese: Float[ArrayLike, ""] = 0.37
+    dead_end_cheese: Float[ArrayLike, ""] = 2.9
+    splitting_cheese: Float[ArrayLike, ""] = 0.55
+    distance_to_cheese: Float[ArrayLike, ""] = 1.38
+    distance_to_all_cheese: Float[ArrayLike, ""] = 0.45
 
 
 DEFAULT_WEIGHTS = PlannerWeights()
-BLIND_WEIGHTS = PlannerWeights(catch=4.87)
+BLIND_WEIGHTS = PlannerWeights(catch=4.72)
 LOWEST_WEIGHTS = PlannerWeights(0, -2, -2, -3, -10, 0, -1, -1, -1, -2, -2, -1, 0, -1)
 HIGHEST_WEIGHTS = PlannerWeights(7, 3, 3, 2, 2, 2, 1, 2, 2, 2, 6, 5, 2, 2)
 
@@ -76,7 +79,7 @@ class _Prices(NamedTuple):
     Attributes:
         worth: of each cell's cheese, while all the cheese beside it is still there.
         splitting: the cost of each cheese that is left beside an eaten one.
-        way_on: the cost of getting from each cell to more cheese.
+        way_on: the cost of ending on each cell: of the way to more cheese, and of having few ways out.
         distance: what each step of that way costs.
         catch: the cost of each unit of the cats' forecast.
     """
@@ -153,7 +156,8 @@ def _prices(
     # Splitting is half the growth of the cheese's outline, which sums to nothing over a game however open the maze.
     splitting = _whole(weights.splitting_cheese)
     worth = CHEESE + _whole(weights.remote_cheese * (mean_distance / 8 - 1))
-    worth += _whole(weights.dead_end_cheese) * (exits == 1)
+    worth += _whole(weights.dead_end_cheese) * (exits == 1) + CORRIDOR_CHEESE * (exits == 2)
+    worth += LAST_IN_LINE * (cheese_beside == 1) + LONE_CHEESE * (cheese_beside == 0)
     worth -= splitting * (2 * cheese_beside - jnp.maximum(exits, 2)) >> 1
 
     # A cost that is relaxed over the maze falls all the way to a cheese, so it has no other local minimum.
@@ -173,7 +177,7 @@ def _prices(
     return _Prices(
         worth=has_cheese * worth,
         splitting=splitting,
-        way_on=way_on,
+        way_on=way_on + DEAD_END_COST * (exits == 1) - EXIT_VALUE * (exits - 2),
         distance=distance,
         # A negative `step` makes for long runs. With runs to spare, it would only use up the steps.
         step=_whole(weights.step * jnp.minimum(pace, 1) + weights.step_when_short * needed / steps_left),
