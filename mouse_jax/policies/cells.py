@@ -71,7 +71,7 @@ class Cells(NamedTuple):
             costs = carry[0]
             options = zip(self.is_open, self.beside(costs), strict=True)
             nearby = reduce(jnp.minimum, (jnp.where(is_open, cost, costs) for is_open, cost in options))
-            cheaper = jnp.minimum(costs, nearby + step_cost)
+            cheaper = fusion_barrier(jnp.minimum(costs, nearby + step_cost))
             return cheaper, (cheaper != costs).any()
 
         def relaxed() -> Array:
