@@ -59,7 +59,12 @@ ENTRY = Entry(
     checkpoints={"standard": "mouse", "original": "mouse-original", "any maze": "mouse-any"},
     checkpoint_for=_checkpoint_for,
     lookahead=SearchConfig(
-        candidates=4, futures=32, blind=False, prior_weight=0.015, privileged_features=privileged_features
+        candidates=6,
+        futures=64,
+        blind=False,
+        prior_weight=0.0015,
+        privileged_features=privileged_features,
+        temperature=2.0,
     ),
     targets={
         "planner": _planner_target(planner, DEFAULT_WEIGHTS),

@@ -82,6 +82,7 @@ class SearchConfig(NamedTuple):
         blind: simulate from `Game.imagine`, so that the search sees no more than the observation.
         privileged_features: from the rules, a way to tell the network what a search that is not blind knows.
         prior_weight: how much a candidate's log-probability counts beside its simulated value.
+        temperature: at which candidates of several tokens are sampled, unless the caller gives another.
     """
 
     candidates: int = 8
@@ -91,6 +92,7 @@ class SearchConfig(NamedTuple):
     depth: int = 0
     privileged_features: Callable[[Any], PrivilegedFeatures] | None = None
     simulations: int = 8
+    temperature: float = 1.0
 
 
 class Game(ABC):

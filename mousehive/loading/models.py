@@ -137,4 +137,5 @@ def searching(
     given = _given(temperature=temperature, top_k=top_k)
     if game.grammar.length == 1:
         refuse_unused(given, ["*"], f"on a search of the {game.name} game, which tries the likeliest actions")
-    return with_lookahead(model, game, GAMES[game.name].lookahead, replace(Sampling(1.0, 0), **given), name, precision)
+    settings = GAMES[game.name].lookahead
+    return with_lookahead(model, game, settings, replace(Sampling(settings.temperature, 0), **given), name, precision)

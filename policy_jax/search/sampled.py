@@ -11,6 +11,8 @@ from policy_jax.game import State
 from policy_jax.rewards import Futures, sample_futures
 from policy_jax.search.simulator import Simulator
 
+FUTURES_PER_GROUP = 16
+
 
 def _candidates(
     simulator: Simulator, sampling: Sampling, states: State, keys: Key[Array, " games"]
@@ -25,10 +27,14 @@ def _candidates(
 
 
 def _simulate(simulator: Simulator, state: State, action: Int[Array, " length"], key: Key[Array, ""]) -> Futures:
+    """In groups, of each of which the value head will judge two."""
+
     def future(keys: Key[Array, "2"]) -> tuple[Array, State]:
         return simulator.step(simulator.guess(state, keys[0]), action, keys[1])
 
-    return sample_futures(future, simulator.settings.futures, key)
+    groups = max(simulator.settings.futures // FUTURES_PER_GROUP, 1)
+    sample = partial(sample_futures, future, simulator.settings.futures // groups)
+    return jax.vmap(sample)(jax.random.split(key, groups))
 
 
 def sampled_search(
@@ -41,7 +47,7 @@ def sampled_search(
     # A game's candidates all meet the same futures, so that luck does not decide between them.
     simulate = jax.vmap(jax.vmap(partial(_simulate, simulator), (None, 0, None)))
     rewards, afters, shares = simulate(states, actions, future_keys)
-    afters = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[3:]), afters)
+    afters = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[4:]), afters)
     values = simulator.play_on(afters, later_keys.repeat(shares[0].size)).reshape(shares.shape)
-    worth = rewards + simulator.discount * (shares * values).sum(-1)
+    worth = (rewards + simulator.discount * (shares * values).sum(-1)).mean(-1)
     return actions, jnp.nan_to_num(worth + simulator.settings.prior_weight * log_probabilities)
