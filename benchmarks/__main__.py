@@ -17,6 +17,8 @@ BENCHMARKS = {
     "rollouts_on_one_core": ("games", 1),
     "rollouts_on_two_cores": ("games", 2),
     "million_games": ("games", 2),
+    "rollout_sizes": ("sizes", 2),
+    "environment_sizes": ("sizes", 2),
     "maze_for_each_game": ("mazes", 1),
     "maze_generators": ("mazes", 1),
     "repeated_mazes": ("mazes", 1),
