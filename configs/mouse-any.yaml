@@ -1,4 +1,4 @@
-# The shipped `mouse-any` model. It learns by playing alone, on generated mazes, and is sized for a GPU.
+# The first stage of the shipped `mouse-any`. It learns by playing alone, on generated mazes, and is sized for a GPU.
 game: mouse
 maze: random
 model: {hidden_dim: 128, num_layers: 3, num_heads: 4, num_kv_heads: 2, ff_dim: 256}
