@@ -107,7 +107,7 @@ class Board:
 
     def beside(self, cell: UInt[Array, "..."], direction: UInt8[Array, "..."]) -> UInt[Array, "..."]:
         """Where a step would lead if there were no walls. Above the first row it wraps round, past every cell."""
-        stride = jnp.where(direction < LEFT, *np.array([self.size, 1], cell.dtype))
+        stride = jnp.where(direction < LEFT, cell.dtype.type(self.size), cell.dtype.type(1))
         return jnp.where(direction & 1 == 1, cell + stride, cell - stride)
 
 

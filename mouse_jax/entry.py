@@ -62,7 +62,7 @@ ENTRY = Entry(
         candidates=6,
         futures=64,
         blind=False,
-        prior_weight=0.0015,
+        prior_weight=0.002,
         privileged_features=privileged_features,
         temperature=2.0,
     ),

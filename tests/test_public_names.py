@@ -32,7 +32,7 @@ NAMES = {
 }
 # CRC-32 of the scores, turns and endings of 64 games of seed 3.
 HASHES = {
-    ("mouse", "standard", "planner"): 2181430861,
+    ("mouse", "standard", "planner"): 78162632,
     ("mouse", "original", "random"): 4006053474,
     ("hive", "random", "minimax"): 2550614541,
     ("hive", "fixed", "random"): 676172382,

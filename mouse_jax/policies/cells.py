@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Int
 
 from mouse_jax.board import Board
 from mouse_jax.maze import OFFSETS
+from policy_jax.batching import with_rank
 from policy_jax.devices import by_platform, fusion_barrier
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
@@ -63,7 +64,7 @@ class Cells(NamedTuple):
         return [values.at[to].get(mode="promise_in_bounds") for to in self.neighbours]
 
     def cheapest_way(
-        self, costs: Int[Array, "cells games"], step_cost: Int[Array, "1 #games"]
+        self, costs: Int[Array, "cells games"], step_cost: Int[Array, "*games"]
     ) -> Int[Array, "cells games"]:
         """From each cell, the least of any cell's cost plus that of the steps to it, which must not be negative."""
 
@@ -79,7 +80,7 @@ class Cells(NamedTuple):
             return loop_while(lambda carry: carry[1], relax, (costs, jnp.bool(True)), longest_path, unroll=12)[0]
 
         def in_one_kernel() -> Array:
-            return (costs[:, None] + np.asarray(self.distances, np.int32)[..., None] * step_cost[None]).min(0)
+            return (costs[:, None] + np.asarray(self.distances, np.int32)[..., None] * with_rank(step_cost, 3)).min(0)
 
         return relaxed() if self.distances is None else by_platform(cpu=relaxed, accelerator=in_one_kernel)
 

@@ -56,7 +56,7 @@ def _compile_host_chunks(game: Game, envs: int, root: Key[Array, ""], games: int
     for size in {min(games, envs), games % envs} - {0}:
         blank = np.zeros((size, game.grammar.length), np.int32)
         openings = episodes.new_episodes(game, root, jnp.arange(size))
-        turn = episodes.play_turn(game, lambda *_, blank=blank: (blank, None), openings)  # type: ignore[misc]
+        turn = episodes.play_turn(game, lambda *_, blank=blank: (blank, None), openings)
         jax.block_until_ready(jax.vmap(game.outcome)(turn.after.state))
 
 

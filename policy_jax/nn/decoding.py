@@ -122,14 +122,21 @@ class Decoder:
         return logits[:, position], values[:, position], (observations, tokens)
 
     def sample(
-        self, variables: PyTree, observations: Float[Array, "batch ..."], keys: Key[Array, " batch"], sampling: Sampling
+        self,
+        variables: PyTree,
+        observations: Float[Array, "batch ..."],
+        keys: Key[Array, " batch"],
+        sampling: Sampling,
+        is_greedy: Bool[Array, " batch"] | None = None,
     ) -> Decoded:
-        """A valid action for each observation, padded with END."""
+        """A valid action for each observation, padded with END. `is_greedy` marks those to take at temperature 0."""
         grammar, batch = self.grammar, len(observations)
         used, transitions = jnp.asarray(grammar.used_tokens), jnp.asarray(grammar.transitions, jnp.int32)
         keys = typed_keys(keys)
         check_shape(keys, (batch,), f"{batch} observations need {batch} keys")
         drawn = gumbel_noise(grammar, keys)
+        if is_greedy is not None:
+            drawn = jnp.where(is_greedy[None, :, None], 0, drawn)
         # Without the barrier, an accelerator draws each position's noise in a kernel of its own.
         noise = by_platform(cpu=lambda: drawn, accelerator=lambda: fusion_barrier(drawn))
         legal = self._legal(variables, observations)

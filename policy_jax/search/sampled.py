@@ -17,11 +17,12 @@ FUTURES_PER_GROUP = 16
 def _candidates(
     simulator: Simulator, sampling: Sampling, states: State, keys: Key[Array, " games"]
 ) -> tuple[Int[Array, "games n length"], Float[Array, "games n"]]:
-    """Actions and their log-probabilities."""
+    """Actions and their log-probabilities. The first is greedy, so that the others may be drawn boldly."""
     decoder, count = simulator.decoder, simulator.settings.candidates
     observations = jax.vmap(simulator.observe)(states).repeat(count, 0)
     keys = jax.vmap(partial(jax.random.split, num=count))(keys)
-    decoded = decoder.sample(simulator.variables, observations, keys.ravel(), sampling)
+    is_first = jnp.arange(keys.size) % count == 0
+    decoded = decoder.sample(simulator.variables, observations, keys.ravel(), sampling, is_first)
     log_probabilities = (decoded.log_probabilities * decoder.is_live(decoded.tokens)).sum(-1)
     return decoded.tokens.reshape(*keys.shape, -1), log_probabilities.reshape(keys.shape)
 

@@ -166,7 +166,7 @@ def test_the_hives_mask_is_its_legal_actions(cursor):
 
 
 @pytest.mark.parametrize(
-    ("name", "at_least"), [("mouse", 0.955), ("mouse-original", 0.95), ("hive", 0.92), ("battle", 0.99)]
+    ("name", "at_least"), [("mouse", 0.97), ("mouse-original", 0.97), ("hive", 0.92), ("battle", 0.99)]
 )
 def test_shipped_models_win(name, at_least, optimised):
     """Each bound is about three standard errors below the documented rate."""
@@ -189,9 +189,10 @@ def test_the_hives_search_cannot_see_into_the_fog():
 def test_the_mouses_search_makes_up_for_a_weakened_policy(optimised):
     game, model = MouseGame(), open_model("mouse")
     params = model.variables["params"]
-    params["policy_head"] = jax.tree.map(lambda weights: 0.2 * weights, params["policy_head"])
-    # The search draws its candidates as this policy does, so without judging them it would do no better.
-    alone = rollout(game, model.policy(game, Sampling(1, 0)), 96)
+    kernel = params["policy_head"]["kernel"]
+    params["policy_head"]["kernel"] = np.float32(kernel + np.random.default_rng(0).normal(0, 0.5, kernel.shape))
+    # The search's candidates are this policy's own, so without judging them it would do no better than the greedy one.
+    alone = rollout(game, model.policy(game, Sampling(0)), 96)
     searched = rollout(game, searching(model, game, "search"), 96)
     assert searched.win_rate > alone.win_rate + 0.15
 
