@@ -10,6 +10,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # nothing runs, so a real GPU is left alone
 
@@ -19,10 +20,11 @@ from jax.stages import Lowered
 
 import mousehive
 from benchmarks.gpu_compiler import COLLECTIVES, count_work, flops, h100_mesh, memory_bytes, shapes_on
+from mousehive.loading.opponents import load_pool
 from mousehive.options import TrainOptions
 from mousehive.targets import TARGETS
 from mousehive_core.config import merged, read_config
-from policy_jax import EvolutionSettings, Game
+from policy_jax import EvolutionSettings, Game, hosts
 from policy_jax.evaluation.chunking import plan_envs
 from policy_jax.evaluation.rollouts import chunk_player
 from policy_jax.evolution.fitness import PopulationFitness
@@ -35,17 +37,19 @@ from policy_jax.training.ppo import PPO
 
 BATCH = 8192
 CONFIGS = Path(__file__).parent.parent / "configs"
+ANY_MAZE = {"maze": "random"}
 SLOW_MACHINE = 2  # a compile fails only at this multiple of its budget
 
 
 class Budget(NamedTuple):
-    """The most that one call may take. No call may read a value back to the host."""
+    """The most that one call may take."""
 
     launches: float
     megabytes: float
     gigaflops: float
     seconds: float = 30
     memory_gigabytes: float = 80
+    host_reads: int = 0
 
 
 def _states_and_keys(game: Game) -> tuple[Any, Any]:
@@ -53,15 +57,20 @@ def _states_and_keys(game: Game) -> tuple[Any, Any]:
     return jax.eval_shape(jax.vmap(game.init), keys), keys
 
 
-def step(name: str) -> Lowered:
-    game = mousehive.make_game(name)
+def step(name: str, **rules: Any) -> Lowered:
+    game = mousehive.make_game(name, **rules)
     states, keys = _states_and_keys(game)
     actions = np.zeros((BATCH, game.grammar.length), np.int32)
     return jax.jit(jax.vmap(game.step)).lower(*shapes_on((states, actions, keys), h100_mesh()))
 
 
-def decision(name: str, player: str, **settings: Any) -> Lowered:
-    game = mousehive.make_game(name)
+def new_mazes() -> Lowered:
+    game = mousehive.make_game("mouse", maze="random")
+    return jax.jit(jax.vmap(game.init)).lower(shapes_on(_states_and_keys(game)[1], h100_mesh()))
+
+
+def decision(name: str, player: str, rules: dict[str, Any] | None = None, **settings: Any) -> Lowered:
+    game = mousehive.make_game(name, **(rules or {}))
     policy = mousehive.load_policy(player, game, **settings)
     return jax.jit(policy.act).lower(*shapes_on((policy.params, *_states_and_keys(game)), h100_mesh()))
 
@@ -112,12 +121,17 @@ def _one_call(stage: PPO | Imitation, model: Model, inputs: Any = None) -> Lower
     state = jax.eval_shape(stage.begin, shapes_on(params, learner.shardings(params)), np.uint32(0))
     state = shapes_on(state, TrainState(*learner.shardings(state[:2]), learner.split))
     first, count, seed = shapes_on((np.int32(0), np.int32(1), np.uint32(0)), learner.mesh)
-    return stage.call.lower([state], first, count, [inputs], [seed if isinstance(stage, PPO) else (seed, None)])
+    if isinstance(stage, PPO):
+        return stage.call.lower([state], first, count, [inputs], [seed], stage.pool)
+    return stage.call.lower([state], first, count, [inputs], [(seed, None)])
 
 
 def ppo_update(config: str) -> Lowered:
     options, game, model = _run_of(config, reinforcement={"evaluate_every": 1})
-    return _one_call(PPO(game, model, options.reinforcement, options, h100_mesh(), seeds=[0]), model)
+    played: Any = game if options.opponents is None else load_pool(game, options.opponents)
+    with patch.object(hosts, "put", shapes_on):  # these devices can hold no pool
+        stage = PPO(played, model, options.reinforcement, options, h100_mesh(), seeds=[0])
+    return _one_call(stage, model)
 
 
 class _PlainObservations:
@@ -147,6 +161,7 @@ CARD_STATE_GIGABYTES = 4 * 4 * 177_553_522 / 1e9  # float32 weights, gradients a
 CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
     # With one state for each part, activations take no room.
     "card-weights-on-8": (partial(card_step, 8, batch=32), Budget(6_500, 8_500, 17, 90, CARD_STATE_GIGABYTES / 4)),
+    "any-maze-transformer": (partial(decision, "mouse", "transformer", ANY_MAZE), Budget(1_150, 19_000, 82, 60)),
     "mouse-transformer-rollout": (partial(rollout, "mouse", "transformer"), Budget(7_800, 18_500, 18, 60)),
     "hive-ppo-update": (partial(ppo_update, "hive"), Budget(16_000, 3_000, 3, 45)),
     "mouse-transformer": (partial(decision, "mouse", "transformer"), Budget(330, 900, 18)),
@@ -154,19 +169,27 @@ CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
         partial(decision, "mouse", "transformer", precision="bfloat16"),
         Budget(330, 500, 19),
     ),
-    "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), Budget(3_600, 8_000, 3.3, 45)),
+    "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), Budget(2_200, 8_000, 3.3, 45)),
     "eggroll-generation": (eggroll_generation, Budget(5_200, 110_000, 48, memory_gigabytes=2)),
+    "any-maze-planner": (partial(decision, "mouse", "planner", ANY_MAZE), Budget(200, 1_100, 2.5)),
+    "any-maze-step": (partial(step, "mouse", **ANY_MAZE), Budget(85, 12, 0.12)),
+    "new-mazes": (new_mazes, Budget(450, 160, 0.4)),
+    "swarm-transformer": (partial(decision, "swarm", "transformer"), Budget(86, 320, 5.7)),
+    # mctx asks the host whether to go on, on its way down a tree and on its way up.
+    "hive-search": (partial(decision, "hive", "transformer+search"), Budget(2_200, 5_300, 10, host_reads=32)),
     "mouse-step": (partial(step, "mouse"), Budget(24, 10, 0.06)),
-    "mouse-planner": (partial(decision, "mouse", "planner"), Budget(150, 1000, 2.5)),
+    "mouse-planner": (partial(decision, "mouse", "planner"), Budget(80, 1000, 2.5)),
     "swarm-generation": (swarm_generation, Budget(3_800, 7_500, 2)),
     "hive-minimax-rollout": (partial(rollout, "hive", "minimax"), Budget(3_700, 7_600, 2)),
     "hive-minimax": (partial(decision, "hive", "minimax"), Budget(60, 1000, 2)),
     "hive-transformer": (partial(decision, "hive", "transformer"), Budget(48, 240, 5)),
+    "swarm-step": (partial(step, "swarm"), Budget(60, 150, 1.8)),
     "hive-step": (partial(step, "hive"), Budget(12, 5, 0.03)),
 }
 FITS_IN_MEMORY = Budget(np.inf, np.inf, np.inf, np.inf)
 ON_REQUEST = {
     "mouse-ppo-update": (partial(ppo_update, "mouse"), Budget(11_000, 1_500, 7.5, 120)),
+    "pool-ppo-update": (partial(ppo_update, "swarm"), Budget(1, 1, 1, 120)),
     "card-step-on-1": (partial(card_step, 1), FITS_IN_MEMORY),
     "card-step-on-8": (partial(card_step, 8), FITS_IN_MEMORY),
     "card-step-on-8-in-one-part": (partial(card_step, 8, accumulate=1), FITS_IN_MEMORY),
@@ -179,14 +202,13 @@ def check(name: str) -> tuple[str, bool]:
     lowered, began = lower(), time.process_time()
     compiled = lowered.compile()
     seconds, work = time.process_time() - began, count_work(compiled.as_text())
-    found = Budget(work["launches"], work["bytes"] / 1e6, flops(compiled) / 1e9, seconds, memory_bytes(compiled) / 1e9)
+    sizes = work["bytes"] / 1e6, flops(compiled) / 1e9, seconds, memory_bytes(compiled) / 1e9
+    found = Budget(work["launches"], *sizes, work["host_reads"])
 
     limits = budget._replace(seconds=SLOW_MACHINE * budget.seconds)
     faults = [f"{what} over {limit:g}" for what, limit in limits._asdict().items() if getattr(found, what) > limit]
-    if work["host_reads"]:
-        faults.append(f"{work['host_reads']} host reads")
     traffic = [f"{kind} {work[kind] / 1e9:.3f} GB" for kind in COLLECTIVES if work[kind]]
-    line = "{:28}{:9,}{:12,.0f}{:9.2f}{:11.0f}{:11.2f}".format(name, *found)
+    line = "{:28}{:9,}{:12,.0f}{:9.2f}{:11.0f}{:11.2f}{:12}".format(name, *found)
     return "  ".join([line, *traffic, *(f"FAILS: {fault}" for fault in faults)]), not faults
 
 
@@ -196,7 +218,7 @@ def main() -> None:
     names = parser.parse_args().names or list(CHECKED)
     if unknown := set(names) - (CHECKED | ON_REQUEST).keys():
         parser.error(f"unknown path {unknown.pop()}: see --help")
-    print(f"{'compiled, not run':28}{'launches':>9}{'MB written':>12}{'GFLOP':>9}{'compile s':>11}{'memory GB':>11}")
+    print(f"{'compiled, not run':29}launches  MB written    GFLOP  compile s  memory GB  host reads")
     passed = True
     with ProcessPoolExecutor(min(len(names), os.cpu_count() or 1, 4), get_context("spawn")) as workers:
         for line, is_within_budget in workers.map(check, names):
