@@ -9,28 +9,31 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box, Dict
 from gymnasium.utils import seeding
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Array, Float, Int
 from pettingzoo import AECEnv
 
 from policy_jax.interop import rendering, spaces
+from policy_jax.interop.packing import Packed
 from policy_jax.render.viewing import View
 from policy_jax.two_player import FIRST, SECOND, TwoPlayerGame, TwoPlayerState
 
 
-@jax.jit(static_argnums=0)
-def _reset(game: TwoPlayerGame, key: UInt32[Array, "2"]) -> TwoPlayerState:
-    return game.init(key)
+@jax.jit
+def _step(
+    packed: Packed, inputs: Int[Array, " words+tokens"]
+) -> tuple[Int[Array, " words"], Float[Array, "2"], Int[Array, "6"]]:
+    """The packed state, the rewards, and in one array: terminated, invalid, who has won, and the scores."""
+    game: Any = packed.game
+    state = packed.state(words := packed.advance(inputs))
+    first, second = (game.outcome(state, side) for side in (FIRST, SECOND))
+    news = state.terminated, state.invalid, first.won, second.won, first.score, second.score
+    return words, jnp.asarray(state.rewards), jnp.array(news, jnp.int32)
 
 
-@jax.jit(static_argnums=0)
-def _step(game: TwoPlayerGame, state: TwoPlayerState, action: Int[Array, " tokens"], key: UInt32[Array, "2"]) -> tuple:
-    after = game.step(state, action, key)
-    outcomes = [game.outcome(after, side) for side in (FIRST, SECOND)]
-    return after, (after.rewards, after.terminated, after.invalid, outcomes)
-
-
-@jax.jit(static_argnums=(0, 1))
-def _observe(game: TwoPlayerGame, side: int, state: TwoPlayerState) -> dict[str, Array]:
+@jax.jit(static_argnums=1)
+def _observe(packed: Packed, side: int, words: Int[Array, " words"]) -> dict[str, Array]:
+    game: Any = packed.game
+    state = packed.state(words)
     seen = {"observation": game.observe(state, side).astype(jnp.float32)}
     if game.side(side).grammar.length == 1:
         seen["action_mask"] = game.legal_actions(state, side).astype(jnp.int8)
@@ -53,7 +56,8 @@ class TwoPlayerEnv(AECEnv):
             mask = {"action_mask": Box(0, 1, (own.grammar.vocabulary,), np.int8)} if own.grammar.length == 1 else {}
             self.observation_spaces[agent] = Dict({"observation": spaces.observation_space(own), **mask})
         self.np_random, _ = seeding.np_random()
-        self._state: TwoPlayerState | None = None
+        self._packed = Packed.of(game)  # type: ignore[arg-type]
+        self._words: Int[np.ndarray, " words"] | None = None
 
     def observation_space(self, agent: str) -> Any:
         return self.observation_spaces[agent]
@@ -61,21 +65,21 @@ class TwoPlayerEnv(AECEnv):
     def action_space(self, agent: str) -> Any:
         return self.action_spaces[agent]
 
+    def _current_words(self) -> Int[np.ndarray, " words"]:
+        if self._words is None:
+            raise ResetNeeded("there is no game yet: call reset() first")
+        return self._words
+
     @property
     def game_state(self) -> TwoPlayerState:
-        if self._state is None:
-            raise ResetNeeded("there is no game yet: call reset() first")
-        return self._state
-
-    def _new_key(self) -> UInt32[np.ndarray, "2"]:
-        return self.np_random.integers(2**32, size=2, dtype=np.uint32)
+        return self._packed.state(self._current_words())
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> None:
         if options:  # PettingZoo's own test insists that any are accepted
             warnings.warn(f"reset has no options, so '{next(iter(options))}' has no effect", stacklevel=2)
         if seed is not None:
             self.np_random, _ = seeding.np_random(seed)
-        self._state = _reset(self.game, self._new_key())
+        self._words = self._packed.reset(self.np_random)
         self.agents = list(self.possible_agents)
         self.agent_selection = self.agents[FIRST]
         self.rewards = dict.fromkeys(self.agents, 0.0)
@@ -85,10 +89,11 @@ class TwoPlayerEnv(AECEnv):
         self.infos: dict[str, dict] = {agent: {"won": False, "score": 0, "invalid": False} for agent in self.agents}
 
     def observe(self, agent: str) -> dict[str, np.ndarray]:
-        return jax.tree.map(np.array, _observe(self.game, self.possible_agents.index(agent), self.game_state))
+        seen = _observe(self._packed, self.possible_agents.index(agent), self._current_words())
+        return {name: np.array(values) for name, values in seen.items()}
 
     def step(self, action: Any) -> None:
-        state = self.game_state
+        words = self._current_words()
         if not self.agents:
             raise ResetNeeded("the game is over: call reset()")
         mover = self.agent_selection
@@ -96,23 +101,20 @@ class TwoPlayerEnv(AECEnv):
             self._was_dead_step(action)
             return
         tokens = self._one_player[mover].check_action(action)
-        padded = np.pad(tokens, (0, self.game.action_length - len(tokens)))
-        self._state, news = _step(self.game, state, padded, self._new_key())
-        rewards, terminated, invalid, outcomes = jax.device_get(news)
+        padding = np.zeros(self.game.action_length - len(tokens), np.int32)
+        self._words, rewards, news = map(np.asarray, _step(self._packed, np.concatenate([words, tokens, padding])))
+        (terminated, invalid), won, scores = news.reshape(3, 2).tolist()
 
         for side, agent in enumerate(self.agents):
             self.rewards[agent], self.terminations[agent] = float(rewards[side]), bool(terminated)
-            self.infos[agent] = self.infos[agent] | {
-                "won": bool(outcomes[side].won),
-                "score": int(outcomes[side].score),
-            }
+            self.infos[agent] = self.infos[agent] | {"won": bool(won[side]), "score": scores[side]}
         self.infos[mover]["invalid"] = bool(invalid)
         self._cumulative_rewards[mover] = 0.0
         self._accumulate_rewards()
         self.agent_selection = self.agents[1 - self.agents.index(mover)]
 
     def render(self) -> Any:
-        return rendering.render(self.render_mode, self.view, jax.device_get(self.game_state.position))
+        return rendering.render(self.render_mode, self.view, self.game_state.position)
 
     def close(self) -> None:
         """It holds nothing that needs closing."""
