@@ -76,8 +76,8 @@ class Cells(NamedTuple):
             return cheaper, (cheaper != costs).any()
 
         def relaxed() -> Array:
-            longest_path = 3 * (-(-self.size // 2)) ** 2
-            return loop_while(lambda carry: carry[1], relax, (costs, jnp.bool(True)), longest_path, unroll=12)[0]
+            most = bitboard.longest_path(self.size)
+            return loop_while(lambda carry: carry[1], relax, (costs, jnp.bool(True)), most, unroll=12)[0]
 
         def in_one_kernel() -> Array:
             return (costs[:, None] + np.asarray(self.distances, np.int32)[..., None] * with_rank(step_cost, 3)).min(0)

@@ -201,9 +201,9 @@ def _as_programs(
 ) -> Int[Array, "games k 12"]:
     """The `k` most valuable walks, of any length and to any cell."""
     _, cells, games = values.shape
-    highest = reduce(jnp.maximum, values).max(0, keepdims=True)  # a plain `max` takes a kernel for each move
-    values = values.reshape(-1, games)
+    by_move, values = values, values.reshape(-1, games)
     if k == 1:
+        highest = reduce(jnp.maximum, by_move).max(0, keepdims=True)  # a plain `max` takes a kernel for each move
         index = jnp.arange(len(values), dtype=jnp.int32)[:, None]
         best = jnp.where(values == highest, index, len(values)).min(0)[:, None]
     else:

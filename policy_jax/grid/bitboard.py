@@ -105,10 +105,15 @@ def _shifted(board: Bitboard, by: int) -> Bitboard:
     return tuple(word >> -by | upper << WORD_BITS + by for word, upper in zip(board, board[1:] + zero, strict=True))
 
 
+def longest_path(size: int) -> int:
+    """A bound on the steps between two cells, since a shortest path has at most three cells of any 2x2 block."""
+    return 3 * (-(-size // 2)) ** 2
+
+
 def path_lengths(floor: Bitboard, start: Int[Array, ""], size: int) -> UInt[Array, " size*size"]:
     """Fewest steps from `start` over the floor of a square grid; 0 where it cannot be reached."""
     columns = np.arange(size * size) % size
-    longest = 3 * (-(-size // 2)) ** 2  # a shortest path has at most three cells of any 2x2 block
+    longest = longest_path(size)
     places, dtype = longest.bit_length(), np.min_scalar_type(longest)
     has_right, has_left = pack(columns < size - 1), pack(columns > 0)
 
