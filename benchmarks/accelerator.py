@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -28,7 +29,15 @@ from policy_jax.evaluation.rollouts import sample_turns
 from policy_jax.nn.model import new_model
 
 CARD = Path(__file__).parent.parent / "configs/card.yaml"
-INTEGER_PLAYERS = ("mouse", "random"), ("hive", "minimax"), ("battle", "tactician")
+ANY_MAZE = {"maze": "random"}
+# A game, its rules and a player, none of which rounds a float.
+INTEGER_PLAYERS: dict[str, tuple[str, dict[str, Any], str]] = {
+    "mouse": ("mouse", {}, "random"),
+    "any maze": ("mouse", ANY_MAZE, "random"),
+    "hive": ("hive", {}, "minimax"),
+    "swarm": ("swarm", {}, "random"),
+    "battle": ("battle", {}, "tactician"),
+}
 H100_GOALS = {
     "mouse moves/s": 1.5e9,
     "hive decisions/s": 2e7,
@@ -50,17 +59,15 @@ def final_states(game: Game, name: str, count: int, device: jax.Device) -> list[
 
 def matches_cpu(count: int) -> dict[str, bool]:
     """Whole games end in the same states, bit for bit, here and on the CPU."""
-    both = jax.devices()[0], jax.devices("cpu")[-1]
-    return {
-        game: all(
-            map(np.array_equal, *(final_states(mousehive.make_game(game), policy, count, device) for device in both))
-        )
-        for game, policy in INTEGER_PLAYERS
-    }
+    matches = {}
+    for label, (name, rules, player) in INTEGER_PLAYERS.items():
+        play = partial(final_states, mousehive.make_game(name, **rules), player, count)
+        matches[label] = all(map(np.array_equal, play(jax.devices()[0]), play(jax.devices("cpu")[-1])))
+    return matches
 
 
-def _mouse_moves(batch: int) -> float:
-    return float(np.prod(games.programs_per_second(batch, budget=0.3)))
+def _mouse_moves(batch: int, **rules: Any) -> float:
+    return float(np.prod(games.programs_per_second(batch, budget=0.3, **rules)))
 
 
 def _unrolled_mouse_moves(unroll: int, batch: int) -> float:
@@ -75,8 +82,11 @@ def _hive_decisions(batch: int) -> float:
     return batch / seconds(partial(jax.jit(partial(hive_jax.search, game.rules)), states), 0.3)
 
 
-def _games(policy: str, batch: int, **settings: str) -> float:
-    return batch / rollout(mousehive.make_game("mouse"), mousehive.load_policy(policy, **settings), batch).seconds
+def _games(name: str, player: str, batch: int, rules: dict[str, Any] | None = None, **settings: str) -> float:
+    """Of repeated rollouts, since the first also loads its kernels onto the device."""
+    game = mousehive.make_game(name, **(rules or {}))
+    policy = mousehive.load_policy(player, game, **settings)
+    return batch / seconds(lambda: rollout(game, policy, batch).won, 0.3)
 
 
 def _mouse_turns(batch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -91,10 +101,6 @@ def _decoded(batch: int) -> float:
     return batch / seconds(partial(jax.jit(model.decoder().sample, static_argnums=3), *inputs, Sampling()), 0.3)
 
 
-def _evolved_games(batch: int) -> float:
-    return 1e6 / next(iter(evolution.generation(batch // 16, 16).values()))
-
-
 def _training_flops(config: ModelConfig, batch: int) -> float:
     model = new_model(mousehive.make_game("mouse"), config)
     return training.step_flops(model, batch) / training.step_seconds(model, *_mouse_turns(batch), "bfloat16", 0.3)
@@ -107,11 +113,15 @@ def measurements(
     paths = {
         "mouse moves/s": _mouse_moves,
         "hive decisions/s": _hive_decisions,
-        "planner games/s": partial(_games, "planner"),
-        "transformer games/s": partial(_games, "transformer"),
-        "the same in bfloat16": partial(_games, "transformer", precision="bfloat16"),
+        "planner games/s": partial(_games, "mouse", "planner"),
+        "transformer games/s": partial(_games, "mouse", "transformer"),
+        "the same in bfloat16": partial(_games, "mouse", "transformer", precision="bfloat16"),
         "decoded programs/s": _decoded,
-        "evolution games/s": _evolved_games,
+        "evolution games/s": lambda batch: evolution.swarm_games_per_second(batch // 16, 16),
+        "any maze: moves/s": partial(_mouse_moves, **ANY_MAZE),
+        "any maze: planner games/s": partial(_games, "mouse", "planner", rules=ANY_MAZE),
+        "any maze: network games/s": partial(_games, "mouse", "mouse-any", rules=ANY_MAZE),
+        "swarm network games/s": partial(_games, "swarm", "swarm"),
     }
     for size in sizes:
         yield from ((name, size, partial(measure, size)) for name, measure in paths.items())
@@ -122,12 +132,17 @@ def measurements(
 
 
 def within(limit: float, work: Iterator[tuple[str, int, Callable[[], float]]]) -> Iterator[dict]:
-    """Starts no measurement that the slowest one so far says would overrun. A skipped one's value is None."""
+    """Starts no measurement that the slowest one so far says would overrun. A skipped one's value is None.
+
+    A row's `seconds` are nearly all compiling.
+    """
     deadline, slowest = time.monotonic() + limit, 0.0
     for name, size, measure in work:
         began = time.monotonic()
-        yield {"path": name, "batch": size, "value": measure() if began + slowest < deadline else None}
-        slowest = max(slowest, time.monotonic() - began)
+        value = measure() if began + slowest < deadline else None
+        taken = time.monotonic() - began
+        yield {"path": name, "batch": size, "value": value, "seconds": taken}
+        slowest = max(slowest, taken)
 
 
 def table_row(row: dict) -> str:

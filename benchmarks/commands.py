@@ -2,6 +2,7 @@
 
 import compileall
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,7 @@ def _wall_seconds(command: str, cache: str, source: Path) -> float:
 
 def _cold_and_warm(command: str, source: Path = ROOT) -> Figures:
     """Cold is with nothing compiled yet, and warm is the same command again."""
+    compileall.compile_dir(source, rx=re.compile(r"/\.venv"), quiet=1)  # Python's bytecode, as an install makes it
     with tempfile.TemporaryDirectory() as cache:
         return {run: _wall_seconds(command, cache, source) for run in ("cold", "warm")}
 
@@ -58,7 +60,6 @@ def evolve_against_release() -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        compileall.compile_dir(folder, quiet=1)  # as an installed package is
         released = _cold_and_warm("evolve", Path(folder))
     figures = {}
     for run, taken in _cold_and_warm("evolve").items():

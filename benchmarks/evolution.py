@@ -3,16 +3,19 @@
 import json
 import random
 import time
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 import hive_jax
 import mousehive
 from benchmarks.timing import Figures, peak_gigabytes, seconds
 from mousehive.targets import TARGETS
 from policy_jax import EvolutionSettings, Purpose, devices, evolve, rollout
-from policy_jax.evolution.fitness import GameFitness
+from policy_jax.evolution.fitness import GameFitness, PopulationFitness
 from policy_jax.evolution.networks import NetworkFitness
 from policy_jax.evolution.search import Search
 from policy_jax.randomness import root_key
@@ -76,22 +79,34 @@ def algorithms() -> Figures:
     return figures
 
 
+def _one_generation(fitness: PopulationFitness, start: PyTree, settings: EvolutionSettings) -> Callable[[], PyTree]:
+    """Compiled, and with the update."""
+    mesh = devices.job_mesh()
+    search = Search(fitness, start, settings, mesh)
+    search.generations_per_call = 1
+    state = jax.device_put(search.init(), jax.NamedSharding(mesh, jax.P()))
+    return partial(search.generations.lower(state, np.int32(1)).compile(), state, np.int32(1))
+
+
+def swarm_games_per_second(population: int, games: int) -> float:
+    fitness = _fitness(games)
+    start = np.array(SWARM.default(fitness.game))
+    return population * games / seconds(_one_generation(fitness, start, EvolutionSettings(population=population)), 0.3)
+
+
 def eggroll(population: int = 65_536, precision: str = "float32") -> Figures:
     """One whole generation of the hive's network, update included, beside a rollout of as many games."""
-    game, mesh = hive_jax.HiveGame(), devices.job_mesh()
+    game = hive_jax.HiveGame()
     policy = mousehive.load_policy("transformer", game, precision=precision)
     fitness = NetworkFitness(game, policy, 1, lambda params: policy.params | {"params": params})
     settings = EvolutionSettings(algorithm="eggroll", population=population, sigma=0.01)
-    search = Search(fitness, policy.params["params"], settings, mesh)
-    search.generations_per_call = 1
-    state = jax.device_put(search.init(), jax.NamedSharding(mesh, jax.P()))
-    generations = search.generations.lower(state, np.int32(1)).compile()
-    if devices.is_cpu(mesh):  # one generation takes long enough to time
+    generation = _one_generation(fitness, policy.params["params"], settings)
+    if devices.is_cpu(devices.job_mesh()):  # one generation takes long enough to time
         began = time.perf_counter()
-        jax.block_until_ready(generations(state, np.int32(1)))
+        jax.block_until_ready(generation())
         evolving, rollouts = time.perf_counter() - began, 1
     else:
-        evolving, rollouts = seconds(lambda: generations(state, np.int32(1))), 3
+        evolving, rollouts = seconds(generation), 3
     device_memory = jax.local_devices()[0].memory_stats()
     peak = device_memory["peak_bytes_in_use"] / 1e9 if device_memory else peak_gigabytes()
     playing = float(np.median([rollout(game, policy, population).seconds for _ in range(rollouts)]))

@@ -81,11 +81,17 @@ def _size(shapes: str) -> int:
     return total
 
 
+def _instruction(shapes: str, operation: str, text: str) -> Instruction:
+    if "__cublas" in text:  # the last output is scratch space, which is reserved but seldom written
+        shapes = re.sub(r"s8\[\d+\]\S*\)$", "", shapes)
+    return Instruction(operation, _size(shapes), text)
+
+
 def _computations(hlo: str) -> dict[str, list[Instruction]]:
     computations = {}
     for entry, name, body in re.findall(r"^(ENTRY )?%?([\w.-]+) [^\n]*\{\n(.*?)^\}", hlo, re.MULTILINE | re.DOTALL):
         lines = re.findall(r"^ +(?:ROOT )?\S+ = (.*?) ([a-z][a-z-]*)\((.*)$", body, re.MULTILINE)
-        computations["entry" if entry else name] = [Instruction(op, _size(shapes), rest) for shapes, op, rest in lines]
+        computations["entry" if entry else name] = [_instruction(*line) for line in lines]
     return computations
 
 

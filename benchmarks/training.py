@@ -18,7 +18,7 @@ from policy_jax.training.settings import StageSettings, TrainingSettings
 def step_seconds(
     model: Model, observations: np.ndarray, actions: np.ndarray, precision: Precision, budget: float = 2.0
 ) -> float:
-    """Forward, backward, clipping and AdamW."""
+    """Forward with dropout, backward, clipping and AdamW."""
     rows, key = len(actions), jax.random.key(0)
     learner = Learner(
         model, StageSettings(batch=rows), TrainingSettings(precision=precision), 1000, devices.local_mesh()
@@ -26,7 +26,7 @@ def step_seconds(
     batch = hosts.put(Batch(observations, actions, *np.ones((2, rows), np.float32), np.ones(rows, bool)), learner.split)
 
     def loss(variables: PyTree, part: Batch, key: jax.Array, _: None) -> Sums:
-        return imitation_loss(model.decoder(precision), 0.5, variables, part, key)
+        return imitation_loss(model.decoder(precision, training=True), 0.5, variables, part, key)
 
     call = learner.many_steps(lambda state, _, __, batch: learner.step(loss, state, batch, key, None), length=1)
     first = jax.jit(learner.begin)(model.variables["params"])

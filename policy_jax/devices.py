@@ -13,12 +13,12 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import Mesh
 
 T = TypeVar("T")
 AXIS = "devices"
-LEVEL = "xla_backend_optimization_level"
 
 
 class Tuning(NamedTuple):
@@ -44,6 +44,11 @@ class Tuning(NamedTuple):
     compiler_options: dict[str, int]
 
 
+def _unless_set(**options: int) -> dict[str, int]:
+    """An option in the user's XLA_FLAGS stands."""
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+
+
 CPU = Tuning(
     env_factor=1,
     refills_envs=True,
@@ -52,8 +57,8 @@ CPU = Tuning(
     work_per_call=2**27,
     jobs_per_call=2**12,
     networks_at_once=1,
-    # The last level compiles slower, and no faster code. A level in the user's XLA_FLAGS stands.
-    compiler_options={} if LEVEL in os.environ.get("XLA_FLAGS", "") else {LEVEL: 2},
+    # The last level compiles slower, and no faster code.
+    compiler_options=_unless_set(xla_backend_optimization_level=2),
 )
 ACCELERATOR = Tuning(
     env_factor=256,
@@ -63,7 +68,8 @@ ACCELERATOR = Tuning(
     work_per_call=2**39,
     jobs_per_call=2**20,
     networks_at_once=1024,
-    compiler_options={},
+    # cuBLAS multiplies as fast, and needs no search among kernels at compile time.
+    compiler_options=_unless_set(xla_gpu_enable_triton_gemm=False),
 )
 
 _accelerator_forced = jax.make_user_context(default_value=False)
@@ -113,6 +119,12 @@ def fusion_barrier(values: T) -> T:
 def cpu_fusion_barrier(values: T) -> T:
     """For values that an accelerator had better work out twice than launch a kernel for."""
     return by_platform(cpu=lambda: fusion_barrier(values), accelerator=lambda: values)
+
+
+def row_major(array: jax.Array) -> jax.Array:
+    """Keeps a GPU's compiler from storing the axes in another order, which it then undoes around each product."""
+    layout = Layout(major_to_minor=tuple(range(array.ndim)))
+    return by_platform(cpu=lambda: array, accelerator=lambda: with_layout_constraint(array, layout))
 
 
 def tuning(mesh: Mesh) -> Tuning:

@@ -13,6 +13,7 @@ HLO = """
 ENTRY %main (x: f32[8]) -> f32[8] {
   %x = f32[8]{0} parameter(0)
   %pair = (pred[8]{0}, bf16[2,4]{1,0}) fusion(%x), kind=kLoop, calls=%fused
+  %product = (f32[2]{0}, s8[4096]{0}) custom-call(%x, %x), custom_call_target="__cublas$lt$matmul"
   %fixed = f32[8]{0} while(%x), condition=%more, body=%round, backend_config={"known_trip_count":{"n":"5"}}
   ROOT %open = f32[8]{0} while(%fixed), condition=%more, body=%round
 }
@@ -20,12 +21,13 @@ ENTRY %main (x: f32[8]) -> f32[8] {
 
 
 def test_launches_bytes_and_host_reads_are_counted_through_loops():
-    assert count_work(HLO) == {"launches": 1 + 5 + 1, "bytes": 24 + 6 * 32, "host_reads": 1}
+    assert count_work(HLO) == {"launches": 2 + 5 + 1, "bytes": 24 + 8 + 6 * 32, "host_reads": 1}
 
 
 def test_a_short_run_covers_every_path_first_and_skips_what_would_overrun(monkeypatch):
     plan = [(name, size) for name, size, _ in accelerator.measurements((8, 64), ModelConfig(), 4)]
-    assert {name for name, _ in plan[:8]} == {name for name, _ in plan} >= accelerator.H100_GOALS.keys()
+    paths = {name for name, _ in plan}
+    assert {name for name, _ in plan[: len(paths)]} == paths >= accelerator.H100_GOALS.keys()
 
     clock = [0.0]
     monkeypatch.setattr(accelerator.time, "monotonic", lambda: clock[0])

@@ -15,7 +15,7 @@ from policy_jax.nn.attention import KeyValueCache, KeyValues, attend, attend_to_
 from policy_jax.nn.precision import precision_of
 from policy_jax.nn.shards import Shard
 
-FEW_FEATURES = 16
+FEW_FEATURES, FEW_INPUTS = 16, 2**20
 RELU_GAIN = 2**0.5
 
 
@@ -61,8 +61,9 @@ class Linear(nn.Module):
     def _product(self, x: Float[Array, "... inputs"], kernel: Float[Array, "inputs features"]) -> Array:
         rows, kernel = x.reshape(-1, x.shape[-1]), self.wanted(kernel).astype(self.dtype)
         multiply = partial(jnp.matmul, rows, kernel, precision=precision_of(self.dtype))
-        if self.only and len(self.only) <= FEW_FEATURES:
+        if self.only and len(self.only) <= FEW_FEATURES and rows.size <= FEW_INPUTS:
             # As a plain sum, a narrow head shares one kernel with the norm before it and the choice after it.
+            # With more inputs that kernel is many times slower than the product.
             product = by_platform(cpu=multiply, accelerator=lambda: (rows[:, None] * kernel.T[None]).sum(-1))
         else:
             product = multiply()
@@ -156,8 +157,9 @@ class FeedForward(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "... hidden"]) -> Float[Array, "... hidden"]:
         normed = nn.RMSNorm(NORM_EPSILON, name="feed_forward_norm")(x)
-        widened = nn.gelu(Linear(self.width, self.dtype, name="widen")(normed), approximate=True)
-        return Linear(x.shape[-1], self.dtype, self.output_gain, name="narrow")(widened)
+        # The widest arrays of a training step are these, so they stay in `dtype` going back too.
+        widened = Linear(self.width, self.dtype, name="widen")(normed).astype(self.dtype)
+        return Linear(x.shape[-1], self.dtype, self.output_gain, name="narrow")(nn.gelu(widened, approximate=True))
 
 
 class Block(nn.Module):

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN, ModelConfig, Segment
 from policy_jax.checks import check_shape
+from policy_jax.devices import row_major
 from policy_jax.nn.attention import KeyValueCache, with_room
 from policy_jax.nn.cursor import cursor_features, cursor_tables
 from policy_jax.nn.layers import Block, Convolution, Linear, heads
@@ -119,7 +120,7 @@ class Transformer(nn.Module):
         state = self.encoder(observations)
         summary = state.mean(1, keepdims=True)
         tokens = jnp.pad(prefix, ((0, 0), (1, 0)), constant_values=START_TOKEN)
-        x = jnp.concatenate([state, self._embed(tokens, features, summary)], 1)
+        x = row_major(jnp.concatenate([state, self._embed(tokens, features, summary)], 1))
         x, filled = self._run_blocks(x, (None,) * config.num_layers, first=0, skip=config.state_tokens)
         logits, values = self._predict(x)
         return logits, values, DecodeCache(filled, summary, cursor_state)

@@ -78,12 +78,11 @@ def warm_up_steps(settings: ReinforcementSettings, has_other_values: bool) -> in
 def estimate_advantages(
     values: Float[Array, "turns envs length"],
     is_live: Bool[Array, "turns envs length"],
-    rewards: Float[Array, "turns envs"],
+    returns: Float[Array, "turns envs"],
     discounts: Float[Array, "turns envs"],
-    last_value: Float[Array, " envs"],
     trace: Float[ArrayLike, ""],
 ) -> Float[Array, "turns envs length"]:
-    """GAE along the live tokens. A turn's reward and discount come after its last token."""
+    """GAE along the live tokens. `returns` follow each turn's last token: its reward, and the discounted next value."""
 
     def token_back(later: tuple[Array, Array], token: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
         next_value, next_advantage = later
@@ -91,16 +90,12 @@ def estimate_advantages(
         advantage = next_value - value + trace * next_advantage
         return select(live, (value, advantage), later), advantage * live
 
-    def turn_back(later: tuple[Array, Array], turn: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
-        values, live, reward, discount = turn
-        next_value, next_advantage = later
-        after = reward + discount * next_value, discount * next_advantage
-        first, advantages = short_scan(token_back, after, (values.T, live.T), reverse=True)
-        return first, advantages.T
+    def turn_back(next_advantage: Array, turn: tuple[Array, ...]) -> tuple[Array, Array]:
+        values, live, returned, discount = turn
+        advantages = short_scan(token_back, (returned, discount * next_advantage), (values.T, live.T), reverse=True)[1]
+        return advantages[0], advantages.T
 
-    return jax.lax.scan(
-        turn_back, (last_value, jnp.zeros_like(last_value)), (values, is_live, rewards, discounts), reverse=True
-    )[1]
+    return jax.lax.scan(turn_back, jnp.zeros_like(returns[0]), (values, is_live, returns, discounts), reverse=True)[1]
 
 
 def ppo_loss(
@@ -281,11 +276,11 @@ class PPO:
         games, played = self._play(variables, games, seed, levels, pool)
         values, is_live = played.decoded.values, self.decoder.is_live(played.decoded.tokens)
         discounts = jnp.where(played.ended, 0, jnp.float32(settings.discount))
-        rewards, last_value = played.rewards, self._value(variables, games.state)
-        if settings.futures:  # their mean value takes the place of the value of the one that came about
-            rewards -= discounts * jnp.concatenate([values[1:, :, 0], last_value[None]])
+        returns = played.rewards
+        if not settings.futures:  # which include their own next values
+            returns += discounts * jnp.concatenate([values[1:, :, 0], self._value(variables, games.state)[None]])
         trace = jnp.where(is_warming_up, 1, jnp.float32(settings.trace))  # values that are wrong should not be trusted
-        advantages = estimate_advantages(values, is_live, rewards, discounts, last_value, trace)
+        advantages = estimate_advantages(values, is_live, returns, discounts, trace)
 
         squares, tokens = jax.lax.psum(((advantages**2).sum(), is_live.sum(dtype=jnp.float32)), AXIS)
         scaled = advantages / (jnp.sqrt(squares / tokens) + 1e-8)

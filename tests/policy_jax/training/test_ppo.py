@@ -45,7 +45,8 @@ def test_advantages_match_plain_gae_over_the_live_tokens():
     rng = np.random.default_rng(0)
     values, rewards, discounts = rng.normal(size=(6, 1, 4)), rng.normal(size=(6, 1)), rng.choice([0, 0.9], (6, 1))
     is_live = np.arange(4) <= rng.integers(4, size=(6, 1, 1))
-    ours = estimate_advantages(np.float32(values), is_live, *map(np.float32, (rewards, discounts, [0.5])), 0.8)
+    returns = rewards + discounts * np.concatenate([values[1:, :, 0], [[0.5]]])
+    ours = estimate_advantages(np.float32(values), is_live, np.float32(returns), np.float32(discounts), 0.8)
     turns = [(values[turn][is_live[turn]], rewards[turn, 0], discounts[turn, 0]) for turn in range(6)]
     np.testing.assert_allclose(ours[is_live], np.concatenate(reference.advantages(turns, 0.5, 0.8)), atol=1e-5)
 
