@@ -123,10 +123,9 @@ def measurements(
         "any maze: network games/s": partial(_games, "mouse", "mouse-any", rules=ANY_MAZE),
         "swarm network games/s": partial(_games, "swarm", "swarm"),
     }
+    yield "training FLOP/s", training_batch, partial(_training_flops, config, training_batch)
     for size in sizes:
         yield from ((name, size, partial(measure, size)) for name, measure in paths.items())
-        if size == sizes[0]:
-            yield "training FLOP/s", training_batch, partial(_training_flops, config, training_batch)
     for unroll in unrolls:
         yield f"mouse moves/s, {unroll} a kernel", max(sizes), partial(_unrolled_mouse_moves, unroll, max(sizes))
 

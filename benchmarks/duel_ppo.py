@@ -1,6 +1,6 @@
 """Time for PPO to reach 95% in the duel from random weights: ours against Rejax's, on one game and one network.
 
-Each side's settings are the best of the same search, on other seeds and games than those here: five shapes of batch,
+Each side's settings are the best of the same search, on other seeds and games than those here: four shapes of batch,
 each with the same 24 random draws of learning rate, entropy, lambda, clip and discount.
 """
 
@@ -18,8 +18,10 @@ from gymnax.environments import environment, spaces
 from jaxtyping import Array, Float, Int, Key, PyTree
 
 from battle_jax import BattleGame, BattleState
+from battle_jax.policies.baselines import random_player
 from benchmarks.timing import Figures
 from policy_jax import devices, rollout
+from policy_jax.evaluation.rollouts import sample_turns
 from policy_jax.nn import new_model
 from policy_jax.training.ppo import PPO
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
@@ -27,22 +29,25 @@ from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
 GAME, WIDTHS, TARGET = BattleGame(), (64, 32), 0.95
 SAMPLES_PER_CHECK, MOST_SAMPLES, JUDGED_GAMES, SEEDS = 1024, 65_536, 1024, 24
 
-OURS = {"lanes": 32, "turns": 16, "batch": 128, "epochs": 4}
-OURS |= {"learning_rate": 0.013, "entropy": 0.077, "trace": 0.7, "clip": 0.3, "discount": 0.95}
-REJAX_BATCHES = {"num_envs": 32, "num_steps": 8, "num_minibatches": 2, "num_epochs": 2}
-REJAX = {"learning_rate": 0.0077, "ent_coef": 0.049, "gae_lambda": 0.85, "clip_eps": 0.2, "gamma": 0.99}
+OURS = {"lanes": 32, "turns": 8, "batch": 64, "epochs": 1}
+OURS |= {"learning_rate": 0.026, "entropy": 0.096, "trace": 0.95, "clip": 0.2, "discount": 0.95}
+REJAX_BATCHES = {"num_envs": 32, "num_steps": 8, "num_minibatches": 4, "num_epochs": 1}
+REJAX = {"learning_rate": 0.015, "ent_coef": 0.024, "gae_lambda": 0.95, "clip_eps": 0.2, "gamma": 0.99}
 # Rejax can also put running normalisation of the observations in front of its network.
-REJAX_NORMALISING = {"learning_rate": 0.0058, "ent_coef": 0.022, "gae_lambda": 0.95, "clip_eps": 0.2, "gamma": 0.9}
+REJAX_NORMALISING = {"learning_rate": 0.0074, "ent_coef": 0.034, "gae_lambda": 0.95, "clip_eps": 0.2, "gamma": 0.95}
 REJAX_NORMALISING |= {"normalize_observations": True}
 
 
 class TwoTowers(nn.Module):
     """Rejax's actor and critic, which share no layer."""
 
+    mean: tuple[float, ...] = (0,)
+    spread: tuple[float, ...] = (1,)
+
     @nn.compact
     def __call__(self, observations: Float[Array, "batch 7"], tokens: Any = None) -> tuple[Array, Array]:
         def tower(outputs: int) -> Array:
-            x = observations
+            x = (observations - np.float32(self.mean)) / np.float32(self.spread)
             for width in WIDTHS:
                 x = nn.relu(nn.Dense(width)(x))
             return nn.Dense(outputs)(x)
@@ -82,12 +87,18 @@ class Side(NamedTuple):
     logits: Callable[[PyTree, Array], Array]
 
 
-def _ours(together: int) -> Side:
+def _normalising_towers() -> TwoTowers:
+    """By the mean and spread of 256 observations from random play."""
+    seen = np.asarray(jax.vmap(GAME.observe)(sample_turns(GAME, random_player(GAME), 256)[0]))
+    return TwoTowers(tuple(seen.mean(0).tolist()), tuple(seen.std(0).tolist()))
+
+
+def _ours(network: TwoTowers, together: int) -> Side:
     samples_per_step = OURS["lanes"] * OURS["turns"]
     settings = ReinforcementSettings(
         **OURS, steps=MOST_SAMPLES // samples_per_step, schedule="constant", reward={"score": 1}
     )
-    model, steps = partial(new_model, GAME, network=TwoTowers()), SAMPLES_PER_CHECK // samples_per_step
+    model, steps = partial(new_model, GAME, network=network), SAMPLES_PER_CHECK // samples_per_step
     stage = PPO(GAME, model(), settings, TrainingSettings(), devices.local_mesh(), list(range(together)))
     begin = jax.jit(stage.begin)
 
@@ -101,7 +112,7 @@ def _ours(together: int) -> Side:
         lambda seeds: [begin(model(seed=seed).variables["params"], np.uint32(seed)) for seed in seeds],
         advance,
         lambda states: jax.device_get([state.params for state in states]),
-        lambda params, observations: TwoTowers().apply({"params": params}, observations)[0][:, 0],
+        lambda params, observations: network.apply({"params": params}, observations)[0][:, 0],
     )
 
 
@@ -167,10 +178,15 @@ def _measure(name: str, make: Callable[[int], Side], together: int) -> Figures:
 
 def _against_rejax(together: int) -> Figures:
     jax.config.update("jax_enable_compilation_cache", False)
-    figures = _measure("ours", _ours, together)
-    for name, settings in ("Rejax", REJAX), ("Rejax, normalising", REJAX_NORMALISING):
-        figures |= _measure(name, partial(_rejax, settings), together)
-        figures[f"{name}: ratio"] = figures[f"{name}: median ms"] / figures["ours: median ms"]
+    figures: Figures = {}
+    for inputs, network, settings in (
+        ("plain", TwoTowers(), REJAX),
+        ("normalised", _normalising_towers(), REJAX_NORMALISING),
+    ):
+        ours, theirs = f"{inputs}, ours", f"{inputs}, Rejax"
+        figures |= _measure(ours, partial(_ours, network), together)
+        figures |= _measure(theirs, partial(_rejax, settings), together)
+        figures[f"{inputs}: ratio"] = figures[f"{theirs}: median ms"] / figures[f"{ours}: median ms"]
     return figures
 
 

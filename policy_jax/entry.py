@@ -1,6 +1,6 @@
 """What a game brings to the commands, so that shared code never has to ask which game it has."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -85,7 +85,6 @@ class Entry:
         importers: the files that `train --data` can read, beside a dataset.
         has_difficulty: its networks can play at the levels of the Pi's service.
         checkpoint_for: which shipped model `transformer` means in a game, if not always the first.
-        watched_samples: what `train --watch` learns from the rows of that service's log.
     """
 
     game: Callable[[Any], Game]
@@ -99,5 +98,4 @@ class Entry:
     targets: dict[str, Target] = field(default_factory=dict)
     importers: tuple[Importer, ...] = ()
     has_difficulty: bool = False
-    watched_samples: Callable[[Sequence[Any]], Samples] | None = None
     checkpoint_for: Callable[[Any], str] | None = None

@@ -14,6 +14,7 @@ from pettingzoo import AECEnv
 
 from policy_jax.interop import rendering, spaces
 from policy_jax.interop.packing import Packed
+from policy_jax.interop.single import PackedEnv
 from policy_jax.render.viewing import View
 from policy_jax.two_player import FIRST, SECOND, TwoPlayerGame, TwoPlayerState
 
@@ -40,7 +41,7 @@ def _observe(packed: Packed, side: int, words: Int[Array, " words"]) -> dict[str
     return seen
 
 
-class TwoPlayerEnv(AECEnv):
+class TwoPlayerEnv(PackedEnv, AECEnv):
     """An observation is a dict with `observation` and, for a side whose action is one token, `action_mask`."""
 
     def __init__(self, game: TwoPlayerGame, view: View | None = None, render_mode: str | None = None) -> None:
@@ -57,18 +58,12 @@ class TwoPlayerEnv(AECEnv):
             self.observation_spaces[agent] = Dict({"observation": spaces.observation_space(own), **mask})
         self.np_random, _ = seeding.np_random()
         self._packed = Packed.of(game)  # type: ignore[arg-type]
-        self._words: Int[np.ndarray, " words"] | None = None
 
     def observation_space(self, agent: str) -> Any:
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> Any:
         return self.action_spaces[agent]
-
-    def _current_words(self) -> Int[np.ndarray, " words"]:
-        if self._words is None:
-            raise ResetNeeded("there is no game yet: call reset() first")
-        return self._words
 
     @property
     def game_state(self) -> TwoPlayerState:

@@ -31,7 +31,18 @@ def _action_mask(packed: Packed, words: Int[Array, " words"]) -> Bool[Array, " m
     return spaces.action_mask(packed.game, packed.state(words))
 
 
-class GameEnv(gymnasium.Env):
+class PackedEnv:
+    """Holds one packed game, from its first reset on."""
+
+    _words: Int[np.ndarray, " words"] | None = None
+
+    def _current_words(self) -> Int[np.ndarray, " words"]:
+        if self._words is None:
+            raise ResetNeeded("there is no game yet: call reset() first")
+        return self._words
+
+
+class GameEnv(PackedEnv, gymnasium.Env):
     """One game. An action that breaks the grammar is an error."""
 
     metadata = rendering.METADATA
@@ -41,12 +52,6 @@ class GameEnv(gymnasium.Env):
         self.game, self.view, self.render_mode = game, view, render_mode
         self.observation_space, self.action_space = spaces.observation_space(game), spaces.action_space(game)
         self._packed = Packed.of(game)
-        self._words: Int[np.ndarray, " words"] | None = None
-
-    def _current_words(self) -> Int[np.ndarray, " words"]:
-        if self._words is None:
-            raise ResetNeeded("there is no game yet: call reset() first")
-        return self._words
 
     @property
     def state(self) -> State:

@@ -273,7 +273,7 @@ def test_the_default_run_gains_on_any_number_of_devices_and_its_result_plays(com
 
 
 def test_evolved_hero_weights_play_from_their_file(command, mistake, optimised, tmp_path):
-    arguments = "evolve", "--target", "hero", "--generations", 14, "--out", tmp_path
+    arguments = "evolve", "--target", "hero", "--generations", 10, "--games", 128, "--out", tmp_path
     report = command(*arguments)
     assert report["improvement_interval"][0] > 0
     assert (

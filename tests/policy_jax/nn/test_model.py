@@ -22,7 +22,7 @@ from policy_jax.nn.attention import KeyValues, attend
 from policy_jax.nn.checkpoints import load_model
 from policy_jax.nn.cursor import WalkTables
 from policy_jax.nn.decoding import Decoder, choose
-from policy_jax.nn.layers import Block
+from policy_jax.nn.layers import Block, Linear
 from policy_jax.nn.model import new_model
 from tests.conftest import process
 
@@ -86,6 +86,14 @@ def test_in_bfloat16_every_product_of_a_block_is_bfloat16_both_ways():
     module = jax.export.export(gradient, platforms=("cuda",))(params).mlir_module()
     products = [line for line in module.splitlines() if "dot_general %" in line]
     assert len(products) > 12 and not any("f32" in line for line in products)
+
+
+@pytest.mark.parametrize(("rows", "products"), [(8192, 0), (65_536, 1)])
+def test_a_gpu_takes_a_narrow_head_as_a_sum_only_in_a_small_batch(rows, products):
+    head, x = Linear(113, only=(0, 1, 2)), jax.ShapeDtypeStruct((rows, 64), jnp.float32)
+    params = jax.eval_shape(head.init, jax.random.key(0), x)
+    module = jax.export.export(jax.jit(head.apply), platforms=("cuda",))(params, x).mlir_module()
+    assert module.count("dot_general %") == products
 
 
 class WildNetwork:
