@@ -163,14 +163,14 @@ CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
     "card-weights-on-8": (partial(card_step, 8, batch=32), Budget(6_500, 8_500, 17, 90, CARD_STATE_GIGABYTES / 4)),
     "any-maze-transformer": (partial(decision, "mouse", "transformer", ANY_MAZE), Budget(1_150, 19_000, 82, 60)),
     "mouse-transformer-rollout": (partial(rollout, "mouse", "transformer"), Budget(7_800, 17_000, 1.6, 60)),
-    "hive-ppo-update": (partial(ppo_update, "hive"), Budget(16_000, 2_100, 0.6, 45)),
+    "hive-ppo-update": (partial(ppo_update, "hive"), Budget(16_000, 3_000, 3, 45)),
     "mouse-transformer": (partial(decision, "mouse", "transformer"), Budget(330, 900, 18)),
     "mouse-transformer-bfloat16": (
         partial(decision, "mouse", "transformer", precision="bfloat16"),
         Budget(330, 500, 19),
     ),
     "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), Budget(2_200, 8_000, 3.3, 45)),
-    "eggroll-generation": (eggroll_generation, Budget(5_200, 140_000, 8, memory_gigabytes=2)),
+    "eggroll-generation": (eggroll_generation, Budget(5_200, 110_000, 48, memory_gigabytes=2)),
     "any-maze-planner": (partial(decision, "mouse", "planner", ANY_MAZE), Budget(200, 1_100, 2.5)),
     "any-maze-step": (partial(step, "mouse", **ANY_MAZE), Budget(85, 12, 0.12)),
     "new-mazes": (new_mazes, Budget(450, 160, 0.4)),
@@ -188,7 +188,7 @@ CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
 }
 FITS_IN_MEMORY = Budget(np.inf, np.inf, np.inf, np.inf)
 ON_REQUEST = {
-    "mouse-ppo-update": (partial(ppo_update, "mouse"), Budget(11_000, 1_500, 7.5, 120)),
+    "mouse-ppo-update": (partial(ppo_update, "mouse"), Budget(11_500, 1_550, 7.5, 120)),
     "pool-ppo-update": (partial(ppo_update, "swarm"), Budget(21_500, 3_600, 9.6, 120)),
     "card-step-on-1": (partial(card_step, 1), FITS_IN_MEMORY),
     "card-step-on-8": (partial(card_step, 8), FITS_IN_MEMORY),

@@ -32,6 +32,7 @@ class Tuning(NamedTuple):
         work_per_call: weights x samples in one call of a training stage, which then takes under a second.
         jobs_per_call: likewise, games or individuals in one call of a search.
         networks_at_once: the most networks of a population that a device plays side by side.
+        rollout_options: more options for the compiler, in programs that only play games.
     """
 
     env_factor: int
@@ -42,6 +43,7 @@ class Tuning(NamedTuple):
     jobs_per_call: int
     networks_at_once: int
     compiler_options: dict[str, int]
+    rollout_options: dict[str, int]
 
 
 def _unless_set(**options: int) -> dict[str, int]:
@@ -59,6 +61,7 @@ CPU = Tuning(
     networks_at_once=1,
     # The last level compiles slower, and no faster code.
     compiler_options=_unless_set(xla_backend_optimization_level=2),
+    rollout_options={},
 )
 ACCELERATOR = Tuning(
     env_factor=256,
@@ -68,8 +71,9 @@ ACCELERATOR = Tuning(
     work_per_call=2**39,
     jobs_per_call=2**20,
     networks_at_once=1024,
-    # cuBLAS multiplies as fast, and needs no search among kernels at compile time.
-    compiler_options=_unless_set(xla_gpu_enable_triton_gemm=False),
+    compiler_options={},
+    # cuBLAS plays as fast as XLA's own products, and compiles sooner. PPO would be a fifth slower with it.
+    rollout_options=_unless_set(xla_gpu_enable_triton_gemm=False),
 )
 
 _accelerator_forced = jax.make_user_context(default_value=False)

@@ -47,9 +47,10 @@ class Chunked:
             return jax.tree.map(lambda leaf: leaf[None], work(*leading.value, shared, key, *own_share(first, count)))
 
         self.mesh, self.capacity, self.leading = mesh, capacity, Traced(())
+        tuning = devices.tuning(mesh)
         self.on_all = jax.jit(
             jax.shard_map(on_one, mesh=mesh, in_specs=P(), out_specs=P(AXIS), check_vma=False),
-            compiler_options=devices.tuning(mesh).compiler_options,
+            compiler_options=tuning.compiler_options | tuning.rollout_options,
         )
 
     def given(self, *leading: PyTree) -> Self:

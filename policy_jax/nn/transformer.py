@@ -120,7 +120,9 @@ class Transformer(nn.Module):
         state = self.encoder(observations)
         summary = state.mean(1, keepdims=True)
         tokens = jnp.pad(prefix, ((0, 0), (1, 0)), constant_values=START_TOKEN)
-        x = row_major(jnp.concatenate([state, self._embed(tokens, features, summary)], 1))
+        x = jnp.concatenate([state, self._embed(tokens, features, summary)], 1)
+        if self.has_rng("dropout"):  # in training alone, since `jax.export` refuses a layout
+            x = row_major(x)
         x, filled = self._run_blocks(x, (None,) * config.num_layers, first=0, skip=config.state_tokens)
         logits, values = self._predict(x)
         return logits, values, DecodeCache(filled, summary, cursor_state)

@@ -89,7 +89,7 @@ def test_the_quick_config_learns(command, optimised, tmp_path):
     assert command("rollout", "--policy", tmp_path, "--batch", 256)["win_rate"] > 0.5
 
 
-def test_reinforcement_alone_learns_from_wins(command, optimised, tmp_path):
+def test_reinforcement_alone_learns_from_wins(command, tmp_path):
     flags = (
         "--reinforcement.steps 60 --reinforcement.evaluate-every 2 --reinforcement.learning-rate 0.01 --model.type mlp"
     )
@@ -177,7 +177,7 @@ def test_shipped_configs_load(path):
     assert options.supervised or options.reinforcement
 
 
-def test_evolution_strategies_improve_a_new_network(command, optimised, tmp_path):
+def test_evolution_strategies_improve_a_new_network(command, tmp_path):
     flags = "--target network --game battle --model.type mlp --sigma 0.05 --learning-rate 0.02 --held-out 2048"
     report = command("evolve", *flags.split(), "--out", tmp_path)
     assert report["improvement_interval"][0] > 0
