@@ -15,7 +15,7 @@ from policy_jax.nn.attention import KeyValueCache, KeyValues, attend, attend_to_
 from policy_jax.nn.precision import precision_of
 from policy_jax.nn.shards import Shard
 
-FEW_FEATURES, FEW_INPUTS = 16, 2**20
+FEW_FEATURES, FEW_INPUTS = 16, 2**19
 RELU_GAIN = 2**0.5
 
 

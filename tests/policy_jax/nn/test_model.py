@@ -88,7 +88,7 @@ def test_in_bfloat16_every_product_of_a_block_is_bfloat16_both_ways():
     assert len(products) > 12 and not any("f32" in line for line in products)
 
 
-@pytest.mark.parametrize(("rows", "products"), [(8192, 0), (65_536, 1)])
+@pytest.mark.parametrize(("rows", "products"), [(8192, 0), (16_384, 1)])
 def test_a_gpu_takes_a_narrow_head_as_a_sum_only_in_a_small_batch(rows, products):
     head, x = Linear(113, only=(0, 1, 2)), jax.ShapeDtypeStruct((rows, 64), jnp.float32)
     params = jax.eval_shape(head.init, jax.random.key(0), x)
