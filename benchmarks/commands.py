@@ -40,14 +40,19 @@ def _wall_seconds(command: str, cache: str, source: Path) -> float:
         return time.perf_counter() - began
 
 
+def _write_bytecode(source: Path) -> None:
+    """As an install does."""
+    compileall.compile_dir(source, rx=re.compile(r"/\.venv"), quiet=1)
+
+
 def _cold_and_warm(command: str, source: Path = ROOT) -> Figures:
     """Cold is with nothing compiled yet, and warm is the same command again."""
-    compileall.compile_dir(source, rx=re.compile(r"/\.venv"), quiet=1)  # Python's bytecode, as an install makes it
     with tempfile.TemporaryDirectory() as cache:
         return {run: _wall_seconds(command, cache, source) for run in ("cold", "warm")}
 
 
 def commands() -> Figures:
+    _write_bytecode(ROOT)
     return {
         f"{run}: {command.replace('{root}/', '')}": taken
         for command in COMMANDS
@@ -60,7 +65,9 @@ def evolve_against_release() -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, capture_output=True).stdout
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        _write_bytecode(Path(folder))
         released = _cold_and_warm("evolve", Path(folder))
+    _write_bytecode(ROOT)
     figures = {}
     for run, taken in _cold_and_warm("evolve").items():
         figures |= {f"{run}: released": released[run], f"{run}: now": taken, f"{run}: share": taken / released[run]}

@@ -46,8 +46,10 @@ class TwoTowers(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Float[Array, "batch 7"], tokens: Any = None) -> tuple[Array, Array]:
+        scaled = (observations - np.float32(self.mean)) / np.float32(self.spread)
+
         def tower(outputs: int) -> Array:
-            x = (observations - np.float32(self.mean)) / np.float32(self.spread)
+            x = scaled
             for width in WIDTHS:
                 x = nn.relu(nn.Dense(width)(x))
             return nn.Dense(outputs)(x)

@@ -188,7 +188,7 @@ CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
 }
 FITS_IN_MEMORY = Budget(np.inf, np.inf, np.inf, np.inf)
 ON_REQUEST = {
-    "mouse-ppo-update": (partial(ppo_update, "mouse"), Budget(11_500, 1_550, 7.5, 120)),
+    "mouse-ppo-update": (partial(ppo_update, "mouse"), Budget(11_500, 1_500, 7.5, 120)),
     "pool-ppo-update": (partial(ppo_update, "swarm"), Budget(21_500, 3_600, 9.6, 120)),
     "card-step-on-1": (partial(card_step, 1), FITS_IN_MEMORY),
     "card-step-on-8": (partial(card_step, 8), FITS_IN_MEMORY),

@@ -44,19 +44,16 @@ def chunk_player(game: Game, act: Act, mesh: Mesh, envs: int, capacity: int) -> 
     return _program(jax.tree.structure(Traced((game, act))), mesh, envs, capacity).given(game, act)
 
 
-def _ranges(games: int, envs: int) -> Iterator[range]:
-    return (range(games)[first : first + envs] for first in range(0, games, envs))
-
-
 def _host_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -> Iterator[Outcome]:
-    for numbers in _ranges(games, policy.cpu_envs):
-        last_turn = deque(episodes.play_from_host(game, policy, root, jnp.array(numbers)), maxlen=1)[0]
+    for first in range(0, games, policy.cpu_envs):
+        indices = jnp.arange(first, min(first + policy.cpu_envs, games))
+        last_turn = deque(episodes.play_from_host(game, policy, root, indices), maxlen=1)[0]
         yield jax.device_get(jax.vmap(game.outcome)(last_turn.after.state))
 
 
 def _compile_host_chunks(game: Game, envs: int, root: Key[Array, ""], games: int) -> None:
     """Plays one turn of blank actions at each size of chunk. The policy is not asked, since it may count its calls."""
-    for size in set(map(len, _ranges(games, envs))):
+    for size in {min(games, envs), games % envs} - {0}:
         blank = np.zeros((size, game.grammar.length), np.int32)
         openings = episodes.new_episodes(game, root, jnp.arange(size))
         turn = episodes.play_turn(game, lambda *_, blank=blank: (blank, None), openings)
