@@ -1,12 +1,13 @@
 """Reading users' text files, and writing results whole or not at all."""
 
+import errno
 import json
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from filelock import FileLock, Timeout
 from mousehive_core.errors import UserError, one_line
 
 MAX_TEXT_BYTES, MAX_JSON_BYTES = 1 << 20, 64 << 20
-LOCK_FILE = ".mousehive-lock"
+LOCK_FILE, SCRAP_PREFIX = ".mousehive-lock", ".mousehive-scrap-"
 
 
 def local_path(path: str | Path) -> Path:
@@ -44,38 +45,72 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
 
 @contextmanager
 def locked(path: Path, lock_file: Path | None = None) -> Iterator[None]:
-    """Keeps other writers from the folder `path`, or from a file by its `lock_file`. The lock dies with its process."""
-    lock = FileLock(lock_file or path / LOCK_FILE, blocking=False, thread_local=False)
+    """Keeps other writers from the folder `path`, or from a file by its `lock_file`.
+
+    The lock dies with its process. On a mount with no `flock` the file itself is the lock, and can outlive it.
+    """
+    lock_file = lock_file or path / LOCK_FILE
     try:
-        held = lock.acquire()
+        held = FileLock(lock_file, blocking=False, thread_local=False).acquire()
     except Timeout:
-        raise UserError(f"{path} is in use by another process: let that one end, or choose another place") from None
+        advice = f"let that one end, or choose another place. If none is running, delete the stale lock {lock_file}"
+        raise UserError(f"{path} is in use by another process: {advice}") from None
     with held:
         yield
 
 
 @contextmanager
+def reporting_failed_write(path: Path) -> Iterator[None]:
+    """Turns whatever goes wrong in writing `path` into an `OSError` that names it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # TensorStore, torch and SQLite each report a full disk in their own way
+        cause = getattr(error, "strerror", None) or f"{one_line(error):.200}"
+        raise OSError(getattr(error, "errno", None) or errno.EIO, f"cannot be written: {cause}", str(path)) from error
+
+
+@contextmanager
+def _scrap_beside(path: Path) -> Iterator[Path]:
+    """A hidden place on the same disk as `path`, and of the same name, that is deleted when the block ends."""
+    with tempfile.TemporaryDirectory(prefix=SCRAP_PREFIX, dir=path.parent, ignore_cleanup_errors=True) as folder:
+        yield Path(folder, path.name)
+
+
+@contextmanager
 def atomic(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
-    """Yields a scratch path, which becomes `path` only if the block ends without an error."""
+    """Yields a path to write a file or a folder at. It becomes `path` in one step, if the block ends with no error.
+
+    A folder that has content is never replaced: `remove` it first.
+    """
     path = local_path(path)
     refuse_existing(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=path.parent))
-    try:
-        draft = scratch / path.name
+    with reporting_failed_write(path), _scrap_beside(path) as draft:
         yield draft
-        if draft.is_file():
-            with open(draft, "rb+") as file:
+        for written in filter(Path.is_file, [draft, *draft.rglob("*")]):
+            with open(written, "rb+") as file:
                 os.fsync(file.fileno())
-        try:
-            if draft.is_file() and not overwrite:
-                path.touch(exist_ok=False)  # of two writers, only one can create it
-            os.replace(draft, path)  # this never replaces a folder that has content
-        except OSError:
-            refuse_existing(path, overwrite)
-            raise
-    finally:
-        shutil.rmtree(scratch)
+        if not overwrite:
+            with suppress(OSError):  # folders have no links, nor do some disks
+                os.link(draft, path)  # unlike a rename, this never replaces what another writer has just finished
+                return
+        refuse_existing(path, overwrite)
+        os.replace(draft, path)
+
+
+def remove(path: Path) -> None:
+    """Deletes a file or a folder, if it is there. It is renamed away first, so that a kill leaves no part of it."""
+    if os.path.lexists(path):
+        with _scrap_beside(path) as scrap:
+            os.rename(path, scrap)
+
+
+def clear_scraps(folder: Path) -> None:
+    """Deletes what a killed `atomic`, `remove` or Orbax save left directly in `folder`, whose lock the caller holds."""
+    for scrap in [*folder.glob(f"{SCRAP_PREFIX}*"), *folder.glob("*.orbax-checkpoint-tmp")]:
+        shutil.rmtree(scrap, ignore_errors=True)
 
 
 def check_format(header: Any, newest: int, path: str | Path) -> None:
