@@ -110,8 +110,9 @@ class HiveGame(HasTwoSides, Game, core="play"):
         )
 
     def legal_actions(self, state: HiveState) -> Bool[Array, "6"]:
+        """As far as the hero can tell: a monster in the fog neither allows a shot nor blocks a step."""
         check_one_game(state)
-        return hero_tries(self.rules, state.board, state.fight, jnp.arange(len(ACTIONS)))[1]
+        return hero_tries(self.rules, state.board, in_view(self.rules, state.fight), jnp.arange(len(ACTIONS)))[1]
 
     def observe(self, state: HiveState) -> Float[Array, "10 10 8"]:
         return observation.observe(state, self.rules)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hive_jax import DEFAULT_MAP, FIXED_MAP, RANDOM_MAPS, HeroWeights, HiveGame, Map, Rules, minimax
+from hive_jax import ACTIONS, DEFAULT_MAP, FIXED_MAP, RANDOM_MAPS, HeroWeights, HiveGame, Map, Rules, minimax
 from hive_jax.swarm import hundredths
 from mousehive_core.errors import UserError
 from policy_jax.batching import take
@@ -91,6 +91,15 @@ def test_the_observation_matches_the_plain_game_and_hides_the_fog():
             )
         np.testing.assert_allclose(observation, expected, atol=1e-6)
     assert hidden
+
+
+@pytest.mark.quick
+def test_the_mask_shows_no_monster_in_the_fog_though_a_shot_hits_it():
+    game, key = HiveGame(Rules(DEFAULT_MAP, monsters=((0, 7),), range=8)), jax.random.key(0)
+    state = jax.jit(game.init)(key)
+    assert jax.jit(game.legal_actions)(state).tolist() == [False, True, True, False, False, True]
+    after = game.step(state, ACTIONS.index("FIRE"), key)
+    assert (after.invalid, after.fight.ammo, after.fight.monster_health) == (False, 4, 1)
 
 
 def test_random_maps_follow_the_plain_games_distribution_and_paths():
