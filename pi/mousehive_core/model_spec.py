@@ -33,6 +33,14 @@ def region_radii(size: int) -> tuple[int, ...]:
     return 2, 3, 4, 5, 7, 9, 12, 16, 22, 3 * size + 3
 
 
+def check_observation_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) not in (1, 3):
+        raise UserError(
+            f"an observation is a flat vector or a (rows, columns, channels) picture, not shape {list(shape)}: "
+            "flatten it, or give it an axis of channels"
+        )
+
+
 class Segment(NamedTuple):
     """A stretch of the observation that becomes one state token.
 
@@ -71,6 +79,8 @@ class ModelConfig(Settings):
     """Used in supervised training only."""
     cursor: bool = True
     """Show each position the game's designed look-up features."""
+    memory: int = Field(default=0, ge=0, le=4096)
+    """The width of a GRU that remembers earlier turns of a game. Only reinforcement and evolution can train it."""
     conv_channels: tuple[int, ...] = (16, 32)
     """For a picture: one 3x3 convolution for each, of stride 2 in the transformer."""
     state_dim: int = Field(default=card.STATE_DIM, ge=1)
@@ -156,6 +166,7 @@ class ModelConfig(Settings):
         segments: tuple[Segment, ...] | None = None,
     ) -> "ModelConfig":
         """Fills in the keys that the game decides, and refuses any that were given otherwise."""
+        check_observation_shape(shape)
         decided = {
             "state_dim": math.prod(shape),
             "picture_shape": shape if len(shape) == 3 else None,
@@ -198,7 +209,7 @@ class ModelSpec:
     def to_dict(self) -> dict[str, Any]:
         data = {
             "format_version": FORMAT_VERSION,
-            "model_config": self.config.model_dump(mode="json"),
+            "model_config": self.config.model_dump(mode="json", exclude=None if self.config.memory else {"memory"}),
             "grammar": self.grammar.to_dict(),
             "game": self.game["name"],
             "rules": self.game["rules"],
@@ -212,7 +223,7 @@ class ModelSpec:
         check_format(data, FORMAT_VERSION, path)
         try:
             # A default would stand in for a lost key unnoticed: the same weights fit several numbers of heads.
-            if missing := ModelConfig.model_fields.keys() - {"segments"} - set(data["model_config"]):
+            if missing := ModelConfig.model_fields.keys() - {"segments", "memory"} - set(data["model_config"]):
                 raise ValueError(f"its model_config has no {min(missing)}")
             game = {"name": data["game"], "rules": data["rules"]}
             if not isinstance(game["name"], str) or not isinstance(game["rules"], dict):

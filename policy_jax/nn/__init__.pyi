@@ -1,6 +1,5 @@
 from .checkpoints import load_model as load_model
 from .checkpoints import save_model as save_model
-from .convolution import ConvolutionalNetwork as ConvolutionalNetwork
 from .decoding import Decoder as Decoder
 from .layers import Attention as Attention
 from .layers import Block as Block
@@ -8,7 +7,9 @@ from .layers import Convolution as Convolution
 from .layers import FeedForward as FeedForward
 from .layers import Linear as Linear
 from .layers import previous_tokens as previous_tokens
-from .mlp import MLP as MLP
+from .memory import GRU as GRU
 from .model import Model as Model
 from .model import new_model as new_model
+from .one_token import MLP as MLP
+from .one_token import ConvolutionalNetwork as ConvolutionalNetwork
 from .transformer import Transformer as Transformer

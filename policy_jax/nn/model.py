@@ -15,9 +15,8 @@ from mousehive_core.model_spec import ModelConfig, ModelSpec
 from mousehive_core.sampling import Sampling
 from policy_jax.game import Game, State, describe_game, observation_shape
 from policy_jax.nn import protocol, transfer
-from policy_jax.nn.convolution import ConvolutionalNetwork
 from policy_jax.nn.decoding import Decoder
-from policy_jax.nn.mlp import MLP
+from policy_jax.nn.one_token import MLP, ConvolutionalNetwork
 from policy_jax.nn.precision import Precision, compute_dtype
 from policy_jax.nn.transformer import Transformer
 from policy_jax.policy import Policy
@@ -54,7 +53,7 @@ class Model:
                 raise UserError(f"remat has no effect on {type(module).__name__}, which has no `remat` field")
             module = module.clone(remat=True)
         network = module.clone(dtype=dtype) if self.network is None else protocol.UserNetwork(module, config, dtype)
-        return Decoder(network, self.spec.grammar, config.observation_shape, training)
+        return Decoder(network, self.spec.grammar, config.observation_shape, training, config.memory)
 
     @property
     def tokens_per_sample(self) -> int:
@@ -148,7 +147,8 @@ def initial_params(
         return protocol.initial_params(network, config, key)
     observations = jnp.zeros((1, *config.observation_shape), jnp.float32)
     tokens = jnp.zeros((1, config.max_program_length), jnp.int32)
-    _, variables = built_in_network(config).apply({"tables": tables}, observations, tokens, rngs=key, mutable="params")
+    inputs = observations, tokens, jnp.zeros((1, config.memory), jnp.float32) if config.memory else None
+    _, variables = built_in_network(config).apply({"tables": tables}, *inputs, rngs=key, mutable="params")
     return variables["params"]
 
 

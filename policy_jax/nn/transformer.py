@@ -13,6 +13,7 @@ from policy_jax.devices import row_major
 from policy_jax.nn.attention import KeyValueCache, with_room
 from policy_jax.nn.cursor import cursor_features, cursor_tables
 from policy_jax.nn.layers import Block, Convolution, Linear, heads
+from policy_jax.nn.memory import GRU
 
 
 class DecodeCache(NamedTuple):
@@ -20,12 +21,14 @@ class DecodeCache(NamedTuple):
 
     Attributes:
         blocks: each block's keys and values.
-        summary: the mean of the state tokens.
+        summary: the mean of the state tokens, with what the memory adds.
+        memory: the one for the next turn, if the network has any.
     """
 
     blocks: tuple[Any, ...]
     summary: Float[Array, "batch 1 hidden"]
     cursor_state: PyTree
+    memory: Float[Array, "batch width"] | None
 
 
 class PictureEncoder(nn.Module):
@@ -89,6 +92,7 @@ class Transformer(nn.Module):
         length = config.state_tokens + config.max_program_length
         self.positions = self.param("positions", small, (length, width), jnp.float32)
         self.cursor = Linear(width, self.dtype, 2.0)
+        self.memory = GRU(self.dtype)
         block = nn.remat(Block, static_argnums=(4,)) if self.remat else Block
         residual_gain = (2 * config.num_layers) ** -0.5
         self.blocks = [
@@ -99,17 +103,23 @@ class Transformer(nn.Module):
         self.policy_head, self.value_head = heads(config.vocab_size, self.predicts)
 
     def __call__(
-        self, observations: Float[Array, "batch ..."], tokens: Int[Array, "batch length"]
-    ) -> tuple[Float[Array, "batch length vocabulary"], Float[Array, "batch length"]]:
-        """Predicts each token from those before it."""
+        self,
+        observations: Float[Array, "batch ..."],
+        tokens: Int[Array, "batch length"],
+        memory: Float[Array, "batch width"] | None = None,
+    ) -> tuple[Array, ...]:
+        """Each token's logits and value, from the tokens before it. Given a memory, it also returns the next one."""
         batch, longest = len(observations), self.config.max_program_length
         expected = f"the network reads {batch} actions of up to {longest} tokens"
         check_shape(tokens, (batch, set(range(1, longest + 1))), expected)
-        logits, values, _ = self.forward(observations, tokens[:, :-1])
-        return logits, values
+        logits, values, cache = self.forward(observations, tokens[:, :-1], memory)
+        return (logits, values) if cache.memory is None else (logits, values, cache.memory)
 
     def forward(
-        self, observations: Float[Array, "batch ..."], prefix: Int[Array, "batch tokens"]
+        self,
+        observations: Float[Array, "batch ..."],
+        prefix: Int[Array, "batch tokens"],
+        memory: Float[Array, "batch width"] | None = None,
     ) -> tuple[Float[Array, "batch 1+tokens vocabulary"], Float[Array, "batch 1+tokens"], DecodeCache]:
         """Predicts the token after the start, and the one after each token of `prefix`."""
         config = self.config
@@ -119,19 +129,23 @@ class Transformer(nn.Module):
 
         state = self.encoder(observations)
         summary = state.mean(1, keepdims=True)
+        if memory is not None:  # it reads what the first position does, which no token has touched
+            seen = summary if features is None else summary + self.cursor(features[:, :1])
+            recalled, memory = self.memory(seen, memory)
+            summary += recalled
         tokens = jnp.pad(prefix, ((0, 0), (1, 0)), constant_values=START_TOKEN)
         x = jnp.concatenate([state, self._embed(tokens, features, summary)], 1)
         if self.has_rng("dropout"):  # in training alone, since `jax.export` refuses a layout
             x = row_major(x)
         x, filled = self._run_blocks(x, (None,) * config.num_layers, first=0, skip=config.state_tokens)
         logits, values = self._predict(x)
-        return logits, values, DecodeCache(filled, summary, cursor_state)
+        return logits, values, DecodeCache(filled, summary, cursor_state, memory)
 
     def prefill(
-        self, observations: Float[Array, "batch ..."]
+        self, observations: Float[Array, "batch ..."], memory: Float[Array, "batch width"] | None = None
     ) -> tuple[Float[Array, "batch vocabulary"], Float[Array, " batch"], DecodeCache]:
         """The first token's prediction, and a cache with room for the rest of the action."""
-        logits, values, cache = self.forward(observations, jnp.zeros((len(observations), 0), jnp.int32))
+        logits, values, cache = self.forward(observations, jnp.zeros((len(observations), 0), jnp.int32), memory)
         blocks = tuple(with_room(filled, self.config.max_program_length - 1) for filled in cache.blocks)
         return logits[:, 0], values[:, 0], cache._replace(blocks=blocks)
 
@@ -147,7 +161,7 @@ class Transformer(nn.Module):
         x = self._embed(token[:, None], features, cache.summary)
         x, filled = self._run_blocks(x, cache.blocks, first=self.config.state_tokens + position, skip=0)
         logits, values = self._predict(x)
-        return logits[:, 0], values[:, 0], DecodeCache(filled, cache.summary, cursor_state)
+        return logits[:, 0], values[:, 0], cache._replace(blocks=filled, cursor_state=cursor_state)
 
     def _embed(self, tokens: Int[Array, "batch length"], features: Array | None, summary: Array) -> Array:
         x = jnp.asarray(self.tokens)[tokens] + summary

@@ -62,8 +62,9 @@ def imitation_loss(
     won, weight = won[:, None], weight[:, None]
     value_error = jnp.where(jnp.isnan(won), 0, scored.values - jnp.nan_to_num(won)) ** 2
     # Pushing a probability down by its log would never stop, so an avoided action's loss is -log(1 - p).
-    avoided = jnp.log1p(-0.999 * jnp.exp(scored.log_probabilities))
-    policy_loss = -abs(weight) * jnp.where(weight >= 0, scored.log_probabilities, avoided)
+    log_probabilities = jnp.where(scored.log_probabilities == -jnp.inf, 0, scored.log_probabilities)
+    avoided = jnp.log1p(-0.999 * jnp.exp(log_probabilities))
+    policy_loss = -abs(weight) * jnp.where(weight >= 0, log_probabilities, avoided)
     is_live = decoder.is_live(actions) & counted[:, None]
     per_token = {"loss": policy_loss + value_weight * value_error, "accuracy": scored.is_likeliest, "tokens": is_live}
     return {name: jnp.where(is_live, values, 0).sum(dtype=jnp.float32) for name, values in per_token.items()}
