@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
 from mousehive_core import card
 from mousehive_core.grammar import Grammar
 from mousehive_core.model_spec import START_TOKEN, ModelConfig, check_observations
-from mousehive_core.sampling import Sampling, decode
+from mousehive_core.sampling import Sampling, check_legal, decode
 from policy_torch.cursor import TeamTables, WalkTables, WindowTables
 from policy_torch.maze_cursor import MazeTables
 
@@ -117,8 +118,23 @@ class Twin(nn.Module):
         return Prediction(self.policy_head(x), self.value_head(x)[..., 0], legal)
 
     @torch.inference_mode()
-    def sample(self, observations: Tensor, grammar: Grammar, sampling: Sampling, noise: np.ndarray) -> np.ndarray:
-        """int32[batch, length], from Gumbel noise of shape [length, batch, used tokens]. Dropout is off."""
+    def sample(
+        self,
+        observations: Tensor,
+        grammar: Grammar,
+        sampling: Sampling,
+        noise: np.ndarray,
+        *,
+        legal: ArrayLike | Tensor | None = None,
+    ) -> np.ndarray:
+        """int32[batch, length], from Gumbel noise of shape [length, batch, used tokens]. Dropout is off.
+
+        Args:
+            legal: the game's own `legal_actions`, bool[batch, vocabulary] or bool[batch, length, vocabulary].
+        """
+        if isinstance(legal, Tensor):
+            legal = legal.cpu().numpy()
+        mask = None if legal is None else check_legal(legal, grammar, len(observations))
         cache: DecodeCache | None
 
         def next_logits(tokens: np.ndarray, position: int) -> np.ndarray:
@@ -129,10 +145,9 @@ class Twin(nn.Module):
             return logits.float().cpu().numpy()
 
         with _evaluating(self):
-            (logits, _, legal), cache = self.prefill(observations)
-            return decode(
-                grammar, sampling, noise, logits[:, 0].float().cpu().numpy(), legal.cpu().numpy(), next_logits
-            )
+            first, cache = self.prefill(observations)
+            logits, allowed = first.logits[:, 0].float().cpu().numpy(), first.legal.cpu().numpy()
+            return decode(grammar, sampling, noise, logits, allowed, next_logits, mask)
 
     def generate(
         self,
@@ -141,11 +156,16 @@ class Twin(nn.Module):
         temperature: float = card.TEMPERATURE,
         top_k: int = card.TOP_K,
         grammar_constrained: bool = True,
+        *,
+        legal: ArrayLike | Tensor | None = None,
     ) -> Int[Tensor, "batch 1+length"]:
-        """The start token 0, and then an action padded with END. `torch.manual_seed` seeds it."""
+        """The start token 0, and then an action padded with END. `torch.manual_seed` seeds it.
+
+        `legal` is as for `sample`.
+        """
         check_observations(state.detach().float().cpu().numpy(), self.config.observation_shape, self.constants)
         grammar = (self.grammar if grammar_constrained else self.grammar.unconstrained()).shortened(max_length)
         shape = grammar.length, len(state), len(grammar.used_tokens)
         noise = -torch.empty(shape, dtype=torch.float32, device="cpu").exponential_().log().numpy()
-        tokens = self.sample(state, grammar, Sampling(temperature, top_k), noise)
+        tokens = self.sample(state, grammar, Sampling(temperature, top_k), noise, legal=legal)
         return functional.pad(torch.as_tensor(tokens, device=state.device).long(), (1, 0), value=START_TOKEN)

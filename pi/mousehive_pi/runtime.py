@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mousehive_core import card
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path
 from mousehive_core.model_spec import ModelSpec, check_observations
-from mousehive_core.sampling import Sampling
+from mousehive_core.sampling import Sampling, check_legal, decode
 from mousehive_pi.backends import open_backend
-from mousehive_pi.grammar import decode_action
 
 MAX_FILE_BYTES = 2**31
 
@@ -56,15 +56,36 @@ class Model:
         """The outputs at `position`, from the previous ones and the token that was chosen from them."""
         return self._backend.decode(previous["memory"], np.array([token, position], np.int32))
 
-    def sample(self, observation: Any, sampling: Sampling, noise: np.ndarray) -> np.ndarray:
-        """int32[length], from Gumbel noise of shape [length, 1, used tokens]."""
-        return decode_action(self.spec.grammar, sampling, noise, self.prefill(observation), self.decode_step)
+    def sample(
+        self, observation: Any, sampling: Sampling, noise: np.ndarray, *, legal: ArrayLike | None = None
+    ) -> np.ndarray:
+        """int32[length], from Gumbel noise of shape [length, 1, used tokens]. `legal` is as for `act`."""
+        grammar, outputs = self.spec.grammar, self.prefill(observation)
+        mask = None if legal is None else check_legal(legal, grammar)[None]
 
-    def act(self, observation: Any, temperature: float = card.TEMPERATURE, top_k: int = card.TOP_K) -> list[int]:
-        """A valid action's tokens: a program that closes with END, or a single choice."""
+        def next_logits(tokens: np.ndarray, position: int) -> np.ndarray:
+            nonlocal outputs
+            outputs = self.decode_step(outputs, tokens[0], position)
+            return outputs["logits"]
+
+        return decode(grammar, sampling, noise, outputs["logits"], outputs["legal"], next_logits, mask)[0]
+
+    def act(
+        self,
+        observation: Any,
+        temperature: float = card.TEMPERATURE,
+        top_k: int = card.TOP_K,
+        *,
+        legal: ArrayLike | None = None,
+    ) -> list[int]:
+        """A valid action's tokens: a program that closes with END, or a single choice.
+
+        Args:
+            legal: the game's own `legal_actions`, bool[vocabulary] or bool[length, vocabulary].
+        """
         grammar = self.spec.grammar
         noise = self.generator.gumbel(size=(grammar.length, 1, len(grammar.used_tokens)))
-        tokens = self.sample(observation, Sampling(temperature, top_k), noise).tolist()
+        tokens = self.sample(observation, Sampling(temperature, top_k), noise, legal=legal).tolist()
         return tokens[: tokens.index(grammar.end_token) + 1] if grammar.end_token in tokens else tokens
 
     def latency(self, repeats: int = 200) -> dict[str, float]:

@@ -169,6 +169,27 @@ def test_generate_uses_no_dropout_and_keeps_each_modules_mode(case):
     assert [module.training for module in twin.modules()] == modes
 
 
+def test_a_games_mask_forces_the_action_that_it_leaves(case):
+    observations, actions = case.inputs
+    only_these = nn.functional.one_hot(actions.long(), case.spec.grammar.vocabulary).bool()
+    only_these[:, 1:] &= (actions[:, :-1] != (case.spec.grammar.end_token or -1))[..., None]  # none in the padding
+    assert case.original.generate(observations, temperature=5, legal=only_these)[:, 1:].equal(actions.long())
+    with pytest.raises(UserError, match="no token that the model may choose at position 0"):
+        case.original.generate(observations, legal=only_these & (torch.arange(16) != 3)[:, None, None])
+    with pytest.raises(UserError, match=r"must have the shape \(16, "):
+        case.original.generate(observations, legal=only_these[0, 0])
+
+
+@pytest.mark.quick
+def test_the_pi_runtime_keeps_to_a_games_mask():
+    model = runtime.Model.load(SHIPPED_MODEL, seed=0)
+    for legal in [True, False, True], np.int8([[1, 0, 1]]):
+        assert {model.act(model.samples[0], temperature=100, legal=legal)[0] for _ in range(50)} == {0, 2}
+    for legal, cause in ([False] * 3, "no token"), ([True] * 2, r"\(3,\) or \(1, 3\), not"), ([0, 1, 2], "true or"):
+        with pytest.raises(UserError, match=cause):
+            model.act(model.samples[0], legal=legal)
+
+
 def test_what_could_not_be_loaded_is_not_saved(battle, tmp_path):
     resized, diverged = battle.twin(), battle.twin()
     resized.policy_head, diverged.value_head.bias.data[0] = nn.Linear(32, 5), np.inf
