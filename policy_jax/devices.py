@@ -1,12 +1,14 @@
 """Which devices do the work, and the one place that chooses between the CPU's path and the accelerator's.
 
-Traced code is chosen by `by_platform`. Sizes are chosen by `tuning`, from the mesh.
+Traced code is chosen by `by_platform`. Sizes are chosen by `tuning`, from the mesh. A job calls its programs within
+`compiling_for`, which decides whether their short loops are unrolled.
 """
 
+import logging
 import os
 import shutil
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -19,6 +21,10 @@ from jax.sharding import Mesh
 
 T = TypeVar("T")
 AXIS = "devices"
+# Unrolling takes about 25 s more to compile for an H100, and saves about that much in this many turns on one.
+LONG_JOB_TURNS = 2**26
+
+_log = logging.getLogger(__name__)
 
 
 class Tuning(NamedTuple):
@@ -78,6 +84,41 @@ ACCELERATOR = Tuning(
 
 _accelerator_forced = jax.make_user_context(default_value=False)
 _on_cpu = jax.make_user_context(default_value=None)
+_unrolls = jax.make_user_context(default_value=False)
+
+
+@contextmanager
+def compiling_for(mesh: Mesh, turns: int) -> Iterator[None]:
+    """Within this, programs are traced for these devices alone, and for a job that plays this many turns in all.
+
+    It is part of `jit`'s cache key, so enter it around every call of a program. It holds only in the calling thread.
+    """
+    is_long = tuning(mesh) is ACCELERATOR and turns >= LONG_JOB_TURNS * mesh.size
+    with _on_cpu(is_cpu(mesh)), _unrolls(is_long):
+        yield
+
+
+def unrolls() -> bool:
+    """Whether the job being traced is long enough to repay unrolling its short loops."""
+    return _unrolls.value
+
+
+def say_compiling(what: str) -> None:
+    """Call this last in a function that is given to `jit`. It then runs once for each program, as compiling starts."""
+    _log.info("Compiling %s...", what)
+
+
+@contextmanager
+def showing_compiles() -> Iterator[None]:
+    """Within this, `say_compiling` reaches stderr."""
+    handler = logging.StreamHandler()
+    _log.addHandler(handler)
+    _log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        _log.removeHandler(handler)
+        _log.setLevel(logging.NOTSET)
 
 
 def accelerator_path() -> AbstractContextManager[Any]:
@@ -86,7 +127,7 @@ def accelerator_path() -> AbstractContextManager[Any]:
 
 
 def _for_the_device(cpu: Callable[[], T], accelerator: Callable[[], T]) -> T:
-    """Traces both for the compiler to keep one, unless `shard_map` or an outer choice has settled the device."""
+    """Traces both for the compiler to keep one, unless the job, `shard_map` or an outer choice has settled it."""
     device = jax.sharding.get_abstract_mesh().abstract_device
     on_cpu = _on_cpu.value if device is None else device.device_kind == "cpu"
     if on_cpu is not None:

@@ -1,7 +1,7 @@
 """Loops that are fast on every device.
 
-A CPU skips work that it does not need. On an accelerator each round is a few kernel launches, and a count that
-depends on data is a trip to the host, so there loops have a fixed length and the short ones are unrolled.
+A CPU skips work that it does not need. On an accelerator a count that depends on data is a trip to the host, so there
+loops have a fixed length. They stay rolled, which compiles soonest, unless `devices.compiling_for` finds the job long.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from policy_jax.batching import select, take
-from policy_jax.devices import by_platform, fusion_barrier
+from policy_jax.devices import by_platform, fusion_barrier, unrolls
 
 T = TypeVar("T")
 LONGEST_FIXED_LOOP, ROUNDS_PER_CHECK = 128, 8
@@ -22,9 +22,8 @@ ROUNDS_PER_KERNEL = 2  # with more, XLA works values out twice, and compiles for
 
 
 def short_scan(body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any, reverse: bool = False) -> tuple[T, Any]:
-    """A scan whose rounds are too small to be worth kernel launches of their own."""
-    scan = partial(jax.lax.scan, body, carry, inputs, reverse=reverse)
-    return by_platform(cpu=scan, accelerator=partial(scan, unroll=True))
+    """A scan of a few small rounds, which a long job unrolls to save their kernel launches."""
+    return jax.lax.scan(body, carry, inputs, reverse=reverse, unroll=unrolls())
 
 
 @jax.custom_batching.custom_vmap
@@ -59,6 +58,8 @@ def repeat(needed: Int[Array, ""], most: int, body: Callable[..., T], carry: T, 
 
     def every_round() -> T:
         rounds = np.arange(-(-most // ROUNDS_PER_KERNEL) * ROUNDS_PER_KERNEL, dtype=np.int32)
+        if not unrolls():
+            return jax.lax.scan(one_round, carry, rounds[:most])[0]
         return jax.lax.scan(one_kernel, carry, rounds.reshape(-1, ROUNDS_PER_KERNEL), unroll=True)[0]
 
     return by_platform(cpu=needed_rounds, accelerator=every_round)
@@ -69,9 +70,10 @@ def loop_while(
 ) -> T:
     """A `while` loop of at most `most` rounds, whose body must change no result once `goes_on` is false.
 
-    An accelerator runs them all, `unroll` at a time. If they are many or unknown, it asks `goes_on` after every few.
+    An accelerator runs them all, and in a long job `unroll` at a time. If they are many or unknown, it asks `goes_on`
+    after every few.
     """
-    body = jax.jit(body)
+    body, unroll = jax.jit(body), unroll if unrolls() else 1
 
     def rounds(count: int, carry: T) -> T:
         return jax.lax.scan(lambda carry, _: (body(carry), None), carry, length=count, unroll=unroll)[0]

@@ -20,7 +20,8 @@ def _run(command: str, options: Options) -> dict[str, Any]:
         hosts.join(cluster.coordinator, cluster.processes, cluster.process)
     else:
         devices.cache_compiles()
-    return import_module(f"mousehive.cli.{command.replace('-', '_')}").run(options)
+    with devices.showing_compiles():
+        return import_module(f"mousehive.cli.{command.replace('-', '_')}").run(options)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -17,7 +17,7 @@ from mousehive_core.errors import UserError
 from mousehive_core.sampling import Sampling
 from policy_jax import devices, rollout
 from policy_jax.evaluation.rollouts import sample_turns
-from policy_jax.loops import loop_while, scan_first
+from policy_jax.loops import loop_while, scan_first, short_scan
 
 
 def on_both_paths(work):
@@ -39,8 +39,36 @@ def test_a_users_own_jit_gets_the_path_of_the_device_that_it_is_compiled_for():
     game = mousehive.make_game("mouse")
     states, keys = states_and_keys(game)
     step, programs = jax.vmap(game.step), np.zeros((8, 12), np.int32)
-    assert "stablehlo.while" in lowered(step, "cpu", states, programs, keys)
-    assert "stablehlo.while" not in lowered(step, "cuda", states, programs, keys)
+    assert "inlineable" in lowered(step, "cpu", states, programs, keys)
+    assert "inlineable" not in lowered(step, "cuda", states, programs, keys)
+
+
+def test_only_a_long_job_on_an_accelerator_unrolls_even_a_function_that_is_traced_already():
+    total = jax.jit(lambda numbers: short_scan(lambda total, number: (total + number, None), 0, numbers)[0])
+
+    def is_rolled(turns):
+        with devices.compiling_for(devices.local_mesh(1), turns):
+            assert total(np.arange(4)) == 6
+            return "stablehlo.while" in total.lower(np.arange(4)).as_text()
+
+    assert on_both_paths(lambda: (is_rolled(8192 * 20), is_rolled(10**9))) == ((True, True), (True, False))
+
+
+def test_compiling_is_said_once_for_each_program_and_only_where_it_is_asked_for(capsys):
+    @jax.jit
+    def double(numbers):
+        devices.say_compiling("the doubling")
+        return 2 * numbers
+
+    with devices.showing_compiles():
+        double(np.ones(1)), double(np.ones(1))
+    double(np.ones(2))
+    assert capsys.readouterr() == ("", "Compiling the doubling...\n")
+
+
+def test_a_job_traces_only_the_path_of_its_devices():
+    with devices.compiling_for(devices.local_mesh(1), turns=1):
+        assert jax.jit(lambda: devices.by_platform(cpu=lambda: 0, accelerator=pytest.fail))() == 0
 
 
 def test_the_path_can_be_forced_even_for_a_function_that_is_compiled_already():
