@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt32
 
-from battle_jax import features, observation
-from battle_jax.rules import AFFLICTION_TURNS, DEFEND, FULL, LUCK, ROUNDS, Fighter, Rules, act
-from battle_jax.state import BattleState
+from battle_jax.rules import AFFLICTION_TURNS, DEFEND, FULL, LUCK, ROUNDS, Rules
+from battle_jax.state import BattleState, Fighter, act, observe
 from battle_jax.tactics import best_action
 from mousehive_core.battle import ACTIONS
 from mousehive_core.grammar import Grammar
@@ -83,10 +82,10 @@ class BattleGame(HasTwoSides, Game, core="play"):
         return jnp.ones(len(ACTIONS), bool)
 
     def observe(self, state: BattleState) -> Float[Array, "7"]:
-        return observation.observe(state)
+        return observe(state)
 
     def observation_bounds(self) -> tuple[float, float]:
-        return observation.BOUNDS
+        return 0, 1
 
     def outcome(self, state: BattleState) -> Outcome:
         score = _result(state.ai, state.player, state.terminated)
@@ -95,7 +94,7 @@ class BattleGame(HasTwoSides, Game, core="play"):
         return Outcome(state.won, score, turns, ending)
 
     def progress(self, state: BattleState) -> dict[str, Array]:
-        return features.progress(state)
+        return {"lead": state.ai.health - state.player.health}
 
     def imagine(self, state: BattleState, key: Key[Array, ""]) -> BattleState:
         """The observation does not say how long an affliction has left."""

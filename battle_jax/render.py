@@ -1,10 +1,12 @@
-"""How the duel looks."""
+"""How the duel looks, and the changes of state that make its saliency map."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from battle_jax.changes import changes
-from battle_jax.rules import FULL, ROUNDS
-from battle_jax.state import BattleState
+import numpy as np
+
+from battle_jax.rules import AFFLICTION_TURNS, FULL, ROUNDS, SPECIAL_COST, SPECIAL_DAMAGE
+from battle_jax.state import BattleState, Fighter
 from mousehive_core.battle import ACTIONS
 from policy_jax.render.scene import Bar, Look, Piece, Scene, Shape, ellipse, pair, polygon
 from policy_jax.render.viewing import Change, View, ending_text, numbered
@@ -53,12 +55,29 @@ PLACES = {
 }
 
 
+def _fighter_changes(fighter: Fighter, name: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """Each one's text, the part that it changes, and the new fields. Amounts move by one SPECIAL's worth."""
+    for measure, amount, least in ("health", SPECIAL_DAMAGE, 1), ("energy", SPECIAL_COST, 0):
+        now = int(getattr(fighter, measure))
+        for verb, new in ("lower", max(now - amount, least)), ("raise", min(now + amount, FULL)):
+            if new != now:
+                yield f"{verb} {name}'s {measure} to {new}", measure, {measure: np.int32(new)}
+    yield f"{'drop' if fighter.guarded else 'raise'} {name}'s guard", "guard", {"guarded": ~fighter.guarded}
+    verb, turns = ("cure", 0) if fighter.afflicted else ("burn and weaken", AFFLICTION_TURNS)
+    yield f"{verb} {name}", "affliction", {"afflicted": np.int32(turns)}
+
+
 class BattleView(View):
     fps = 1.5
     token_names = numbered(ACTIONS)
 
     def changes(self, state: BattleState) -> Iterable[Change]:
-        return changes(state, PLACES)
+        for field, side, name in ("ai", "ai", "the AI"), ("player", "opponent", "the opponent"):
+            fighter = getattr(state, field)
+            for text, part, fields in _fighter_changes(fighter, name):
+                target = f"{side} {part}"
+                changed = state._replace(**{field: fighter._replace(**fields)})
+                yield Change(text, changed, PLACES.get(target, PLACES[side]), target)
 
     def scene(self, state: BattleState) -> Scene:
         fighters, pieces = {"ai": state.ai, "opponent": state.player}, []

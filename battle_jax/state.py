@@ -1,10 +1,67 @@
-"""The state of one duel."""
+"""The state of one duel, what a fighter's turn does to it, and what the AI sees of it."""
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Bool, Float, Int
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from battle_jax.rules import Fighter
+from battle_jax.rules import (
+    AFFLICTION_TURNS,
+    ATTACK,
+    ATTACK_DAMAGE,
+    ATTACK_ENERGY,
+    BURN_DAMAGE,
+    DEFEND,
+    DEFEND_ENERGY,
+    FULL,
+    SPECIAL,
+    SPECIAL_COST,
+    SPECIAL_DAMAGE,
+    WEAKNESS,
+)
+from mousehive_core.battle import feature_values, scaled
+from policy_jax.checks import check_one_game
+
+
+class Fighter(NamedTuple):
+    """`afflicted` counts down the turns for which a fighter is both burning and weakened."""
+
+    health: Int[Array, "..."]
+    energy: Int[Array, "..."]
+    guarded: Bool[Array, "..."]
+    afflicted: Int[Array, "..."]
+
+    @property
+    def status(self) -> Int[Array, "..."]:
+        return self.guarded + jnp.int32(2) * (self.afflicted > 0)
+
+
+def act(
+    actor: Fighter, foe: Fighter, action: Int[ArrayLike, "..."], luck: Int[ArrayLike, "..."]
+) -> tuple[Fighter, Fighter]:
+    """A SPECIAL without the energy for it does nothing, as does any number that is not an action.
+
+    It broadcasts, so the search runs it on whole plies.
+    """
+    attacks, defends = jnp.equal(action, ATTACK), jnp.equal(action, DEFEND)
+    casts = jnp.equal(action, SPECIAL) & (actor.energy >= SPECIAL_COST)
+    suffers = (actor.afflicted > 0) & ~defends
+
+    damage = jnp.where(casts, SPECIAL_DAMAGE, ATTACK_DAMAGE) + luck - WEAKNESS * suffers
+    damage = jnp.where(foe.guarded, damage // jnp.where(casts, 4, 2), damage) * (attacks | casts)
+    hit = foe._replace(
+        health=jnp.maximum(foe.health - damage, 0),
+        afflicted=jnp.where(casts & ~foe.guarded, AFFLICTION_TURNS, foe.afflicted),
+    )
+    after = Fighter(
+        health=jnp.maximum(actor.health - BURN_DAMAGE * suffers, 1),  # a burn never deals the last blow
+        energy=jnp.minimum(
+            actor.energy + ATTACK_ENERGY * attacks + DEFEND_ENERGY * defends - SPECIAL_COST * casts, FULL
+        ),
+        guarded=defends,
+        afflicted=(actor.afflicted - 1) * suffers,
+    )
+    return after, hit
 
 
 class BattleState(NamedTuple):
@@ -19,3 +76,14 @@ class BattleState(NamedTuple):
     reward: Float[Array, ""]
     terminated: Bool[Array, ""]
     truncated: Bool[Array, ""]
+
+
+def _side(fighter: Fighter) -> dict[str, Array]:
+    return fighter._asdict() | {"status": fighter.status}
+
+
+def observe(state: BattleState) -> Float[Array, "7"]:
+    """The seven numbers that the battle AI sees, scaled as the Pi's service scales them."""
+    check_one_game(state)
+    values = feature_values(_side(state.player), _side(state.ai), state.round)
+    return jnp.stack(scaled([jnp.asarray(value, jnp.float32) for value in values]))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Int
 
-from battle_jax.rules import Fighter, act
+from battle_jax.state import Fighter, act
 from policy_jax.batching import with_rank
 
 TURNS, KNOCKOUT = 4, 10_000

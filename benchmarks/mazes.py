@@ -13,10 +13,10 @@ import numpy as np
 import mousehive
 from benchmarks import games
 from benchmarks.timing import Figures, seconds
-from mouse_jax.gallery import save_gallery
 from mouse_jax.generators import GENERATORS, HELD_OUT, generator, mutate
 from mouse_jax.layout import Layout
 from mouse_jax.policies.baselines import random_program
+from mouse_jax.render import save_gallery
 from mouse_jax.state import MouseState
 from policy_jax.batching import take
 from policy_jax.grid.paths import distances

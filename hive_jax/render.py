@@ -1,17 +1,21 @@
-"""How the hive game looks. What the player cannot see is marked as hidden: only a watcher sees it."""
+"""How the hive game looks, and the changes of state that make its saliency maps.
 
-from collections.abc import Iterable
-from typing import NamedTuple
+What the player cannot see is marked as hidden: only a watcher sees it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from hive_jax.changes import hero_changes, place, swarm_changes
-from hive_jax.maps import CELLS, SIZE, Cell, every_cell
+from hive_jax.maps import CELLS, SIZE, Board, Cell, Place, every_cell, make_board
 from hive_jax.rules import Rules
 from hive_jax.state import ACTIONS, FIRE, STEPS, Fight, HiveState, hero_tries
 from hive_jax.swarm import is_spotted, swarm_obeys
+from policy_jax.batching import take
+from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import unpack_on_host
 from policy_jax.render.scene import Bar, Look, Path, Piece, Scene, as_cells, ellipse, pair, polygon
 from policy_jax.render.viewing import Change, View, ending_text, numbered
@@ -81,8 +85,61 @@ _hero_tries = jax.jit(hero_tries, static_argnums=0)
 _swarm_obeys = jax.jit(swarm_obeys, static_argnums=0)
 
 
-def _step(before: Cell, after: Cell) -> Path:
+def _step_arrow(before: Cell, after: Cell) -> Path:
     return Path("step", tuple(dict.fromkeys((place(before), place(after)))))
+
+
+def place(cell: Cell) -> Place:
+    return int(cell.row), int(cell.column)
+
+
+def _with_fight(state: HiveState, **fields: Any) -> HiveState:
+    return state._replace(fight=state.fight._replace(**fields))
+
+
+@jax.jit
+def _with_each_cell_flipped(board: Board) -> Board:
+    floors = bitboard.unpack(board.floor, CELLS)[None] ^ np.eye(CELLS, dtype=bool)
+    return jax.vmap(lambda floor: make_board(floor, board.gem, board.exit))(floors)
+
+
+def _walls(state: HiveState) -> Iterator[Change]:
+    """Opens each wall, and walls up each empty cell unless that cuts off the gem or the exit."""
+    board, fight = state.board, state.fight
+    is_floor = bitboard.unpack_on_host(board.floor, CELLS)
+    taken = {int(cell.flat) for cell in (fight.hero, board.gem, board.exit)}
+    taken |= {int(monster.cell.flat) for monster in fight.monsters if monster.alive}
+    flipped = jax.device_get(_with_each_cell_flipped(board))
+    cut_off = (flipped.to_go[:, 1] == 0) & (board.to_go[1] > 0)
+    for cell in range(CELLS):
+        if cell not in taken and not cut_off[cell, [fight.hero.flat, board.gem.flat]].any():
+            text = "put a wall" if is_floor[cell] else "remove the wall"
+            yield Change(text, state._replace(board=take(flipped, cell)), divmod(cell, SIZE))
+
+
+def _monsters(state: HiveState, verb: str) -> Iterator[Change]:
+    monsters = state.fight.monsters
+    for index, monster in enumerate(monsters):
+        if monster.alive:
+            others = *monsters[:index], monster._replace(health=0 * monster.health), *monsters[index + 1 :]
+            changed = _with_fight(state, monsters=others)
+            yield Change(f"{verb} monster {index}", changed, place(monster.cell), f"monster {index}")
+
+
+def _supplies(state: HiveState) -> Iterator[Change]:
+    fight = state.fight
+    if fight.hp > 1:
+        yield Change("halve the hero's HP", _with_fight(state, hp=fight.hp // 2), target="hp")
+    if fight.ammo:
+        yield Change("take away the ammo", _with_fight(state, ammo=0 * fight.ammo), target="ammo")
+
+
+def _hero_hidden(state: HiveState) -> HiveState:
+    """On the floor that is furthest from every monster, and with no trace of where it was seen."""
+    cells = Cell(*np.divmod(np.arange(CELLS, dtype=np.int16), SIZE))  # type: ignore[arg-type]
+    nearest = np.min([cells.distance(monster.cell) for monster in state.fight.monsters if monster.alive], 0)
+    furthest = np.argmax(nearest * bitboard.unpack_on_host(state.board.floor, CELLS))
+    return _with_fight(state, hero=take(cells, furthest))._replace(has_target=np.False_)  # type: ignore[arg-type]
 
 
 class HiveView(View):
@@ -93,7 +150,14 @@ class HiveView(View):
     legend = LEGEND
 
     def changes(self, state: HiveState) -> Iterable[Change]:
-        return hero_changes(state)
+        yield from _monsters(state, "hide")
+        toggled = _with_fight(state, has_gem=~state.fight.has_gem)
+        if state.fight.has_gem:
+            yield Change("put the gem back", toggled, place(state.board.gem), "carried gem")
+        else:
+            yield Change("give the hero the gem", toggled, place(state.board.gem), "gem")
+        yield from _supplies(state)
+        yield from _walls(state)
 
     def paths(self, state: HiveState, action: Int[np.ndarray, "1"]) -> tuple[Path, ...]:
         fight = state.fight
@@ -101,7 +165,7 @@ class HiveView(View):
         if is_legal and action[0] == FIRE:
             hit = (old for old, new in zip(fight.monsters, after.monsters, strict=True) if new.health < old.health)
             return (Path("shot", (place(fight.hero), place(next(hit).cell))),)
-        return (_step(fight.hero, after.hero if is_legal else fight.hero),)
+        return (_step_arrow(fight.hero, after.hero if is_legal else fight.hero),)
 
     def _unseen(self, state: HiveState, sight: _Sight) -> tuple[Bool[np.ndarray, "100"], set[str]]:
         """The cells in the fog, and the ids of the hidden pieces."""
@@ -147,12 +211,20 @@ class SwarmView(HiveView):
     legend = SWARM_LEGEND
 
     def changes(self, state: HiveState) -> Iterable[Change]:
-        return swarm_changes(state)
+        if any(monster.alive for monster in state.fight.monsters):
+            yield Change("hide the hero", _hero_hidden(state), place(state.fight.hero), "hero")
+        yield from _monsters(state, "remove")
+        memory = state.memory
+        if memory is not None and memory.found_gem and not memory.gem_taken:
+            forgotten = state._replace(memory=memory._replace(found_gem=~memory.found_gem))
+            yield Change("forget the gem", forgotten, place(state.board.gem), "gem")
+        yield from _supplies(state)
+        yield from _walls(state)
 
     def paths(self, state: HiveState, action: Int[np.ndarray, " monsters"]) -> tuple[Path, ...]:
         after = jax.device_get(_swarm_obeys(self.game.rules, state, np.asarray(action, np.int32)))
         moves = zip(state.fight.monsters, after.monsters, strict=True)
-        return tuple(_step(old.cell, new.cell) for old, new in moves if old.alive)
+        return tuple(_step_arrow(old.cell, new.cell) for old, new in moves if old.alive)
 
     def _unseen(self, state: HiveState, sight: _Sight) -> tuple[Bool[np.ndarray, "100"], set[str]]:
         memory = state.memory

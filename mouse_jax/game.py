@@ -45,7 +45,7 @@ class Draws(NamedTuple):
     respawn_headings: tuple[UInt8[Array, ""], ...]
 
 
-class Run(NamedTuple):
+class RunState(NamedTuple):
     """What changes from move to move. `moves` is how many the run makes, and shrinks if it ends early."""
 
     moves: UInt8[Array, ""]
@@ -192,12 +192,12 @@ class MouseGame(Game, core="play"):
     def check_action(self, action: Any) -> Int[np.ndarray, "12"]:
         return check_program(action)
 
-    def make_moves(self, state: MouseState, plan: Plan, draws: Draws) -> Run:
+    def make_moves(self, state: MouseState, plan: Plan, draws: Draws) -> RunState:
         board, zero = board_of(state), jnp.uint8(0)
         steps_left = jnp.clip(self.limits(state).steps - state.step, 0, MAX_MOVES + 1).astype(jnp.uint8)
-        run = Run(plan.moves, zero, zero, state.mouse, state.cats, state.moving_cheese, state.small_cheese)
+        run = RunState(plan.moves, zero, zero, state.mouse, state.cats, state.moving_cheese, state.small_cheese)
 
-        def move(first: int, i: Int[Array, ""], run: Run, routes: Routes) -> Run:
+        def move(first: int, i: Int[Array, ""], run: RunState, routes: Routes) -> RunState:
             return self._move(board, run, first + i, plan, routes, steps_left)
 
         # Some routes end after `MAX_TOKENS` moves, so the later moves are a loop of their own, with less to do.
@@ -208,8 +208,8 @@ class MouseGame(Game, core="play"):
         return run
 
     def _move(
-        self, board: Board, run: Run, i: Int[Array, ""], plan: Plan, routes: Routes, steps_left: UInt8[Array, ""]
-    ) -> Run:
+        self, board: Board, run: RunState, i: Int[Array, ""], plan: Plan, routes: Routes, steps_left: UInt8[Array, ""]
+    ) -> RunState:
         index, (cat_routes, cheese_routes) = i.astype(jnp.uint8), routes
         running, within_length = index < run.moves, index < plan.length
 
@@ -232,9 +232,9 @@ class MouseGame(Game, core="play"):
         small_cheese = bitboard.without(run.small_cheese, mouse)
 
         ends = running & ((catches > 0) | bitboard.is_empty(small_cheese) | (steps >= steps_left))
-        return Run(jnp.where(ends, index + 1, run.moves), steps, catches, mouse, cats, moving_cheese, small_cheese)
+        return RunState(jnp.where(ends, index + 1, run.moves), steps, catches, mouse, cats, moving_cheese, small_cheese)
 
-    def _settle(self, state: MouseState, run: Run, plan: Plan, draws: Draws) -> MouseState:
+    def _settle(self, state: MouseState, run: RunState, plan: Plan, draws: Draws) -> MouseState:
         """Scores a run, and decides how it ended."""
         rules, board, limits = self.rules, self.board(state), self.limits(state)
         steps, catches = run.steps.astype(jnp.int32), run.catches.astype(jnp.int32)

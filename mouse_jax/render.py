@@ -1,6 +1,7 @@
-"""How the mouse game looks."""
+"""How the mouse game looks, and the changes of state that make its saliency map."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path as FilePath
 from typing import SupportsInt
 
 import jax
@@ -8,16 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, Key, UInt
 
-from mouse_jax.changes import changes
-from mouse_jax.game import MouseGame, Run
+from mouse_jax.game import MouseGame, RunState
 from mouse_jax.layout import Layout
 from mouse_jax.limits import Limits
 from mouse_jax.programs import MAX_MOVES, expand, program_to_text, token_words
 from mouse_jax.state import MouseState, board_of
+from mouse_jax.wanderers import Wanderer
 from mousehive_core.card import END, FIRST_NUM, LOOP
 from mousehive_core.errors import UserError
+from mousehive_core.files import atomic
 from policy_jax.batching import take
-from policy_jax.grid.bitboard import unpack_on_host
+from policy_jax.grid import paths
+from policy_jax.grid.bitboard import pack_table, unpack_on_host
 from policy_jax.render.scene import Look, Path, Piece, Scene, Shape, as_cells, ellipse, pair, polygon
 from policy_jax.render.viewing import Change, View, ending_text
 
@@ -67,7 +70,7 @@ LEGEND = {
 }
 
 
-def _cells(floor: Bool[np.ndarray, "size size"]) -> tuple[tuple[str, ...], ...]:
+def _floor_and_walls(floor: Bool[np.ndarray, "size size"]) -> tuple[tuple[str, ...], ...]:
     return as_cells(np.where(floor, "floor", "wall"))
 
 
@@ -91,7 +94,16 @@ def layout_scene(layout: Layout) -> Scene:
         *_pieces("cat", enumerate(np.asarray(layout.cats)), size),
     )
     legend = {key: look for key, look in LEGEND.items() if key not in ("small cheese", "path")}
-    return Scene(legend, _cells(np.asarray(layout.floor)), pieces)
+    return Scene(legend, _floor_and_walls(np.asarray(layout.floor)), pieces)
+
+
+def save_gallery(path: FilePath, layouts: Sequence[Layout], titles: Sequence[str], columns: int) -> None:
+    """Draws the mazes row by row, each under its title, and replaces `path`."""
+    from policy_jax.render.picture import paint_gallery  # a rollout need not wait for Pillow
+
+    picture = paint_gallery(list(map(layout_scene, layouts)), titles, columns)
+    with atomic(path, overwrite=True) as draft:
+        picture.save(draft)
 
 
 @jax.jit
@@ -100,14 +112,14 @@ def _limits(game: MouseGame, state: MouseState) -> Limits:
 
 
 @jax.jit
-def _after_each_move(game: MouseGame, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> Run:
+def _after_each_move(game: MouseGame, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> RunState:
     plan, draws = expand(program, game.rules), game.draw(state, key)
     moves = jnp.minimum(plan.moves, jnp.arange(MAX_MOVES + 1, dtype=jnp.uint8))
     return jax.vmap(lambda moves: game.make_moves(state, plan._replace(moves=moves), draws))(moves)
 
 
 @jax.jit
-def _route(game: MouseGame, state: MouseState, program: Int[Array, "12"]) -> UInt[Array, " moves"]:
+def _mouse_route(game: MouseGame, state: MouseState, program: Int[Array, "12"]) -> UInt[Array, " moves"]:
     """The mouse's cell after each move, if no cat stops it."""
     plan, board = expand(program, game.rules), board_of(state)
 
@@ -125,6 +137,45 @@ def _without_unfinished_loop(program: Int[np.ndarray, "12"]) -> Int[np.ndarray, 
         length -= 1
     program[length:] = END
     return program
+
+
+def _moved(wanderers: tuple[Wanderer, ...], index: int, cell: int) -> tuple[Wanderer, ...]:
+    moved = wanderers[index]._replace(cell=np.asarray(cell, wanderers[index].cell.dtype))  # type: ignore[arg-type]
+    return *wanderers[:index], moved, *wanderers[index + 1 :]
+
+
+def _cats_moved_away(state: MouseState) -> Iterator[Change]:
+    """To the free cell that is furthest from the mouse. A network for one maze has never seen a cat missing."""
+    board = board_of(state)
+    floor = unpack_on_host(board.floor, board.size**2).reshape(board.size, board.size)
+    steps = paths.distances(floor, divmod(int(state.mouse), board.size)).ravel()
+    steps[steps == paths.UNREACHABLE] = -1
+    cats = {index: int(cat.cell) for index, cat in enumerate(state.cats) if cat.cell != board.gone}
+    for index, cell in cats.items():
+        free = steps.copy()
+        free[[other for other in cats.values() if other != cell]] = -1
+        furthest = cell if free[cell] == free.max() else int(free.argmax())
+        changed = state._replace(cats=_moved(state.cats, index, furthest))
+        yield Change(f"move cat {index} far away", changed, divmod(cell, board.size), f"cat {index}")
+
+
+def _cheeses_removed(state: MouseState) -> Iterator[Change]:
+    board = board_of(state)
+    for index, cheese in enumerate(state.moving_cheese):
+        if cheese.cell != board.gone:
+            changed = state._replace(moving_cheese=_moved(state.moving_cheese, index, board.gone))
+            yield Change(
+                "remove the moving cheese", changed, divmod(int(cheese.cell), board.size), f"moving cheese {index}"
+            )
+
+    has_cheese, is_big = (unpack_on_host(cells, board.size**2) for cells in (state.small_cheese, board.still_cheese))
+    cells = np.flatnonzero(has_cheese)
+    all_but_one = pack_table(has_cheese & (np.arange(board.size**2) != cells[:, None]))
+    for cell, left in zip(cells.tolist(), zip(*all_but_one, strict=True), strict=True):
+        name, look = ("big cheese", "still cheese") if is_big[cell] else ("cheese", "small cheese")
+        yield Change(
+            f"remove the {name}", state._replace(small_cheese=left), divmod(cell, board.size), f"{look} {cell}"
+        )
 
 
 class MouseView(View):
@@ -148,12 +199,12 @@ class MouseView(View):
 
     def paths(self, state: MouseState, action: Int[np.ndarray, "12"]) -> tuple[Path, ...]:
         """Of a whole program, or of one that is still being written."""
-        route = np.append(state.mouse, _route(self.game, state, _without_unfinished_loop(action))).astype(int)
+        route = np.append(state.mouse, _mouse_route(self.game, state, _without_unfinished_loop(action))).astype(int)
         cells = route[np.diff(route, prepend=-1) != 0].tolist()
         return (Path("path", tuple(divmod(cell, board_of(state).size) for cell in cells)),)
 
     def changes(self, state: MouseState) -> Iterable[Change]:
-        return changes(state)
+        return [*_cats_moved_away(state), *_cheeses_removed(state)]
 
     def input_name(self, start: int) -> str:
         grids = 4 * self.game.size**2
@@ -179,4 +230,6 @@ class MouseView(View):
             ("lives", str(state.life)),
             ("score", str(state.score)),
         )
-        return Scene(LEGEND, _cells(floor[:shown, :shown]), pieces, status=status, banner=ending_text(self.game, state))
+        return Scene(
+            LEGEND, _floor_and_walls(floor[:shown, :shown]), pieces, status=status, banner=ending_text(self.game, state)
+        )

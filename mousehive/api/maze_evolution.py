@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from mouse_jax.gallery import save_gallery
 from mouse_jax.game import MouseGame
 from mouse_jax.generators import generator
 from mouse_jax.layout import Layout
 from mouse_jax.maze import Maze
 from mouse_jax.maze_search import MazePlayer, Population, generate, next_generation
 from mouse_jax.maze_sources import MazeList
+from mouse_jax.render import save_gallery
 from mousehive.api.callbacks import Callbacks
 from mousehive.api.evolved import Evolution
 from mousehive.api.search_defaults import CHECKPOINT_FILE

@@ -3,11 +3,25 @@
 import atexit
 import gc
 from collections.abc import Sequence
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from mousehive.options import COMMANDS
 from mousehive_core.commands import Options, dispatch
+
+# By name, so that a command imports only its own module.
+FUNCTIONS = {
+    "rollout": "playing:command_rollout",
+    "compare": "playing:command_compare",
+    "generate-data": "playing:command_generate_data",
+    "play": "showing:command_play",
+    "explain": "showing:command_explain",
+    "ui": "showing:command_ui",
+    "evolve": "evolve:command_evolve",
+    "train": "train:command_train",
+    "convert": "conversion:command_convert",
+    "export": "conversion:command_export",
+}
 
 
 def _run(command: str, options: Options) -> dict[str, Any]:
@@ -21,7 +35,7 @@ def _run(command: str, options: Options) -> dict[str, Any]:
     else:
         devices.cache_compiles()
     with devices.showing_compiles():
-        return import_module(f"mousehive.cli.{command.replace('-', '_')}").run(options)
+        return resolve_name(f"mousehive.cli.{FUNCTIONS[command]}")(options)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 
 from mousehive.api.evolution import run_evolution
 from mousehive.api.evolved import Evolution
-from mousehive.cli.hard_mazes import print_mazes
 from mousehive.cli.terminal import TERMINAL
 from mousehive.options.evolution import MAZE, EvolveOptions
 from policy_jax import hosts
@@ -21,6 +20,13 @@ HELD_OUT = """\
   better by {improvement:.3f} ({improvement_interval[0]:.3f} to {improvement_interval[1]:.3f}){share}"""
 TIMES = "Searched for {seconds:.1f} s, after {compile_seconds:.1f} s of compiling"
 SWEEP = "Best of the sweep: {best}, {fitness:.3f} in the search, {held_out:.3f} held out"
+REGRET = """\
+Regret is the planner's win rate minus that of {policy}. On the first mazes it was {starting_regret:.1%}.
+The finalists, on {held_out_games:,} held-out games each, with 95% intervals:"""
+FINALIST = (
+    "  policy {policy_win_rate:6.1%}   planner {planner_win_rate:6.1%}   "
+    "regret {regret:6.1%} ({regret_interval[0]:.1%} to {regret_interval[1]:.1%})"
+)
 
 
 def _new_folder(target: str) -> Path:
@@ -39,7 +45,7 @@ def _print_side(result: Evolution) -> None:
     print(HELD_OUT.format(**report, label=result.label.capitalize(), share=share, against=against))
 
 
-def _print(result: Evolution) -> None:
+def _print_weights(result: Evolution) -> None:
     report = result.report
     _print_side(result)
     if result.other:
@@ -52,12 +58,21 @@ def _print(result: Evolution) -> None:
         print(SWEEP.format(**report["sweep"]))
 
 
-def run(options: EvolveOptions) -> dict[str, Any]:
+def _print_mazes(report: dict[str, Any]) -> None:
+    print(REGRET.format(**report))
+    for maze in report["mazes"]:
+        print(f"  {maze['name'] or 'dropped':8}" + FINALIST.format(**maze))
+    if not any(maze["confirmed"] for maze in report["mazes"]):
+        print("No maze had a clear regret, so none was kept. More generations or held-out games may find one.")
+    print(TIMES.format(**report))
+
+
+def command_evolve(options: EvolveOptions) -> dict[str, Any]:
     folder = options.out or _new_folder(options.target)
     result = run_evolution(options.model_copy(update={"out": folder}), TERMINAL)
     if options.target == MAZE:
-        print_mazes(result.report)
+        _print_mazes(result.report)
     else:
-        _print(result)
+        _print_weights(result)
     print(f"Saved in {folder}")
     return result.report | {"out": str(folder)}

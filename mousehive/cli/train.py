@@ -39,7 +39,7 @@ def _print_means(runs: Runs) -> None:
         print(f"  {metric:<20} {runs.mean(metric):.4g}{spread}")
 
 
-def run(options: TrainOptions) -> dict[str, Any]:
+def command_train(options: TrainOptions) -> dict[str, Any]:
     if options.watch:
         from mousehive.api.watching import watch  # needs torch, which plain training does not
 

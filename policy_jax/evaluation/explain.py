@@ -14,13 +14,13 @@ from jaxtyping import Array, Key
 from mousehive_core.errors import UserError
 from policy_jax import randomness
 from policy_jax.checks import check_one_game, one_key
-from policy_jax.evaluation.explanation import LEAST_SHOWN_EFFECT, Action, Effect, Explanation
+from policy_jax.evaluation.explanation import LEAST_SHOWN_EFFECT, Effect, Explanation, LikelyAction
 from policy_jax.evaluation.probing import PolicyProbe, figures
 from policy_jax.evaluation.rollouts import as_policy, replay
 from policy_jax.game import Game, State
 from policy_jax.policy import Act, Policy
 from policy_jax.randomness import Purpose, root_key
-from policy_jax.render.viewing import Frame, View, view_method
+from policy_jax.render.viewing import Frame, View
 
 MOST_ACTIONS = 16
 
@@ -92,9 +92,7 @@ class Explainer:
             policy=self.policy.name,
             scene=scene,
             actions=[
-                Action(
-                    tuple(tokens.tolist()), view.action_text(tokens), chance, view_method(view, "paths")(state, tokens)
-                )
+                LikelyAction(tuple(tokens.tolist()), view.action_text(tokens), chance, view.paths(state, tokens))
                 for tokens, chance in likeliest
             ],
             value=values[0] if values else None,
@@ -106,7 +104,7 @@ class Explainer:
         )
 
     def _effects(self, state: State, key: Key[Array, ""], best: np.ndarray) -> list[Effect]:
-        changes = list(view_method(self.view, "changes")(state))
+        changes = list(self.view.changes(state))
         if not changes:
             return []
         decisions, values = self._probe.effects(state, key, best, [change.state for change in changes])

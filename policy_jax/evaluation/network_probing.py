@@ -22,7 +22,7 @@ from policy_jax.nn.protocol import UserNetwork
 from policy_jax.nn.transformer import Transformer
 from policy_jax.policy import Policy
 from policy_jax.pytrees import Traced
-from policy_jax.render.viewing import View, view_method
+from policy_jax.render.viewing import View
 
 BEAM = 16  # also the batch. A beam of this width loses no action whose chance is above 1 / BEAM.
 
@@ -52,7 +52,7 @@ def _attention(
     return layers
 
 
-def _chances(
+def _token_chances(
     sampling: Sampling, logits: Float[np.ndarray, "beam used"], allowed: Bool[np.ndarray, "beam used"]
 ) -> Float[np.ndarray, "beam used"]:
     """How often `sampling` chooses each token."""
@@ -93,7 +93,7 @@ class NetworkProbe:
         for position in range(grammar.choices):
             prefixes, so_far = stacked(beam)
             logits, allowed, _ = self._read(take(states, slice(len(beam))), prefixes)
-            chances = so_far[:, None] * _chances(self.sampling, logits[:, position], allowed[:, position])
+            chances = so_far[:, None] * _token_chances(self.sampling, logits[:, position], allowed[:, position])
             beam = []
             for index in np.argsort(-chances, None, kind="stable"):
                 row, column = divmod(index, chances.shape[1])
@@ -136,11 +136,10 @@ class NetworkProbe:
         layers = jax.device_get(_attention(self.decoder, self.game, self.variables, state, best))
         if isinstance(network, UserNetwork):  # only its author knows what its positions stand for
             return [
-                AttentionLayer(name, _numbers(rows.shape[1]), _numbers(rows.shape[2]), rows)
+                AttentionLayer(name, _index_labels(rows.shape[1]), _index_labels(rows.shape[2]), rows)
                 for name, rows in layers.items()
             ]
-        names = getattr(view, "token_names", {})
-        tokens = [names.get(token, str(token)) for token in best[: self._length(best)].tolist()]
+        tokens = [view.token_names.get(token, str(token)) for token in best[: self._length(best)].tolist()]
         keys = [*_state_token_names(network, view), "start", *tokens[:-1]]
         return [
             AttentionLayer(f"layer {number}", tokens, keys, rows[:, -len(best) :][:, : len(tokens), : len(keys)])
@@ -148,7 +147,7 @@ class NetworkProbe:
         ]
 
 
-def _numbers(count: int) -> list[str]:
+def _index_labels(count: int) -> list[str]:
     return list(map(str, range(count)))
 
 
@@ -156,5 +155,4 @@ def _state_token_names(network: Transformer, view: View) -> list[str]:
     config = network.config
     if config.picture_shape:
         return ["board"]
-    name_of = view_method(view, "input_name")
-    return [name_of(part.start) or f"inputs {part.start}-{part.stop - 1}" for part in config.state_segments]
+    return [view.input_name(part.start) or f"inputs {part.start}-{part.stop - 1}" for part in config.state_segments]

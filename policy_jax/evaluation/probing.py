@@ -57,7 +57,7 @@ def _key_and_others(key: Key[Array, ""]) -> UInt32[Array, "draws 2"]:
 
 
 @jax.jit
-def _figures(explain: Traced, params: PyTree, states: State) -> dict[str, Array]:
+def _compiled_figures(explain: Traced, params: PyTree, states: State) -> dict[str, Array]:
     return explain.value(params, states)
 
 
@@ -65,7 +65,7 @@ def figures(policy: Policy, state: State) -> dict[str, float]:
     """A policy's own numbers about its decision."""
     if policy.explain is None:
         return {}
-    found = jax.device_get(_figures(Traced(policy.explain), policy.params, stacked([state])))
+    found = jax.device_get(_compiled_figures(Traced(policy.explain), policy.params, stacked([state])))
     return {name: column[0].item() for name, column in found.items()}
 
 

@@ -6,9 +6,9 @@ from typing import Any
 from mousehive_core.errors import UserError
 from policy_jax.game import State
 from policy_jax.interop.tokens import TokenState
-from policy_jax.render.viewing import Frame, View, as_pixels, as_text
+from policy_jax.render.viewing import Frame, View, frame_pixels, frame_text
 
-RENDERERS: dict[str, Callable[[View, Frame], Any]] = {"ansi": as_text, "rgb_array": as_pixels}
+RENDERERS: dict[str, Callable[[View, Frame], Any]] = {"ansi": frame_text, "rgb_array": frame_pixels}
 METADATA = {"render_modes": list(RENDERERS), "render_fps": 4}
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic
 from policy_jax.render.picture import BACKGROUND, paint, slide
-from policy_jax.render.viewing import Frame, View, as_pixels, draws_itself
+from policy_jax.render.viewing import Frame, View, frame_pixels
 
 SLIDE_MILLISECONDS, MOST_SLIDES, LAST_FRAME_MILLISECONDS = 60, 3, 2000
 MOST_PICTURES = 1000  # Pillow holds a whole GIF in memory, so a long game slides less
@@ -36,17 +36,12 @@ def _pictures(view: View, frames: list[Frame], slides: int) -> Iterator[Image.Im
 
 
 def save_gif(view: View, frames: list[Frame], path: Path, fps: float, overwrite: bool = False) -> None:
-    if draws_itself(view):
-        pictures = (Image.fromarray(as_pixels(view, frame)) for frame in frames)
-        milliseconds = [1000 / fps] * (len(frames) - 1) + [LAST_FRAME_MILLISECONDS]
-        first, *rest = (picture.quantize(128, Image.Quantize.FASTOCTREE) for picture in pictures)
-    else:
-        # With one palette for all, nothing flickers, and a picture stores only what changed.
-        chosen = np.linspace(0, len(frames) - 1, PALETTE_SAMPLES, dtype=int)
-        samples = np.concatenate([as_pixels(view, frames[index]) for index in chosen])
-        palette = Image.fromarray(samples).quantize(255, Image.Quantize.MEDIANCUT)
-        slides, milliseconds = _durations(len(frames), fps)
-        first, *rest = (p.quantize(palette=palette, dither=Image.Dither.NONE) for p in _pictures(view, frames, slides))
+    # With one palette for all, nothing flickers, and a picture stores only what changed.
+    chosen = np.linspace(0, len(frames) - 1, PALETTE_SAMPLES, dtype=int)
+    samples = np.concatenate([frame_pixels(view, frames[index]) for index in chosen])
+    palette = Image.fromarray(samples).quantize(255, Image.Quantize.MEDIANCUT)
+    slides, milliseconds = _durations(len(frames), fps)
+    first, *rest = (p.quantize(palette=palette, dither=Image.Dither.NONE) for p in _pictures(view, frames, slides))
     with atomic(path, overwrite) as draft:
         first.save(draft, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
 
@@ -54,7 +49,7 @@ def save_gif(view: View, frames: list[Frame], path: Path, fps: float, overwrite:
 def show_window(view: View, frames: list[Frame], fps: float) -> None:
     from matplotlib import pyplot
 
-    first = as_pixels(view, frames[0])
+    first = frame_pixels(view, frames[0])
     height, width, _ = first.shape
     figure = pyplot.figure("mousehive", (width / WINDOW_DPI, height / WINDOW_DPI), WINDOW_DPI, facecolor=BACKGROUND)
     if figure.canvas.required_interactive_framework is None:
@@ -65,6 +60,6 @@ def show_window(view: View, frames: list[Frame], fps: float) -> None:
     for frame in frames:
         if not pyplot.fignum_exists("mousehive"):
             return
-        shown.set_data(as_pixels(view, frame))
+        shown.set_data(frame_pixels(view, frame))
         pyplot.pause(1 / fps)
     pyplot.show()

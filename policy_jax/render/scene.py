@@ -89,7 +89,6 @@ class Scene(NamedTuple):
         pieces: from the bottom of a pile to the top.
         status: labels and their values.
         banner: news, such as how the game ended.
-        text: what a view that draws itself gives in place of all the rest.
     """
 
     legend: Mapping[str, Look]
@@ -99,7 +98,6 @@ class Scene(NamedTuple):
     bars: tuple[Bar, ...] = ()
     status: tuple[tuple[str, str], ...] = ()
     banner: str = ""
-    text: str = ""
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -35,4 +35,4 @@ def _legend_lines(scene: Scene) -> list[str]:
 
 def scene_text(scene: Scene) -> str:
     status = f"{scene.status_line}  {scene.banner}".strip()
-    return "\n".join(filter(None, (scene.text, *board_lines(scene), *_bar_lines(scene), status, *_legend_lines(scene))))
+    return "\n".join(filter(None, (*board_lines(scene), *_bar_lines(scene), status, *_legend_lines(scene))))

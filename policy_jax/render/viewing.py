@@ -14,8 +14,6 @@ from policy_jax.policy import Policy
 from policy_jax.render.scene import Path, Place, Scene
 from policy_jax.render.terminal import scene_text
 
-SELF_DRAWN_INCHES, SELF_DRAWN_DPI = (4.8, 5.4), 90
-
 
 class Change(NamedTuple):
     """A state with one thing altered, to see how much that thing matters to a policy.
@@ -35,9 +33,6 @@ class Change(NamedTuple):
 class View:
     """How one game looks. A subclass writes `scene`, and any of the rest that it wants. States hold NumPy values.
 
-    A game that does not fit a scene can draw itself: it has `text(state)`, `status(state)` and `draw(axes, state)`,
-    for matplotlib, in place of `scene`.
-
     Attributes:
         fps: frames a second.
         token_names: what each token of an action is called.
@@ -50,10 +45,7 @@ class View:
         self.game = game
 
     def scene(self, state: State) -> Scene:
-        drawn: Any = self
-        if not all(hasattr(drawn, name) for name in ("text", "status", "draw")):
-            raise UserError(f"{type(self).__name__} needs a method scene, or else text, status and draw")
-        return Scene({}, text=f"{drawn.text(state)}\n{drawn.status(state)}")
+        raise UserError(f"{type(self).__name__} needs a method scene, which describes a state")
 
     def action_text(self, action: Int[np.ndarray, " tokens"]) -> str:
         tokens, end = action.tolist(), self.game.grammar.end_token
@@ -81,9 +73,9 @@ def numbered(names: Iterable[str]) -> Mapping[int, str]:
     return dict(enumerate(names))
 
 
-def view_method(view: Any, name: str) -> Any:
-    """A view's method, or the default one for a view that is no subclass of `View`."""
-    return getattr(view, name, None) or getattr(View, name).__get__(view)
+def check_view(view: View) -> None:
+    if not isinstance(view, View):
+        raise UserError(f"{type(view).__name__} must subclass policy_jax.render.viewing.View, and have a method scene")
 
 
 class Frame(NamedTuple):
@@ -99,7 +91,8 @@ class Frame(NamedTuple):
         return f"{self.action}  {self.note}".strip()
 
     def scene(self, view: View) -> Scene:
-        scene = view_method(view, "scene")(self.state)
+        check_view(view)
+        scene = view.scene(self.state)
         return scene._replace(paths=scene.paths + self.paths)
 
 
@@ -109,40 +102,20 @@ def ending_text(game: Game, state: State) -> str:
 
 def film(game: Game, view: View, policy: Policy, seed: int, index: int) -> Iterator[list[Frame]]:
     """The opening position, and then each turn's frames."""
+    check_view(view)
     for turn, (before, action, key, after) in enumerate(replay(game, policy, seed, index)):
         if turn == 0:
             yield [Frame(before)]
         note = "  ".join(f"{name} {value:g}" for name, value in figures(policy, before).items())
-        text, paths = view.action_text(action), view_method(view, "paths")(before, action)
+        text, paths = view.action_text(action), view.paths(before, action)
         yield [Frame(state, text, note, paths) for state in (*view.between(before, action, key), after)]
 
 
-def as_text(view: View, frame: Frame) -> str:
+def frame_text(view: View, frame: Frame) -> str:
     return "\n".join(filter(None, (frame.caption, scene_text(frame.scene(view)))))
 
 
-def draws_itself(view: View) -> bool:
-    return hasattr(view, "draw")
-
-
-def as_pixels(view: View, frame: Frame) -> UInt8[np.ndarray, "height width 3"]:
+def frame_pixels(view: View, frame: Frame) -> UInt8[np.ndarray, "height width 3"]:
     from policy_jax.render.picture import paint
 
-    return _self_drawn(view, frame) if draws_itself(view) else np.array(paint(frame.scene(view), [frame.caption]))
-
-
-def _self_drawn(view: Any, frame: Frame) -> UInt8[np.ndarray, "height width 3"]:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-
-    from policy_jax.render.picture import BACKGROUND, INK
-
-    figure = Figure(SELF_DRAWN_INCHES, SELF_DRAWN_DPI, facecolor=BACKGROUND)
-    axes = figure.add_axes((0.03, 0.085, 0.94, 0.835))
-    axes.set_axis_off()
-    view.draw(axes, frame.state)
-    for height, words in (0.955, view.status(frame.state)), (0.04, frame.caption):
-        figure.text(0.5, height, words, color=INK, size=9, ha="center", va="center", parse_math=False)
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return np.asarray(canvas.buffer_rgba())[..., :3].copy()
+    return np.array(paint(frame.scene(view), [frame.caption]))

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import mousehive
+from examples.dice import DiceGame
 from mouse_jax import LEVEL_3, Maze
 from mouse_jax.wanderers import Wanderer
 from mousehive.table import GAMES
@@ -21,7 +22,6 @@ from policy_jax.nn.layers import Attention
 from policy_jax.nn.model import new_model
 from tests.conftest import ROOT
 from tests.mousehive.test_api import counting_compiles
-from tests.reference.released_dice import DiceGame
 
 KEY = jax.random.key(0)
 MOUSE, HIVE, BATTLE = map(mousehive.make_game, ("mouse", "hive", "battle"))

@@ -23,7 +23,7 @@ from mousehive_core.model_spec import ModelSpec
 from policy_jax import AutoReset, TimeLimit, devices, rollout
 from policy_jax.nn.checkpoints import save_model
 from policy_jax.nn.model import new_model
-from policy_jax.render.viewing import as_text, film
+from policy_jax.render.viewing import film, frame_text
 
 NAMES = ["mouse", "hive", "battle"]
 PLAYERS = [(name, player) for name in NAMES for player in [*GAMES[name].policies, "transformer", "transformer+search"]]
@@ -146,7 +146,7 @@ def test_a_film_and_the_simulator_show_the_same_games():
         game, simulator = make("mouse"), LightweightGameSimulator(rules="standard", seed=0)
         simulator.execute_program([0, 2, 2, END])
         view, policy = GAMES["mouse"].view(game), mousehive.load_policy("random", game)
-        texts = [as_text(view, frame) for turn in film(game, view, policy, 0, 0) for frame in turn]
+        texts = [frame_text(view, frame) for turn in film(game, view, policy, 0, 0) for frame in turn]
         return texts, simulator.get_state_dict(), simulator.observe().tobytes()
 
     usual = shown()

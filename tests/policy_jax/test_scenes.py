@@ -13,13 +13,13 @@ import mouse_jax.render
 import mousehive
 from hive_jax import Map
 from mouse_jax import END, LEVEL_3, LOOP
-from mouse_jax.gallery import save_gallery
 from mouse_jax.programs import program_from_text
+from mouse_jax.render import save_gallery
 from mousehive.table import GAMES
 from policy_jax.render import animation, picture
 from policy_jax.render.scene import Look, Piece, Scene
 from policy_jax.render.terminal import board_lines
-from policy_jax.render.viewing import Frame, View, as_pixels, as_text
+from policy_jax.render.viewing import Frame, View, frame_pixels, frame_text
 from tests.conftest import ROOT
 
 KEY = jax.random.key(0)
@@ -41,7 +41,7 @@ def test_a_scene_is_plain_data_and_both_drawings_have_its_legend(name):
 
     named = [look for look in scene.legend.values() if look.name]
     assert len({look.symbol for look in named}) == len(named)
-    text, pixels = as_text(view, Frame(state)), as_pixels(view, Frame(state))
+    text, pixels = frame_text(view, Frame(state)), frame_pixels(view, Frame(state))
     legend = pixels[-picture.paint_legend(tuple(named)).height - 8 :].reshape(-1, 3).astype(int)
     for look in named:
         assert f"{look.symbol} {look.name}" in text
@@ -100,38 +100,26 @@ def test_a_gif_slides_a_piece_one_step_but_not_further(tmp_path):
     assert milliseconds == 2 * 500 + animation.LAST_FRAME_MILLISECONDS
 
 
-class DrawnByHand:
-    """A view as release 0.1 had them: no subclass, and no scene."""
-
-    fps = 4
-
-    def __init__(self, game):
-        self.game = game
-
-    def action_text(self, action):
-        return f"move {action[0]}"
-
-    def between(self, state, action, key):
-        return []
-
-    def status(self, state):
-        return f"round {state.round}"
-
-    def text(self, state):
-        return "*" * int(state.round)
-
-    def draw(self, axes, state):
-        axes.imshow([[(0, 255, 0)]])
+class Rounds(View):
+    def scene(self, state):
+        return Scene({}, status=(("round", str(state.round)),))
 
 
-def test_a_view_may_draw_itself(command, monkeypatch, tmp_path):
-    monkeypatch.setitem(GAMES, "battle", replace(GAMES["battle"], view=DrawnByHand))
+def test_a_view_needs_no_board(command, monkeypatch, tmp_path):
+    monkeypatch.setitem(GAMES, "battle", replace(GAMES["battle"], view=Rounds))
     view, state = view_and_opening("battle")
-    assert as_text(view, Frame(state, "move 1")) == "move 1\n*\nround 1"
-    report = command("play", "--game", "battle", "--policy", "tactician", "--gif", tmp_path / "game.gif")
-    gif = Image.open(tmp_path / "game.gif")
-    assert gif.n_frames >= report["turns"] and gif.convert("RGB").getpixel((200, 200)) == (0, 255, 0)
-    assert command("explain", "--game", "battle", "--policy", "tactician")["played"] == report["actions"][0]
+    assert frame_text(view, Frame(state, "move 1")) == "move 1\nround 1"
+    flags = "--game", "battle", "--policy", "tactician"
+    report = command("play", *flags, "--gif", tmp_path / "game.gif")
+    assert Image.open(tmp_path / "game.gif").n_frames >= report["turns"]
+    assert command("explain", *flags, "--out", tmp_path / "why.svg")["played"] == report["actions"][0]
+
+
+@pytest.mark.parametrize(("view", "cause"), [(View, "needs a method scene"), (repr, "must subclass")])
+def test_a_view_without_a_scene_is_refused(mistake, monkeypatch, view, cause):
+    monkeypatch.setitem(GAMES, "battle", replace(GAMES["battle"], view=view))
+    for command in "play", "explain":
+        assert cause in mistake(command, "--game", "battle", "--policy", "tactician")
 
 
 def test_a_gallery_has_a_row_for_each_few_mazes(tmp_path):

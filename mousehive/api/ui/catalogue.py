@@ -60,11 +60,11 @@ def _saved_game(name: str) -> Game | None:
     game = load_policy(name).game
     if isinstance(game, HiveGame):
         with suppress(UserError):  # evolved weights of the swarm are saved with the hero's game
-            return load_policy(name, _other_side(game)).game
+            return load_policy(name, _opposite_game(game)).game
     return game
 
 
-def _other_side(game: Game) -> Game | None:
+def _opposite_game(game: Game) -> Game | None:
     return game.two_player.one_player(1 - game.side) if isinstance(game, HasTwoSides) else None
 
 
@@ -115,7 +115,7 @@ class Catalogue:
 
     def _describe(self, name: str) -> dict[str, Any]:
         game = make_game(name)
-        other, editor = _other_side(game), EDITORS.get(name)
+        other, editor = _opposite_game(game), EDITORS.get(name)
         return {
             "policies": list(self.policies[name]),
             "scripted": list(GAMES[name].policies),
@@ -159,7 +159,7 @@ class Catalogue:
     def _against(self, game: Any, opponent: str) -> Game:
         if not opponent:
             return game
-        other = _other_side(game)
+        other = _opposite_game(game)
         if other is None:
             raise UserError(f"the {game.name} game has one player, so it takes no opponent")
         return game.against(self._load(opponent, other))

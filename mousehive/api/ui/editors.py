@@ -147,7 +147,7 @@ def editor_of(game: str) -> Editor:
     return EDITORS[game]
 
 
-def describe(request: OfGame) -> dict[str, Any]:
+def describe_editor(request: OfGame) -> dict[str, Any]:
     editor = editor_of(request.game)
     return {
         "noun": editor.noun,
@@ -160,7 +160,7 @@ def describe(request: OfGame) -> dict[str, Any]:
     }
 
 
-def check(request: Check) -> dict[str, Any]:
+def check_board(request: Check) -> dict[str, Any]:
     """The rows in a text, and why they cannot be played, if so. A text that is no grid at all is an error."""
     editor = editor_of(request.game)
     rows = editor.read(request.text)
@@ -179,6 +179,6 @@ def _cell_named_in(message: str) -> list[int] | None:
     return None
 
 
-def generate(request: Generate) -> dict[str, Any]:
+def generate_board(request: Generate) -> dict[str, Any]:
     key = root_key(request.seed, Purpose.EVALUATION)
     return {"rows": editor_of(request.game).generate(request.kind, request.size, key)}

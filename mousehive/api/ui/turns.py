@@ -48,4 +48,4 @@ def outcome_data(match: Match, state: State) -> dict[str, Any] | None:
     if not is_over(state):
         return None
     won, score, turns, ending = jax.device_get(match.game.outcome(state))
-    return {"won": bool(won), "score": int(score), "turns": int(turns), "ending": match.game.endings[ending]}
+    return {"won": bool(won), "score": score.item(), "turns": int(turns), "ending": match.game.endings[ending]}

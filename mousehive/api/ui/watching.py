@@ -1,21 +1,29 @@
-"""One game of a policy's rollout, and the reasons for its moves."""
+"""A policy's games: one to watch, the reasons for its moves, the win rate of many, and the next that it loses."""
 
+import time
+from collections import deque
 from functools import lru_cache
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array, Bool
 
 from mousehive.api.ui.catalogue import Catalogue, Match
-from mousehive.api.ui.requests import Explain, Watch
+from mousehive.api.ui.requests import BLOCK, Explain, Rate, Watch
 from mousehive.api.ui.turns import film_data, outcome_data, state_of, states_through
 from mousehive_core.errors import UserError
 from policy_jax import Policy
 from policy_jax.evaluation.episodes import Turn, continue_from_host, turn_keys
 from policy_jax.evaluation.explain import Explainer
+from policy_jax.evaluation.results import wilson_interval
+from policy_jax.evaluation.rollouts import MAX_GAMES
+from policy_jax.game import State
+from policy_jax.pytrees import Traced
 from policy_jax.render.scene import to_json
 
-MOST_ACTIONS = 4
+SHOWN_ACTIONS = 4
+SEARCH_SECONDS = 0.5
 
 
 @lru_cache(maxsize=32)
@@ -23,7 +31,7 @@ def turns_of(match: Match, policy: Policy, seed: int, index: int) -> list[Turn]:
     return list(continue_from_host(match.game, policy, match.openings(seed, np.array([index]))))
 
 
-def watch(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
+def watch_game(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
     """The opening, and for each turn its action, where that leads, and the scenes of its animation."""
     match, policy = catalogue.player(request.setup, request.policy)
     turns, view = turns_of(match, policy, request.seed, request.index), match.view
@@ -53,7 +61,7 @@ def values(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
     return {"values": Explainer(match.game, policy, match.view).values(states)}
 
 
-def explain(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
+def explain_turn(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
     """The decision that follows `turn` turns."""
     match, policy = catalogue.player(request.setup, request.policy)
     turns = turns_of(match, policy, request.seed, request.index)
@@ -61,5 +69,40 @@ def explain(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
         raise UserError(f"this game ends after {len(turns)} turns, so no decision follows turn {request.turn}")
     before = turns[request.turn].before
     player_keys, _ = turn_keys(before.key, before.turn)
-    explanation = Explainer(match.game, policy, match.view)(state_of(before), player_keys[0], MOST_ACTIONS)
+    explanation = Explainer(match.game, policy, match.view)(state_of(before), player_keys[0], SHOWN_ACTIONS)
     return explanation._replace(scene=None).to_dict()
+
+
+@jax.jit
+def _won(game: Traced, states: State) -> Bool[Array, " games"]:
+    return jax.vmap(game.value.outcome)(states).won
+
+
+@lru_cache(maxsize=256)
+def _wins(match: Match, policy: Policy, seed: int, block: int) -> Bool[np.ndarray, " games"]:
+    """Games are played in small blocks, so that the page can show progress, and drop what it no longer needs."""
+    openings = match.openings(seed, block * BLOCK + np.arange(BLOCK))
+    (last_turn,) = deque(continue_from_host(match.game, policy, openings), maxlen=1)
+    return np.asarray(_won(Traced(match.game), last_turn.after.state), bool)
+
+
+def rate(catalogue: Catalogue, request: Rate) -> dict[str, Any]:
+    """The win rate in the first games of the seed's rollout, with its 95% interval."""
+    match, policy = catalogue.player(request.setup, request.policy)
+    blocks = [_wins(match, policy, request.seed, block) for block in range(-(-request.games // BLOCK))]
+    wins = int(np.concatenate(blocks)[: request.games].sum())
+    return {"games": request.games, "wins": wins, "interval": wilson_interval(wins, request.games)}
+
+
+def next_loss(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
+    """Looks for a short while at the games after `index`. If it has found none, ask again from the index returned."""
+    match, policy = catalogue.player(request.setup, request.policy)
+    index, deadline = request.index, time.monotonic() + SEARCH_SECONDS
+    while index + 1 < MAX_GAMES and time.monotonic() < deadline:
+        index += 1
+        if _wins(match, policy, request.seed, index // BLOCK)[index % BLOCK]:
+            continue
+        # A network's rounding can depend on the size of the batch, so the game that will be shown decides.
+        if not match.game.outcome(state_of(turns_of(match, policy, request.seed, index)[-1].after)).won:
+            return {"index": index, "found": True}
+    return {"index": index, "found": False}
