@@ -1,4 +1,7 @@
-"""Compiles every main path for an H100, and holds it to its budget: python -m benchmarks.gpu_check [NAME ...]"""
+"""Compiles every main path for an H100, and holds it to its budgets: python -m benchmarks.gpu_check [NAME ...]
+
+A path's default program is held to the wait before it runs. The one that a long job unrolls is held to its work.
+"""
 
 import argparse
 import os
@@ -13,6 +16,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # nothing runs, so a real GPU is left alone
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # compile times are what is measured
 
 import jax
 import numpy as np
@@ -25,6 +29,7 @@ from mousehive.options import TrainOptions
 from mousehive.targets import TARGETS
 from mousehive_core.config import merged, read_config
 from policy_jax import EvolutionSettings, Game, hosts
+from policy_jax.devices import compiling_for
 from policy_jax.evaluation.chunking import plan_envs
 from policy_jax.evaluation.rollouts import chunk_player
 from policy_jax.evolution.fitness import PopulationFitness
@@ -39,17 +44,36 @@ BATCH = 8192
 CONFIGS = Path(__file__).parent.parent / "configs"
 ANY_MAZE = {"maze": "random"}
 SLOW_MACHINE = 2  # a compile fails only at this multiple of its budget
+TURNS = {"default": 1, "long": 10**12}  # of the job that each kind of program is compiled for
 
 
 class Budget(NamedTuple):
-    """The most that one call may take."""
+    """The most that one call of a program may take."""
 
-    launches: float
-    megabytes: float
-    gigaflops: float
-    seconds: float = 30
+    seconds: float = np.inf
     memory_gigabytes: float = 80
     host_reads: int = 0
+    launches: float = np.inf
+    megabytes: float = np.inf
+    gigaflops: float = np.inf
+
+
+class Row(NamedTuple):
+    """A path and its budgets. A long job may do a quarter more than `work`: its launches, MB written and GFLOP.
+
+    Attributes:
+        in_ci: the programs that are compiled when no path is named. Other rows contain most of those left out.
+    """
+
+    lower: Callable[[], Lowered]
+    default: Budget
+    work: tuple[float, float, float] = np.inf, np.inf, np.inf
+    in_ci: tuple[str, ...] = tuple(TURNS)
+
+    def budget(self, program: str) -> Budget:
+        if program == "default":
+            return self.default._replace(seconds=SLOW_MACHINE * self.default.seconds)
+        return Budget(np.inf, 80, self.default.host_reads, *(1.25 * amount for amount in self.work))
 
 
 def _states_and_keys(game: Game) -> tuple[Any, Any]:
@@ -157,71 +181,79 @@ def card_step(devices: int, **supervised: int) -> Lowered:
 
 CARD_STATE_GIGABYTES = 4 * 4 * 177_553_522 / 1e9  # float32 weights, gradients and two moments
 
+DEFAULT = ("default",)
+
 # Slowest first, so that the workers end together.
-CHECKED: dict[str, tuple[Callable[[], Lowered], Budget]] = {
+ROWS = {
     # With one state for each part, activations take no room.
-    "card-weights-on-8": (partial(card_step, 8, batch=32), Budget(6_500, 8_500, 17, 90, CARD_STATE_GIGABYTES / 4)),
-    "any-maze-transformer": (partial(decision, "mouse", "transformer", ANY_MAZE), Budget(1_150, 19_000, 82, 60)),
-    "mouse-transformer-rollout": (partial(rollout, "mouse", "transformer"), Budget(7_800, 17_000, 1.6, 60)),
-    "hive-ppo-update": (partial(ppo_update, "hive"), Budget(16_000, 3_000, 3, 45)),
-    "mouse-transformer": (partial(decision, "mouse", "transformer"), Budget(330, 900, 18)),
-    "mouse-transformer-bfloat16": (
-        partial(decision, "mouse", "transformer", precision="bfloat16"),
-        Budget(330, 500, 19),
+    "card-weights-on-8": Row(
+        partial(card_step, 8, batch=32), Budget(90, CARD_STATE_GIGABYTES / 4), (6_200, 8_100, 17), DEFAULT
     ),
-    "mouse-planner-rollout": (partial(rollout, "mouse", "planner"), Budget(2_200, 8_000, 3.3, 45)),
-    "eggroll-generation": (eggroll_generation, Budget(5_200, 110_000, 48, memory_gigabytes=2)),
-    "any-maze-planner": (partial(decision, "mouse", "planner", ANY_MAZE), Budget(200, 1_100, 2.5)),
-    "any-maze-step": (partial(step, "mouse", **ANY_MAZE), Budget(85, 12, 0.12)),
-    "new-mazes": (new_mazes, Budget(450, 160, 0.4)),
-    "swarm-transformer": (partial(decision, "swarm", "transformer"), Budget(86, 320, 5.7)),
+    "mouse-ppo-update": Row(partial(ppo_update, "mouse"), Budget(30), (11_285, 1_500, 7.2), DEFAULT),
+    "hive-ppo-update": Row(partial(ppo_update, "hive"), Budget(30), (15_332, 2_700, 2.9), DEFAULT),
+    "any-maze-transformer": Row(partial(decision, "mouse", "transformer", ANY_MAZE), Budget(12), (1_119, 18_400, 77.6)),
+    "mouse-transformer-rollout": Row(partial(rollout, "mouse", "transformer"), Budget(12), (7_344, 15_900, 1.6)),
+    "mouse-planner-rollout": Row(partial(rollout, "mouse", "planner"), Budget(8), (2_104, 5_800, 3.1)),
+    "eggroll-generation": Row(eggroll_generation, Budget(25, 2), (4_856, 104_000, 46), DEFAULT),
+    "any-maze-step": Row(partial(step, "mouse", **ANY_MAZE), Budget(5), (80, 11, 0.11)),
+    "any-maze-planner": Row(partial(decision, "mouse", "planner", ANY_MAZE), Budget(5), (183, 961, 2.4)),
     # mctx asks the host whether to go on, on its way down a tree and on its way up.
-    "hive-search": (partial(decision, "hive", "transformer+search"), Budget(2_200, 5_300, 10, host_reads=32)),
-    "mouse-step": (partial(step, "mouse"), Budget(24, 10, 0.06)),
-    "mouse-planner": (partial(decision, "mouse", "planner"), Budget(80, 1000, 2.5)),
-    "swarm-generation": (swarm_generation, Budget(3_800, 7_500, 2)),
-    "hive-minimax-rollout": (partial(rollout, "hive", "minimax"), Budget(3_700, 7_600, 2)),
-    "hive-minimax": (partial(decision, "hive", "minimax"), Budget(60, 1000, 2)),
-    "hive-transformer": (partial(decision, "hive", "transformer"), Budget(48, 240, 5)),
-    "swarm-step": (partial(step, "swarm"), Budget(60, 150, 1.8)),
-    "hive-step": (partial(step, "hive"), Budget(12, 5, 0.03)),
-}
-FITS_IN_MEMORY = Budget(np.inf, np.inf, np.inf, np.inf)
-ON_REQUEST = {
-    "mouse-ppo-update": (partial(ppo_update, "mouse"), Budget(11_500, 1_500, 7.5, 120)),
-    "pool-ppo-update": (partial(ppo_update, "swarm"), Budget(21_500, 3_600, 9.6, 120)),
-    "card-step-on-1": (partial(card_step, 1), FITS_IN_MEMORY),
-    "card-step-on-8": (partial(card_step, 8), FITS_IN_MEMORY),
-    "card-step-on-8-in-one-part": (partial(card_step, 8, accumulate=1), FITS_IN_MEMORY),
+    "hive-search": Row(
+        partial(decision, "hive", "transformer+search"), Budget(15, 80, 32), (2_088, 5_100, 9.2), DEFAULT
+    ),
+    "new-mazes": Row(new_mazes, Budget(12), (429, 145, 0.4)),
+    "swarm-generation": Row(swarm_generation, Budget(10), (3_541, 7_000, 1.9)),
+    "mouse-transformer": Row(partial(decision, "mouse", "transformer"), Budget(8), (330, 882, 16.8), DEFAULT),
+    "mouse-transformer-bfloat16": Row(
+        partial(decision, "mouse", "transformer", precision="bfloat16"), Budget(8), (322, 500, 17.8), DEFAULT
+    ),
+    "hive-minimax-rollout": Row(partial(rollout, "hive", "minimax"), Budget(8), (3_522, 7_200, 1.9)),
+    "swarm-transformer": Row(partial(decision, "swarm", "transformer"), Budget(8), (82, 304, 5.4)),
+    "hive-transformer": Row(partial(decision, "hive", "transformer"), Budget(5), (34, 192, 4.6)),
+    "swarm-step": Row(partial(step, "swarm"), Budget(5), (57, 143, 1.7)),
+    "mouse-planner": Row(partial(decision, "mouse", "planner"), Budget(4), (68, 283, 1.8), DEFAULT),
+    "hive-minimax": Row(partial(decision, "hive", "minimax"), Budget(3), (45, 138, 1.7)),
+    "mouse-step": Row(partial(step, "mouse"), Budget(3), (21, 5, 0.06), DEFAULT),
+    "hive-step": Row(partial(step, "hive"), Budget(3), (12, 4, 0.02)),
+    "pool-ppo-update": Row(partial(ppo_update, "swarm"), Budget(45), (20_601, 3_400, 9.2), ()),
+    "card-step-on-1": Row(partial(card_step, 1), Budget(), in_ci=()),
+    "card-step-on-8": Row(partial(card_step, 8), Budget(), in_ci=()),
+    "card-step-on-8-in-one-part": Row(partial(card_step, 8, accumulate=1), Budget(), in_ci=()),
 }
 
 
-def check(name: str) -> tuple[str, bool]:
-    """A line of the report, and whether the path keeps to its budget."""
-    lower, budget = (CHECKED | ON_REQUEST)[name]
-    lowered, began = lower(), time.process_time()
+def check(name: str, program: str) -> tuple[str, bool]:
+    """A line of the report, and whether the program keeps to its budget."""
+    with compiling_for(h100_mesh(), TURNS[program]):
+        lowered = ROWS[name].lower()
+    began = time.process_time()
     compiled = lowered.compile()
     seconds, work = time.process_time() - began, count_work(compiled.as_text())
-    sizes = work["bytes"] / 1e6, flops(compiled) / 1e9, seconds, memory_bytes(compiled) / 1e9
-    found = Budget(work["launches"], *sizes, work["host_reads"])
+    counts = work["host_reads"], work["launches"], work["bytes"] / 1e6, flops(compiled) / 1e9
+    found = Budget(seconds, memory_bytes(compiled) / 1e9, *counts)
 
-    limits = budget._replace(seconds=SLOW_MACHINE * budget.seconds)
-    faults = [f"{what} over {limit:g}" for what, limit in limits._asdict().items() if getattr(found, what) > limit]
+    limits = ROWS[name].budget(program)._asdict()
+    faults = [f"{what} over {limit:g}" for what, limit in limits.items() if getattr(found, what) > limit]
     traffic = [f"{kind} {work[kind] / 1e9:.3f} GB" for kind in COLLECTIVES if work[kind]]
-    line = "{:28}{:9,}{:12,.0f}{:9.2f}{:11.0f}{:11.2f}{:12}".format(name, *found)
+    line = "{:28}{:8}{:10.1f}{:11.2f}{:12}{:10,}{:12,.0f}{:9.2f}".format(name, program, *found)
     return "  ".join([line, *traffic, *(f"FAILS: {fault}" for fault in faults)]), not faults
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CHECKED | ON_REQUEST))
-    names = parser.parse_args().names or list(CHECKED)
-    if unknown := set(names) - (CHECKED | ON_REQUEST).keys():
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(ROWS))
+    parser.add_argument("--only", choices=TURNS, help="compile only this program of each path")
+    options = parser.parse_args()
+    if unknown := set(options.names) - ROWS.keys():
         parser.error(f"unknown path {unknown.pop()}: see --help")
-    print(f"{'compiled, not run':29}launches  MB written    GFLOP  compile s  memory GB  host reads")
+    named = [(name, program) for name in options.names for program in TURNS]
+    in_ci = [(name, program) for name, row in ROWS.items() for program in row.in_ci]
+    jobs = [(name, program) for name, program in named or in_ci if options.only in (None, program)]
+
+    print(f"{'compiled, not run':28}program  compile s  memory GB  host reads  launches  MB written    GFLOP")
     passed = True
-    with ProcessPoolExecutor(min(len(names), os.cpu_count() or 1, 4), get_context("spawn")) as workers:
-        for line, is_within_budget in workers.map(check, names):
+    with ProcessPoolExecutor(min(len(jobs), os.cpu_count() or 1, 4), get_context("spawn")) as workers:
+        for line, is_within_budget in workers.map(check, *zip(*jobs, strict=True)):
             print(line, flush=True)
             passed &= is_within_budget
     sys.exit(not passed)

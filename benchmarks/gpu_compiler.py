@@ -72,6 +72,10 @@ class Instruction(NamedTuple):
     def called(self, attribute: str) -> str:
         return re.findall(rf"{attribute}=%?([\w.-]+)", self.text)[0]
 
+    @property
+    def operands(self) -> list[str]:
+        return re.findall(r"%([\w.-]+)", self.text.split(")")[0])
+
 
 def _size(shapes: str) -> int:
     total = 0
@@ -87,12 +91,24 @@ def _instruction(shapes: str, operation: str, text: str) -> Instruction:
     return Instruction(operation, _size(shapes), text)
 
 
-def _computations(hlo: str) -> dict[str, list[Instruction]]:
+def _computations(hlo: str) -> dict[str, dict[str, Instruction]]:
+    """Each computation's instructions by name. Its result is named "root"."""
     computations = {}
     for entry, name, body in re.findall(r"^(ENTRY )?%?([\w.-]+) [^\n]*\{\n(.*?)^\}", hlo, re.MULTILINE | re.DOTALL):
-        lines = re.findall(r"^ +(?:ROOT )?\S+ = (.*?) ([a-z][a-z-]*)\((.*)$", body, re.MULTILINE)
-        computations["entry" if entry else name] = [_instruction(*line) for line in lines]
+        lines = re.findall(r"^ +(ROOT )?%(\S+) = (.*?) ([a-z][a-z-]*)\((.*)$", body, re.MULTILINE)
+        instructions = {"root" if is_root else label: _instruction(*rest) for is_root, label, *rest in lines}
+        computations["entry" if entry else name] = instructions
     return computations
+
+
+def _bytes_written(fused: dict[str, Instruction], name: str = "root") -> int:
+    """What a fusion writes. It updates a slice of an array in place, as a scan does to its outputs."""
+    instruction = fused[name]
+    if instruction.operation in ("tuple", "bitcast"):
+        return sum(_bytes_written(fused, operand) for operand in instruction.operands)
+    if instruction.operation == "dynamic-update-slice":
+        return fused[instruction.operands[1]].output_bytes
+    return instruction.output_bytes
 
 
 def count_work(hlo: str) -> Counter[str]:
@@ -120,11 +136,13 @@ def count_work(hlo: str) -> Counter[str]:
         if operation.endswith("-done"):
             kind = next((kind for kind in COLLECTIVES if kind in operation + instruction.text.split(")")[0]), None)
             return Counter({kind: instruction.output_bytes} if kind else {})
+        if operation in ("fusion", "fusion-start"):
+            return Counter(launches=1, bytes=_bytes_written(computations[instruction.called("calls")]))
         work = Counter(launches=1, bytes=instruction.output_bytes)
         return work + Counter({operation: instruction.output_bytes} if operation in COLLECTIVES else {})
 
     def of_computation(name: str) -> Counter[str]:
-        return sum(map(of_instruction, computations[name]), Counter())
+        return sum(map(of_instruction, computations[name].values()), Counter())
 
     return of_computation("entry")
 
