@@ -9,8 +9,7 @@ from jaxtyping import Float, PyTree
 
 from mousehive.options.evolution import EvolveOptions
 from policy_jax import Game, Policy, hosts
-from policy_jax.evaluation.results import mean_interval, wilson_interval
-from policy_jax.evaluation.statistics import Interval, paired_scores, paired_wins
+from policy_jax.evaluation.statistics import Interval, mean_interval, paired_scores, paired_wins, wilson_interval
 from policy_jax.evolution import plots
 from policy_jax.evolution.engine import Evolved
 
@@ -39,7 +38,7 @@ class Evolution:
     other: "Evolution | None" = None
 
 
-def _interval(scores: np.ndarray, label: str) -> Interval:
+def _interval(scores: np.ndarray, label: str) -> Interval | None:
     return wilson_interval(int(scores.sum()), len(scores)) if label == WIN_RATE else mean_interval(scores)
 
 
@@ -67,8 +66,9 @@ def held_out_report(
     bars = {}
     for name, scores in ("default", default), ("evolved", evolved):
         mean = float(scores.mean())
-        low, high = _interval(scores, label)
-        report |= {f"{name}_fitness": mean, f"{name}_interval": (low, high)}
+        interval = _interval(scores, label)
+        report |= {f"{name}_fitness": mean, f"{name}_interval": interval}
+        low, high = interval or (mean, mean)
         bars[name] = mean, min(low, mean), max(high, mean)  # rounding can put an end just past a mean of 0 or 1
     if options.out and hosts.is_first():
         plots.plot_history(options.out / "ga_evolution.png", result.history, label, bars)

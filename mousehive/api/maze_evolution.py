@@ -26,8 +26,7 @@ from mousehive.table import change_rules, make_game
 from mousehive_core.errors import UserError
 from policy_jax import Game, Policy, Purpose, devices, hosts
 from policy_jax.batching import take
-from policy_jax.evaluation.results import wilson_interval
-from policy_jax.evaluation.statistics import paired_wins
+from policy_jax.evaluation.statistics import paired_wins, wilson_interval
 from policy_jax.evolution import checkpoints
 from policy_jax.evolution.checkpoints import History
 from policy_jax.evolution.engine import CHECKPOINT_SECONDS

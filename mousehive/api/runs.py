@@ -9,7 +9,7 @@ import numpy as np
 
 from mousehive_core.errors import UserError
 from policy_jax import Game, Policy
-from policy_jax.evaluation.statistics import Interval, student_interval
+from policy_jax.evaluation.statistics import Interval, interval_over_runs
 from policy_jax.nn.model import Model
 
 COUNTERS = "stage", "step", "samples", "seconds"  # the entries of a history's row that are no measurements
@@ -70,9 +70,8 @@ class Runs(Sequence[Run]):
         return float(self.values(metric).mean())
 
     def interval(self, metric: str = "win_rate") -> Interval | None:
-        """Student's 95% interval for the mean. A single run has none."""
-        values = self.values(metric)
-        return student_interval(values) if len(values) > 1 else None
+        """Student's 95% interval for the mean, cut to what the metric can be. A single run has none."""
+        return interval_over_runs(self.values(metric), metric)
 
     def summary(self) -> dict[str, Any]:
         """The seeds, and each metric's mean and interval, as `win_rate` and `win_rate_interval`."""

@@ -12,11 +12,12 @@ from mousehive.api.evolved import Evolution
 from mousehive.cli.terminal import TERMINAL
 from mousehive.options.evolution import MAZE, EvolveOptions
 from policy_jax import hosts
+from policy_jax.evaluation.tables import interval_text
 
 HELD_OUT = """\
 {label}, on {held_out_games:,} held-out games{against}:
-  default  {default_fitness:.3f}  (95% interval {default_interval[0]:.3f} to {default_interval[1]:.3f})
-  evolved  {evolved_fitness:.3f}  (95% interval {evolved_interval[0]:.3f} to {evolved_interval[1]:.3f})
+  default  {default_fitness:.3f}  (95% interval {intervals[0]})
+  evolved  {evolved_fitness:.3f}  (95% interval {intervals[1]})
   better by {improvement:.3f} ({improvement_interval[0]:.3f} to {improvement_interval[1]:.3f}){share}"""
 TIMES = "Searched for {seconds:.1f} s, after {compile_seconds:.1f} s of compiling"
 SWEEP = "Best of the sweep: {best}, {fitness:.3f} in the search, {held_out:.3f} held out"
@@ -42,7 +43,8 @@ def _print_side(result: Evolution) -> None:
         print("Best weights: " + ", ".join(f"{name} {value}" for name, value in weights))
     share = f", a gain of {report['gain']:.1%}" if report["gain"] else ""
     against = f" against {report['opponent']}" if report.get("opponent") else ""
-    print(HELD_OUT.format(**report, label=result.label.capitalize(), share=share, against=against))
+    intervals = [interval_text(report[f"{name}_interval"], ".3f") for name in ("default", "evolved")]
+    print(HELD_OUT.format(**report, label=result.label.capitalize(), share=share, against=against, intervals=intervals))
 
 
 def _print_weights(result: Evolution) -> None:

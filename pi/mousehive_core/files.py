@@ -27,6 +27,12 @@ def local_path(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def printable(name: str) -> str:
+    """A file's name with escapes for control characters, and for bytes that are not UTF-8, which nothing can show."""
+    decoded = name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda control: f"\\x{ord(control[0]):02x}", decoded)
+
+
 def read_text(path: str | Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
     with open(local_path(path), "rb") as file:
         data = file.read(max_bytes + 1)

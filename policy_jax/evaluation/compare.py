@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from mousehive_core.errors import UserError
-from mousehive_core.files import atomic, local_path
+from mousehive_core.files import atomic, local_path, printable
 from policy_jax.evaluation.results import Results
 from policy_jax.evaluation.rollouts import as_policy, rollout
 from policy_jax.evaluation.statistics import paired_scores, paired_wins
+from policy_jax.evaluation.tables import aligned, figure_cells, kinds_to_list
 from policy_jax.game import Game, check_made_for, describe_game
 from policy_jax.policy import Act, Policy
 
@@ -35,34 +36,23 @@ def save_figure(figure: Any, path: str | Path | None, overwrite: bool) -> Any:
 
 
 def _figures(row: dict[str, Any], sign: str = "") -> list[str]:
-    cells = []
-    for metric, (_, style) in METRICS.items():
-        low, high = row[f"{metric}_interval"]
-        cells += [f"{row[metric]:{sign}{style}}", f"{low:{sign}{style}} to {high:{sign}{style}}"]
-    return cells
-
-
-def aligned(lines: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    rows = []
-    for name, *cells in lines:
-        figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        rows.append("  ".join([name.ljust(widths[0]), *figures]).rstrip())
-    return rows
+    return [cell for metric, (_, style) in METRICS.items() for cell in figure_cells(row, metric, sign + style)]
 
 
 def _by_kind(rows: list[dict[str, Any]]) -> list[str]:
     """Each policy's win rate in each kind of game, such as each maze of a list."""
+    kinds, notes = kinds_to_list(rows)
     lines = [["win rate in", "games", *(heading for row in rows for heading in (row["policy"], "95% interval"))]]
-    for kind, figures in rows[0]["by_kind"].items():
-        cells = (cell for row in rows for cell in _figures(row["by_kind"][kind])[:2])
-        lines.append([kind, f"{figures['games']:,}", *cells])
-    return aligned(lines)
+    for kind in kinds:
+        cells = (cell for row in rows for cell in figure_cells(row["by_kind"][kind], "win_rate", ".2%"))
+        lines.append([kind, f"{rows[0]['by_kind'][kind]['games']:,}", *cells])
+    return [*notes, *aligned(lines)]
 
 
 def transfer_notes(rows: list[dict[str, Any]]) -> list[str]:
     """How the game differs from the one that each network was trained on."""
-    return [f"Transfer of {row['policy']}: {'; '.join(row['transfer'])}" for row in rows if "transfer" in row]
+    notes = [f"Transfer of {row['policy']}: {'; '.join(row['transfer'])}" for row in rows if "transfer" in row]
+    return list(map(printable, notes))
 
 
 def _pair_name(difference: dict[str, Any]) -> str:
@@ -123,7 +113,7 @@ class Comparison:
         lines += [[row["policy"], *_figures(row), row["sees"]] for row in rows]
         lines += [[""] * len(lines[0]), ["paired difference", *columns, "wins that differ"]]
         lines += [[_pair_name(row), *_figures(row, "+"), f"{row['wins_that_differ']:,}"] for row in self.differences]
-        against = f", against {rows[0]['opponent']}" if "opponent" in rows[0] else ""
+        against = f", against {printable(rows[0]['opponent'])}" if "opponent" in rows[0] else ""
         blocks = [
             [f"The same {self.games:,} {self.game['name']} games for each policy{against} (seed {self.seed})"],
             aligned(lines),
@@ -155,10 +145,10 @@ class Comparison:
 
 def _draw(axes: Any, names: list[str], rows: list[dict[str, Any]], metric: str, label: str) -> None:
     places = np.arange(len(rows))
-    lows, highs = np.transpose([row[f"{metric}_interval"] for row in rows])
+    lows, highs = np.transpose([row[f"{metric}_interval"] or (np.nan, np.nan) for row in rows])
     axes.hlines(places, lows, highs)
     axes.plot([row[metric] for row in rows], places, "o", markersize=4)
-    axes.set_yticks(places, names, parse_math=False)
+    axes.set_yticks(places, list(map(printable, names)), parse_math=False)
     axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
 
 

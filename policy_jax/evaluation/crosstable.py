@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from mousehive_core.errors import UserError
-from policy_jax.evaluation.compare import Comparison, aligned, check_players, play_each, save_figure, transfer_notes
-from policy_jax.evaluation.results import mean_interval
+from mousehive_core.files import printable
+from policy_jax.evaluation.compare import Comparison, check_players, play_each, save_figure, transfer_notes
+from policy_jax.evaluation.statistics import mean_interval
+from policy_jax.evaluation.tables import aligned, figure_cells
 from policy_jax.game import Game, describe_game
 from policy_jax.policy import Act, Policy
 from policy_jax.two_player import FIRST, HasTwoSides
@@ -93,6 +95,7 @@ class CrossTable:
         from matplotlib.figure import Figure  # slow to import, and most comparisons draw nothing
 
         cells = self.cells
+        policies, opponents = list(map(printable, self.policies)), list(map(printable, self.against))
         size = max(3.5 + 1.4 * len(self.against), 6), 3 + 1.2 * len(cells)
         figure = Figure(size, 110, layout="constrained")
         figure.suptitle(f"{self.games:,} {self.game['name']} games a pair, with 95% intervals")
@@ -104,15 +107,15 @@ class CrossTable:
                 colour = "black" if image.norm(values[row][column]) > 0.55 else "white"
                 text = _text(cells[row][column], metric, "\n")
                 axes.text(column, row, text, color=colour, size=8, ha="center", va="center")
-            axes.set_xticks(range(len(self.against)), self.against, parse_math=False, rotation=20, ha="right")
-            axes.set_yticks(range(len(cells)), self.policies, parse_math=False)
+            axes.set_xticks(range(len(opponents)), opponents, parse_math=False, rotation=20, ha="right")
+            axes.set_yticks(range(len(policies)), policies, parse_math=False)
             axes.set(title=label, xlabel=self.players[1 - self.side], ylabel=self.players[self.side])
         return save_figure(figure, path, overwrite)
 
 
 def _text(cell: dict[str, Any], metric: str, gap: str) -> str:
-    style, (low, high) = METRICS[metric], cell[f"{metric}_interval"]
-    return f"{cell[metric]:{style}}{gap}({format(low, style).rstrip('%')} to {format(high, style).rstrip('%')})"
+    figure, interval = figure_cells(cell, metric, METRICS[metric])
+    return f"{figure}{gap}({interval.replace('%', '')})"
 
 
 def cross_table(

@@ -2,30 +2,28 @@
 
 import csv
 import json
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int, Real
 
 from mousehive_core.errors import UserError
-from mousehive_core.files import atomic
+from mousehive_core.files import atomic, printable
+from policy_jax.evaluation.statistics import mean_interval, wilson_interval
+from policy_jax.evaluation.tables import aligned, figure_cells, kinds_to_list
 
 FORMAT_VERSION = 1
-Z_95 = 1.959964
-
-
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    centre = successes + Z_95**2 / 2
-    spread = Z_95 * math.sqrt(successes * (trials - successes) / trials + Z_95**2 / 4)
-    return max(0, (centre - spread) / (trials + Z_95**2)), min(1, (centre + spread) / (trials + Z_95**2))
-
-
-def mean_interval(values: Float[np.ndarray, " samples"]) -> tuple[float, float]:
-    spread = Z_95 * values.std(ddof=len(values) > 1) / math.sqrt(len(values))
-    return float(values.mean() - spread), float(values.mean() + spread)
+FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
+REPORT = """\
+{games:,} {game} games played{against} by {policy}, which reads {reads} (seed {seed})
+  win rate    {wins[0]}  (95% interval {wins[1]})
+  mean score  {scores[0]}  (95% interval {scores[1]})
+  endings     {ending_counts}
+  speed       {games_per_second:,.0f} games/s, {turns_per_second:,.0f} turns/s, {seconds:.2f} s in all
+  compiling   {compile_seconds:.1f} s
+  device      {device}"""
 
 
 def check_results_path(path: Path) -> None:
@@ -35,7 +33,7 @@ def check_results_path(path: Path) -> None:
 
 @dataclass(frozen=True)
 class Results:
-    """One entry a game, in order of index, and how the games were played.
+    """One entry a game, in order of index, and how the games were played. Printing it gives the report.
 
     Attributes:
         ending: indices into `endings`.
@@ -47,7 +45,7 @@ class Results:
     """
 
     won: Bool[np.ndarray, " games"]
-    score: Int[np.ndarray, " games"]
+    score: Real[np.ndarray, " games"]
     turns: Int[np.ndarray, " games"]
     ending: Int[np.ndarray, " games"]
     endings: tuple[str, ...]
@@ -76,7 +74,7 @@ class Results:
     @property
     def mean_score(self) -> float:
         """The mean total reward of a game."""
-        return float(self.score.mean())
+        return float(self.score.mean(dtype=np.float64))
 
     def _figures(self, games: Int[np.ndarray, " some"] | slice) -> dict[str, Any]:
         won, score = self.won[games], self.score[games]
@@ -85,7 +83,7 @@ class Results:
             "games": len(won),
             "win_rate": float(won.mean()),
             "win_rate_interval": wilson_interval(int(won.sum()), len(won)),
-            "mean_score": float(score.mean()),
+            "mean_score": float(score.mean(dtype=np.float64)),
             "mean_score_interval": mean_interval(score),
             "mean_turns": float(self.turns[games].mean()),
             "endings": dict(zip(self.endings, counts, strict=True)),
@@ -104,22 +102,46 @@ class Results:
         summary = {name: getattr(self, name) for name in plain} | self._figures(slice(None))
         summary["games_per_second"] = self.games / self.seconds
         summary["turns_per_second"] = int(self.turns.sum()) / self.seconds
-        optional = {"opponent": self.opponent, "transfer": list(self.transfer), "by_kind": self.by_kind()}
+        if self.kind is not None:
+            by_kind = self.by_kind()
+            summary |= {"by_kind": by_kind, "unplayed_kinds": len(self.kinds) - len(by_kind)}
+        optional = {"opponent": self.opponent, "transfer": list(self.transfer)}
         return summary | {name: value for name, value in optional.items() if value}
+
+    def __str__(self) -> str:
+        summary = self.summary()
+        words = {
+            "policy": printable(self.policy),
+            "against": f" against {printable(self.opponent)}" if self.opponent else "",
+            "reads": "the full state" if self.sees == "state" else "only the observation",
+            "wins": figure_cells(summary, "win_rate", ".1%"),
+            "scores": figure_cells(summary, "mean_score", ",.2f"),
+            "ending_counts": ", ".join(f"{name} {count:,}" for name, count in summary["endings"].items()),
+        }
+        lines = [REPORT.format(**summary | words)]
+        if self.transfer:
+            lines.append(f"  transfer    {'; '.join(self.transfer)}")
+        if self.kind is not None:
+            lines += ["", *(f"  {line}" for line in _kind_table(summary))]
+        return "\n".join(lines)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Writes a row a game, as CSV, JSON or NumPy's npz, by the name's ending."""
         path = Path(path)
         check_results_path(path)
+
+        def names(given: tuple[str, ...]) -> np.ndarray:
+            return np.array(list(map(_as_csv_text, given)) if path.suffix.lower() == ".csv" else given, object)
+
         columns: dict[str, Any] = {
             "index": np.arange(self.games),
             "won": self.won.astype(np.int8),
             "score": self.score,
             "turns": self.turns,
-            "ending": np.array(self.endings, object)[self.ending],
+            "ending": names(self.endings)[self.ending],
         }
         if self.kind is not None:
-            columns["kind"] = np.array(self.kinds, object)[self.kind]
+            columns["kind"] = names(self.kinds)[self.kind]
         header = {"format_version": FORMAT_VERSION, **self.summary()}
         with atomic(path, overwrite) as draft:
             if path.suffix.lower() == ".npz":
@@ -135,3 +157,18 @@ class Results:
                     writer = csv.writer(text)
                     writer.writerow([*columns, "format_version"])
                     writer.writerows((*row, FORMAT_VERSION) for row in zip(*columns.values(), strict=True))
+
+
+def _as_csv_text(name: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{name}" if name.startswith(FORMULA_STARTS) else name
+
+
+def _kind_table(summary: dict[str, Any]) -> list[str]:
+    kinds, notes = kinds_to_list([summary])
+    lines = [["", "games", "win rate", "95% interval", "mean score", "95% interval"]]
+    for kind in kinds:
+        row = summary["by_kind"][kind]
+        figures = *figure_cells(row, "win_rate", ".1%"), *figure_cells(row, "mean_score", ",.2f")
+        lines.append([kind, f"{row['games']:,}", *figures])
+    return [*notes, *aligned(lines)]

@@ -16,8 +16,8 @@ from mousehive_core.errors import UserError
 from policy_jax import Policy
 from policy_jax.evaluation.episodes import Turn, continue_from_host, turn_keys
 from policy_jax.evaluation.explain import Explainer
-from policy_jax.evaluation.results import wilson_interval
 from policy_jax.evaluation.rollouts import MAX_GAMES
+from policy_jax.evaluation.statistics import wilson_interval
 from policy_jax.game import State
 from policy_jax.pytrees import Traced
 from policy_jax.render.scene import to_json

@@ -13,7 +13,6 @@ from mouse_jax import END, ORIGINAL, MouseGame
 from mousehive.table import GAMES
 from mousehive_core.errors import UserError
 from policy_jax import AutoReset, Purpose, TimeLimit, devices, replay, rollout
-from policy_jax.evaluation.results import wilson_interval
 from policy_jax.evaluation.rollouts import chunk_player
 from tests.conftest import script
 
@@ -114,7 +113,3 @@ def test_results_save_in_each_format(tmp_path):
     assert [int(row["turns"]) for row in csv.DictReader((tmp_path / "games.csv").read_text().splitlines())] == turns
     assert json.loads((tmp_path / "games.json").read_text())["results"]["turns"] == turns
     assert np.load(tmp_path / "games.npz")["turns"].tolist() == turns
-
-
-def test_the_interval_is_wilsons():
-    assert wilson_interval(30, 100) == pytest.approx((0.2189, 0.3958), abs=1e-4)

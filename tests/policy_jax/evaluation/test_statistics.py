@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from policy_jax.evaluation.statistics import paired_scores, paired_wins, student_interval, tango_interval
+from policy_jax.evaluation.statistics import (
+    interval_over_runs,
+    mean_interval,
+    paired_scores,
+    paired_wins,
+    tango_interval,
+    wilson_interval,
+)
 
 pytestmark = pytest.mark.quick
 
@@ -47,4 +54,43 @@ def test_score_intervals_are_students():
     first = second + generator.integers(-50, 60, 8192)
     expected = stats.ttest_rel(first, second).confidence_interval()
     assert paired_scores(first, second).interval == pytest.approx(expected, abs=0.02)
-    assert student_interval(first[:4]) == pytest.approx(stats.ttest_1samp(first[:4], 0).confidence_interval())
+    expected = stats.ttest_1samp(first[:4], 0).confidence_interval()
+    assert interval_over_runs(first[:4], "mean_score") == pytest.approx(expected)
+
+
+def test_a_win_rates_interval_is_wilsons():
+    assert wilson_interval(30, 100) == pytest.approx((0.2189, 0.3958), abs=1e-4)
+
+
+@pytest.mark.parametrize("games", [30, 100, 1000])
+@pytest.mark.parametrize("loss", [0.003, 0.03, 0.1, 0.5])
+def test_a_means_interval_covers_the_truth_when_one_result_is_rare(games, loss):
+    covered = given = 0
+    for lost in range(games + 1):
+        interval = mean_interval(np.where(np.arange(games) < lost, -1, 1))
+        if interval:
+            assert -1 <= interval[0] < 1 - 2 * lost / games < interval[1] <= 1
+            chance = stats.binom.pmf(lost, games, loss)
+            given += chance
+            covered += chance * (interval[0] <= 1 - 2 * loss <= interval[1])
+    assert given - covered < 0.06  # the normal interval is wrong in up to 91% of rollouts
+
+
+def test_a_mean_has_no_interval_from_few_games_or_equal_ones():
+    assert mean_interval(np.arange(29)) is mean_interval(np.full(1000, 0.1, np.float32)) is None
+
+
+def test_intervals_scale_with_fractional_scores():
+    first, second = np.random.default_rng(0).integers(0, 9, (2, 50))
+    assert mean_interval(first / 100) == pytest.approx(np.divide(mean_interval(first), 100))
+    small, large = paired_scores(first / 100, second / 100), paired_scores(first, second)
+    assert small.interval == pytest.approx(np.divide(large.interval, 100))
+
+
+def test_an_interval_over_runs_stays_within_what_the_figure_can_be():
+    values = np.array([0.05, 0.9])
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    assert low < 0 and high > 1 and interval_over_runs(values, "loss") == pytest.approx((low, high))
+    assert interval_over_runs(values, "win_rate") == interval_over_runs(values, "validation_accuracy") == (0, 1)
+    assert interval_over_runs(values, "entropy") == pytest.approx((0, high))
+    assert interval_over_runs(values[:1], "win_rate") is None
