@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, Key, UInt8
 from mousehive_core.errors import UserError
 from policy_jax.grid import bitboard, paths
 from policy_jax.grid.bitboard import Bitboard
-from policy_jax.grid.text import find, find_one, load_grid, read_rows
+from policy_jax.grid.text import find, find_one, load_grid, read_rectangle
 from policy_jax.randomness import below, random_word, stream
 
 SIZE = 10
@@ -77,7 +77,7 @@ class Map:
     @classmethod
     def from_text(cls, text: str) -> Self:
         """Reads `#` wall, `.` floor, `H` hero, `G` gem, `E` exit, and monsters 0-5, which act in that order."""
-        rows = tuple(read_rows(text, SIZE, "#.HGE012345"))
+        rows = tuple(read_rectangle(text, SIZE, SIZE, "#.HGE012345"))
         places = (find_one(rows, name[0].upper(), name) for name in ("hero", "gem", "exit"))
         monsters = (find_one(rows, digit, f"monster {digit}") for digit in "012345" if digit in "".join(rows))
         return cls(tuple(find(rows, "#")), next(places), next(places), next(places), tuple(monsters))

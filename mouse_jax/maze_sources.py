@@ -4,6 +4,7 @@ Each source is a frozen dataclass whose fields are its description in saved file
 `kinds`. A maze and a list hold layouts, and the others are called with a key to make one.
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,9 +17,10 @@ from jaxtyping import Array, Key
 
 from mouse_jax.generators import GENERATORS, MazeGenerator
 from mouse_jax.layout import Generator, Layout, check_layout
-from mouse_jax.maze import SIZE, Maze
+from mouse_jax.maze import SIZE, SYMBOLS, Maze
 from mousehive_core.errors import UserError
-from mousehive_core.files import local_path
+from mousehive_core.files import local_path, printable, read_text
+from policy_jax.grid.text import holds_a_row
 from policy_jax.pytrees import ByValue
 
 MAX_MAZES = 10_000
@@ -158,12 +160,27 @@ def _files(given: str | PathLike) -> list[Path]:
     if isinstance(given, str) and given.strip().lower() in GENERATORS:
         raise UserError(f"the generator {given} cannot be part of a list: give it alone, or `random` for a mix")
     path = _existing(given)
-    if not path.is_dir():
-        return [path]
-    files = [file for file in sorted(path.iterdir()) if file.suffix.lower() in MAZE_SUFFIXES and file.name[0] != "."]
-    if not files:
-        raise UserError(f"{path} holds no maze files, whose names end in {', '.join(MAZE_SUFFIXES)}")
-    return files
+    return _maze_files_in(path) if path.is_dir() else [path]
+
+
+def _maze_files_in(folder: Path) -> list[Path]:
+    """Subfolders are not read, since one may hold mazes that are kept for evaluation."""
+    entries = [path for path in sorted(folder.iterdir()) if not path.name.startswith(".")]
+    subfolders = [path for path in entries if path.is_dir()]
+    texts = [path for path in entries if path.suffix.lower() in MAZE_SUFFIXES and not path.is_dir()]
+    texts = [path for path in texts if path.stem.lower() != "readme"]
+    is_maze = {path: holds_a_row(read_text(path), SYMBOLS) for path in texts}
+    left_out = {
+        "subfolders are not read unless they are given too": subfolders,
+        "files with no row of a maze are left out": [path for path in texts if not is_maze[path]],
+    }
+    notes = [f"{why} ({', '.join(path.name for path in paths):.200})" for why, paths in left_out.items() if paths]
+    if not any(is_maze.values()):
+        problem = f"{folder} holds no maze files, whose names end in {', '.join(MAZE_SUFFIXES)}"
+        raise UserError("; ".join([problem, *notes]))
+    for note in notes:
+        warnings.warn(printable(f"in {folder}, {note}"), stacklevel=1)
+    return [path for path in texts if is_maze[path]]
 
 
 def _listed(items: Sequence[Any]) -> MazeList:
@@ -175,7 +192,7 @@ def _listed(items: Sequence[Any]) -> MazeList:
         maze = read_mazes(part)
         if not isinstance(maze, Maze):
             raise UserError(f"item {number} of the list of mazes is not a file, a folder or a Maze")
-        name = part.stem if isinstance(part, Path) else f"maze {number}"
+        name = printable(part.stem) if isinstance(part, Path) else f"maze {number}"
         while name in named:
             name = f"{name} ({number})"
         named[name] = maze

@@ -1,10 +1,12 @@
 """The command line of both distributions: flags from settings, `--config`, `--json` and one-line errors."""
 
 import argparse
+import io
 import json
 import os
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from fnmatch import fnmatchcase
@@ -246,6 +248,9 @@ def dispatch(
     arguments: Sequence[str] | None,
 ) -> None:
     """Parses the arguments and calls `run(command, options)`."""
+    warnings.formatwarning = lambda message, *_: f"{program}: warning: {message}\n"  # type: ignore[assignment]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for file names that the terminal's encoding lacks
     try:
         command, settings, as_json = _parse(program, commands, arguments)
         with _all_output_on_stderr() if as_json else nullcontext():

@@ -1,5 +1,7 @@
 """Reads grid maps from text."""
 
+import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from statistics import mode
@@ -9,6 +11,9 @@ from mousehive_core.errors import UserError
 from mousehive_core.files import read_text
 
 T = TypeVar("T")
+SEPARATORS = re.compile(r'[ \t,;"]+')
+RULE_OR_DATE = re.compile(r"[=*-]+|[\d:]+([/-][\d:]+)+")
+WORD = re.compile(r"[^ #.]+")
 
 
 def load_grid(path: str | Path, parse: Callable[[str], T]) -> T:
@@ -19,52 +24,52 @@ def load_grid(path: str | Path, parse: Callable[[str], T]) -> T:
         raise UserError(f"{path}: {error}") from None
 
 
-def _numbered_lines(text: str) -> list[tuple[int, str]]:
-    """Ignores letter case, blank lines and separators between cells."""
-    separators = str.maketrans("", "", ' \t,;"')
-    lines = [(number, line.translate(separators).upper()) for number, line in enumerate(text.splitlines(), 1)]
-    return [(number, line) for number, line in lines if line]
+def _is_title(cells: list[str], symbols: str) -> bool:
+    """Only words, a rule or a date. A damaged first row must not pass for one, or the map would silently lose it."""
+    line = "".join(cells)
+    words = [word for word in WORD.findall(" ".join(cells)) if len(set(word)) > 1]
+    has_word = any(letter.isalpha() and letter not in symbols for letter in "".join(words))
+    is_mostly_drawn = 2 * (line.count("#") + line.count(".")) >= len(line)
+    return bool(RULE_OR_DATE.fullmatch(line)) or (has_word and not is_mostly_drawn)
 
 
-def _checked_rows(lines: list[tuple[int, str]], width: int, symbols: str) -> list[str]:
-    for number, line in lines:
-        for column, symbol in enumerate(line, 1):
-            if symbol not in symbols:
-                raise UserError(f"line {number}, cell {column}: {symbol!r} is not one of {' '.join(symbols)}")
-        if len(line) != width:
-            raise UserError(f"line {number} has {len(line)} cells, but every row needs {width}")
-    return [line for _, line in lines]
+def _counts_up(cells: list[str]) -> bool:
+    """Whether these are the numbers that pandas or R gives to a table's columns or rows."""
+    counts = [[str(first + index) for index in range(len(cells))] for first in (0, 1)]
+    return len(cells) > 1 and cells in counts
 
 
-def read_rows(text: str, size: int, symbols: str) -> list[str]:
-    """The rows of a square map. Lines above it that hold other characters, or have another length, are a title."""
-    lines = _numbered_lines(text)
-    while len(lines) > size and (len(lines[0][1]) != size or set(lines[0][1]) - set(symbols)):
+def _numbered_rows(text: str, symbols: str) -> dict[int, str]:
+    """By line number, without letter case, blank lines, separators, a title, or a table's own numbers."""
+    text = unicodedata.normalize("NFKC", text).upper()  # which also undoes an editor's ellipses
+    split = (list(filter(None, SEPARATORS.split(line))) for line in text.splitlines())
+    lines = [(number, cells) for number, cells in enumerate(split, 1) if cells]
+    while lines and (_is_title(lines[0][1], symbols) or _counts_up(lines[0][1])):
         lines.pop(0)
-    rows = _checked_rows(lines, size, symbols)
-    if len(rows) != size:
-        raise UserError(f"there are {len(rows)} rows, but the grid needs {size}")
-    return rows
+    has_index = _counts_up([cells[0] for _, cells in lines])
+    return {number: "".join(cells[1:] if has_index else cells) for number, cells in lines}
+
+
+def holds_a_row(text: str, symbols: str) -> bool:
+    """Whether any line could be a row of a map, as none in a file of notes or figures can."""
+    rows = _numbered_rows(text, symbols).values()
+    return any(len(row) > 2 and set(row) <= set(symbols) for row in rows)
 
 
 def read_rectangle(text: str, shortest: int, longest: int, symbols: str) -> list[str]:
-    """The rows of a map whose sides may have any length within limits, below any title."""
-    lines = _numbered_lines(text)
-    widths = [len(line) for _, line in lines if set(line) <= set(symbols)]
-    width = mode(widths or [len(line) for _, line in lines] or [0])
-
-    def is_title(line: str) -> bool:
-        """A first row with a slip in it must not pass for one, or the map would silently lose that row."""
-        if len(line) == width and set(line) <= set(symbols):
-            return False
-        return abs(len(line) - width) > width // 3 or 2 * (line.count("#") + line.count(".")) <= len(line)
-
-    while len(lines) > shortest and is_title(lines[0][1]):
-        lines.pop(0)
-    rows = _checked_rows(lines, width, symbols)
+    """The rows of a map whose sides may have any length within limits."""
+    rows = _numbered_rows(text, symbols)
+    width = mode(map(len, rows.values())) if rows else 0
+    for number, row in rows.items():
+        for column, symbol in enumerate(row, 1):
+            if symbol not in symbols:
+                raise UserError(f"line {number}, cell {column}: {symbol!r} is not one of {' '.join(symbols)}")
+        if len(row) != width:
+            raise UserError(f"line {number} has {len(row)} cells, but every row needs {width}")
     if not (shortest <= len(rows) <= longest and shortest <= width <= longest):
-        raise UserError(f"there are {len(rows)} rows of {width} cells, but each side needs {shortest} to {longest}")
-    return rows
+        sides = shortest if shortest == longest else f"{shortest} to {longest}"
+        raise UserError(f"there are {len(rows)} rows of {width} cells, but each side needs {sides}")
+    return list(rows.values())
 
 
 def find(rows: tuple[str, ...], symbols: str) -> list[tuple[int, int]]:

@@ -1,7 +1,9 @@
 """Mazes as data: other sizes and counts, lists, generators and functions."""
 
 import json
+import os
 import random
+import warnings
 from collections import Counter
 from dataclasses import replace
 from functools import cache, partial
@@ -13,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from hive_jax import Map
 from mouse_jax import END, LEVEL_3, ORIGINAL, STANDARD, Layout, Maze, MouseGame, Rules
 from mouse_jax.board import Board
 from mouse_jax.policies.baselines import random_program
@@ -216,9 +219,39 @@ def test_bad_sizes_and_counts_name_the_cause(rows, cause):
         Maze(tuple(rows))
 
 
-@pytest.mark.parametrize("title", ["Maze 1", "# my maze, no. 2", "=====", "A maze\nby me"])
+@pytest.mark.parametrize(
+    "title",
+    ["Maze 1", "# my maze, no. 2", "=====", "A maze\nby me", "Small level", "2027-01-02", "迷路", "V1,V2,V3,V4,V5"],
+)
 def test_a_title_is_no_row(title):
     assert Maze.from_text(f"{title}\n{TINY.text}") == TINY
+
+
+@pytest.mark.parametrize(
+    "row", ["#,,,,,#,,,,,", "..#.0.#", "…#…", "A,,B", "W W W . W", "WWWWWWWWWWW", "███████████", "__#__#__"]
+)
+def test_a_damaged_first_row_is_no_title(row):
+    with pytest.raises(UserError, match="line 2"):
+        Maze.from_text("\n".join(["My maze", row, *LEVEL_3.rows]))
+    with pytest.raises(UserError, match="line 1"):
+        Map.from_text(f"{row}\n{(ROOT / 'examples' / 'ambush.txt').read_text()}")
+
+
+def test_an_editors_ellipses_are_floor():
+    assert Maze.from_text(LEVEL_3.text.replace("...", "…")) == LEVEL_3
+
+
+@pytest.mark.parametrize("maze", [Maze(("M....", *["....."] * 4)), TINY, LEVEL_3])
+@pytest.mark.parametrize(("header", "index"), [(True, False), (True, True), (False, True)])
+@pytest.mark.parametrize("first", [0, 1])
+def test_the_numbers_that_pandas_and_r_write_are_no_cats(maze, header, index, first):
+    rows = [[str(number)] * index + list(row) for number, row in enumerate(maze.rows, first)]
+    heading = [""] * index + [str(first + column) for column in range(len(maze.rows[0]))]
+    assert Maze.from_text("\n".join(map(",".join, [heading] * header + rows))) == maze
+
+
+def test_cats_in_a_row_are_still_cats():
+    assert len(Maze(("01234", "M....", *["....."] * 3)).cat_starts) == 5
 
 
 def shuffled(key):
@@ -232,6 +265,28 @@ def folder(tmp_path):
         maze.save(tmp_path / "mazes" / f"{name}.txt")
     (tmp_path / "mazes" / "picture.png").write_bytes(b"\x89PNG")
     return tmp_path / "mazes"
+
+
+def test_a_folder_may_hold_notes_and_names_what_it_leaves_out(folder):
+    (folder / "README.txt").write_text(f"Like this:\n{TINY.text}")
+    (folder / "notes.txt").write_text("The yard is the hardest.\n")
+    TINY.save(folder / "held-out.txt" / "secret.txt")
+    with pytest.warns(UserWarning) as notes:
+        assert make_game("mouse", maze=folder).kinds == ("room", "tiny", "yard")
+    assert [str(note.message).split("(")[1] for note in notes] == ["held-out.txt)", "notes.txt)"]
+    with pytest.raises(UserError, match=r"holds no maze files.*subfolders are not read .*\(mazes\)"):
+        make_game("mouse", maze=folder.parent)
+    (folder / "damaged.txt").write_text(TINY.text.replace("C", "?"))
+    with pytest.raises(UserError, match=r"damaged\.txt: line 2"), warnings.catch_warnings(action="ignore"):
+        make_game("mouse", maze=folder)
+
+
+def test_any_file_name_gives_a_name_that_can_be_shown(tmp_path):
+    for name in b"caf\xe9", b"two\nlines", "เขาวงกต".encode(), b"random", b"-":
+        TINY.save(tmp_path / os.fsdecode(name + b".txt"))
+    game = make_game("mouse", maze=tmp_path)
+    assert game.kinds == ("-", r"caf\xe9", "random", r"two\x0alines", "เขาวงกต")
+    assert load_game(json.loads(json.dumps(describe_game(game)))) == game
 
 
 def test_every_source_of_mazes_survives_its_description(folder):

@@ -20,7 +20,7 @@ from mousehive.api.ui.requests import BLOCK, MAX_BOARD_CHARACTERS, MAX_RATED_GAM
 from mousehive.table import GAMES, choose
 from mousehive_core.errors import UserError
 from policy_jax.grid import bitboard
-from policy_jax.grid.text import read_rectangle, read_rows
+from policy_jax.grid.text import read_rectangle
 from policy_jax.randomness import Purpose, root_key
 from policy_jax.render.scene import Look, Scene, to_json
 
@@ -120,7 +120,7 @@ class MapEditor(Editor):
     generators = ("random",)
 
     def read(self, text: str) -> list[str]:
-        return read_rows(text, maps.SIZE, self.symbols)
+        return read_rectangle(text, *self.sides, self.symbols)
 
     def rules_for(self, text: str) -> dict[str, Any]:
         return {"map": maps.Map.from_text(text), "monsters": None}
