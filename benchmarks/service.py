@@ -1,4 +1,4 @@
-"""The battle service on loopback, against a plain service that does the same job, and against bare echo servers."""
+"""The battle service on loopback, against a plain service that does the same job, and against a bare echo server."""
 
 import asyncio
 import json
@@ -31,7 +31,6 @@ async def main():
         await server.serve_forever()
 asyncio.run(main())
 """
-PICOWS_ECHO = ECHO.replace("from websockets.", "from picows.websockets.")
 PLAIN = Path(__file__).with_name("plain_service.py")
 _unique = count()
 
@@ -109,11 +108,10 @@ def service() -> Figures:
         tempfile.TemporaryDirectory() as state,
         tempfile.TemporaryDirectory() as plain_state,
         server("-c", ECHO) as (echo, _),
-        server("-c", PICOWS_ECHO) as (picows_echo, _),
         server(str(PLAIN), str(SHIPPED_MODEL), plain_state) as (plain, plain_process),
         server(*serve.split(), state) as (ours, process),
     ):
-        bare, bare_picows, plainly_served, served = asyncio.run(_round_trips(echo, picows_echo, plain, ours))
+        bare, plainly_served, served = asyncio.run(_round_trips(echo, plain, ours))
         plain_rate, plain_errors, _ = _crowds(plain, plain_process, plain_state, rounds=2)
         rate, errors, memory = _crowds(ours, process, state, rounds=10)
     assert not plain_errors
@@ -122,10 +120,8 @@ def service() -> Figures:
         "the plain service's": 1e6 * plainly_served,
         "times as fast as the plain service": plainly_served / served,
         "bare echo on websockets": 1e6 * bare,
-        "bare echo on picows": 1e6 * bare_picows,
         "bare inference": 1e6 * inference,
         "our time over an echo on websockets and an inference": served / (bare + inference),
-        "our time over an echo on picows and an inference": served / (bare_picows + inference),
         "100 clients: messages/s": rate,
         "100 clients: the plain service's": plain_rate,
         "100 clients: times as many as the plain service": rate / plain_rate,

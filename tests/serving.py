@@ -28,6 +28,14 @@ def serving(folder, *arguments):
         server.communicate()
 
 
+def complaints(server):
+    """Stops the service, and returns the lines that it logged, without LiteRT's own."""
+    server.terminate()
+    lines = [line for line in server.stderr if not line.startswith("INFO: ")]
+    assert server.wait() == 0
+    return lines
+
+
 def client(server, path="", **options):
     return connect(server.address + path, proxy=None, **options)
 

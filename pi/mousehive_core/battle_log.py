@@ -4,9 +4,10 @@ import csv
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
+from io import FileIO
 from itertools import islice, tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
@@ -19,7 +20,7 @@ from mousehive_core.battle import DUEL
 from mousehive_core.battle_schema import BattleSchema, column_name
 from mousehive_core.config import LOWER_CASE
 from mousehive_core.errors import UserError, one_line
-from mousehive_core.files import reporting_damage
+from mousehive_core.files import reporting_damage, reporting_failed_write
 
 FORMAT_VERSION = 1
 MAX_LINE_BYTES, MAX_TITLE_LINES = 65_536, 20
@@ -256,29 +257,44 @@ def read_log(path: Path, is_growing: bool = False, schema: BattleSchema = DUEL) 
         raise UserError(f"{path} has no rows: it is empty, or damaged")
 
 
-class LogWriter:
-    """Appends battles to a JSON Lines log, and returns only once they are on disk."""
+def _end_last_row(file: FileIO, path: Path) -> int:
+    """Leaves the log ending in a whole line, and returns its size."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - MAX_LINE_BYTES))
+    unfinished = file.read().rpartition(b"\n")[2]
+    if _is_torn(unfinished):
+        file.truncate(size - len(unfinished))  # it was never acknowledged
+    elif unfinished:
+        with reporting_damage(path, "a battle log"):
+            json.loads(unfinished)
+        file.write(b"\n")
+    return file.seek(0, os.SEEK_END)
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.append([])
 
-    def append(self, rows: list[dict[str, Any]]) -> None:
-        # Opened each time, so that the log can be moved away while the service runs.
-        with open(self.path, "a+b") as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(0, size - MAX_LINE_BYTES))
-            unfinished = file.read().rpartition(b"\n")[2]
-            if _is_torn(unfinished):
-                file.truncate(size - len(unfinished))  # it was never acknowledged
-            elif unfinished:
-                with reporting_damage(self.path, "a battle log"):
-                    json.loads(unfinished)
-                file.write(b"\n")
-            file.write("".join(json.dumps({"format_version": FORMAT_VERSION, **row}) + "\n" for row in rows).encode())
-            file.flush()
-            os.fsync(file.fileno())
-        if not size:  # a new file's name must reach the disk too
-            folder = os.open(self.path.parent, os.O_RDONLY)
+def _write_to_disk(file: FileIO, content: bytes, path: Path) -> None:
+    is_new = file.tell() == 0
+    while content:
+        content = content[file.write(content) :]
+    os.fsync(file.fileno())
+    if is_new:  # its name must reach the disk too
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
             os.fsync(folder)
+        finally:
             os.close(folder)
+
+
+def append_to_log(path: Path, rows: list[dict[str, Any]], then: Callable[[], None] = lambda: None) -> None:
+    """Appends rows to a JSON Lines log, waits for the disk, and calls `then`. A failure takes the rows out again."""
+    content = "".join(json.dumps({"format_version": FORMAT_VERSION, **row}) + "\n" for row in rows).encode()
+    # Opened each time, so that the log can be moved away while the service runs. A buffer would write again on closing.
+    with open(path, "a+b", buffering=0) as file:
+        with reporting_failed_write(path):
+            size = _end_last_row(file, path)
+        try:
+            with reporting_failed_write(path):
+                _write_to_disk(file, content, path)
+            then()
+        except BaseException:
+            file.truncate(size)
+            raise

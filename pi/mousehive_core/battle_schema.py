@@ -1,10 +1,11 @@
 """A battle schema: the features that a turn-based game shows its AI, and the actions that the AI chooses from."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from functools import cached_property
-from itertools import chain
+from itertools import chain, filterfalse
 from operator import sub, truediv
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +19,7 @@ from mousehive_core.errors import one_line
 
 MAX_FEATURES, MAX_ACTIONS, MAX_NAME_LENGTH, LARGEST = 128, 256, 64, 1e12
 NAME = r"[^\W_](?:[\w -]*\w)?"
+JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
 LOG_COLUMNS = "format_version battle player_id actor action legal outcome difficulty probability fallback".split()  # noqa: SIM905
 OTHER_SIDE = {"ai": "player", "player": "ai"}
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -27,11 +29,22 @@ Odds = Annotated[float, Field(ge=0, le=LARGEST)]
 
 def column_name(name: str) -> str:
     """How a log spells a feature, and what any spelling of a column is reduced to."""
-    return re.sub(r"[\s.\-]+", "_", name.strip().lower())
+    return re.sub(r"[\s.\-]+", "_", unicodedata.normalize("NFC", name.strip().lower()))
+
+
+def _action_key(name: Any) -> str:
+    """What any spelling of an action is reduced to."""
+    return unicodedata.normalize("NFC", str(name).strip().upper())
+
+
+def _is_part_of_a_letter(character: str) -> bool:
+    """An accent, a vowel sign or a joiner. `\\w` matches none of these, and Hindi, Thai and Persian need them."""
+    return unicodedata.category(character).startswith("M") or character in JOINERS
 
 
 def _check_name(name: str, pattern: str) -> None:
-    if len(name) > MAX_NAME_LENGTH or not re.fullmatch(pattern, name):
+    bare = name[:1] + "".join(filterfalse(_is_part_of_a_letter, name[1:]))
+    if len(name) > MAX_NAME_LENGTH or not re.fullmatch(pattern, bare):
         raise ValueError(f"a name is up to {MAX_NAME_LENGTH} letters, digits, spaces, _ and -")
 
 
@@ -165,7 +178,7 @@ class BattleSchema:
             raise ValueError(f"a schema has 1 to {MAX_FEATURES} features, and 2 to {MAX_ACTIONS} actions")
         if name := _repeated(self.columns):
             raise ValueError(f"two features would share the log's column {name}")
-        if name := _repeated(name.upper() for name in self.action_names):
+        if name := _repeated(map(_action_key, self.action_names)):
             raise ValueError(f"the action {name} is given twice")
         if clashes := {group for group, _ in self._paths} & {feature.name for feature in self.features}:
             raise ValueError(f"{min(clashes)} is both a feature and a group of features")
@@ -188,11 +201,11 @@ class BattleSchema:
     @cached_property
     def action_type(self) -> Any:
         """Validates an action's name in any letter case or, unless some name is itself a number, its index."""
-        spellings = {name.upper(): name for name in self.action_names}
+        spellings = {_action_key(name): name for name in self.action_names}
         if not any(map(str.isdigit, spellings)):
             spellings |= {str(index): name for name, index in self.action_indices.items()}
         names: Any = self.action_names
-        return Annotated[Literal[names], BeforeValidator(lambda v: spellings.get(str(v).strip().upper(), v))]
+        return Annotated[Literal[names], BeforeValidator(lambda v: spellings.get(_action_key(v), v))]
 
     @cached_property
     def _paths(self) -> list[tuple[str, str]]:

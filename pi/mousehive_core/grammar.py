@@ -104,6 +104,10 @@ class Grammar:
         has_ended = np.logical_or.accumulate(actions == self.end_token, -1)
         return np.where(has_ended, self.end_token or 0, actions).astype(np.int32)
 
+    def unpadded(self, tokens: list[int]) -> list[int]:
+        """An action's tokens, up to and with its first END."""
+        return tokens[: tokens.index(self.end_token) + 1] if self.end_token in tokens else tokens
+
     def accepts(self, actions: np.ndarray) -> np.ndarray:
         """bool[...]: whether each action of an int[..., length] array is in the grammar."""
         actions = self.padded(actions)

@@ -35,10 +35,14 @@ class Sampling:
 
 def check_legal(legal: ArrayLike, grammar: Grammar, *batch: int) -> np.ndarray:
     """bool[*batch, length, vocabulary], from a game's `legal_actions`. A mask with no positions holds for them all."""
-    mask = np.asarray(legal)
     shared, by_position = (*batch, grammar.vocabulary), (*batch, grammar.length, grammar.vocabulary)
+    wanted = f"legal must have the shape {shared} or {by_position}"
+    try:
+        mask = np.asarray(legal)
+    except ValueError:
+        raise UserError(f"{wanted}, but its rows differ in length") from None
     if mask.shape not in (shared, by_position):
-        raise UserError(f"legal must have the shape {shared} or {by_position}, not {mask.shape}")
+        raise UserError(f"{wanted}, not {mask.shape}")
     if not ((mask == 0) | (mask == 1)).all():
         raise UserError("legal must hold true or false for each token")
     if mask.shape == shared:

@@ -98,12 +98,12 @@ class ServeOptions(_ModelOptions):
         token = (read_text(self.token_file) if self.token_file else os.environ.get(TOKEN_VARIABLE, "")).strip()
         if (token or self.token_file) and len(token) < SHORTEST_TOKEN:
             raise UserError(f"the token needs at least {SHORTEST_TOKEN} characters")
-        if not token and not _is_loopback(self.host):
+        if not token and not is_loopback(self.host):
             raise UserError(f"listening on '{self.host}' needs a token: set {TOKEN_VARIABLE}, or pass --token-file")
         return token or None
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

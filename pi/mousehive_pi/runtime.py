@@ -85,8 +85,7 @@ class Model:
         """
         grammar = self.spec.grammar
         noise = self.generator.gumbel(size=(grammar.length, 1, len(grammar.used_tokens)))
-        tokens = self.sample(observation, Sampling(temperature, top_k), noise, legal=legal).tolist()
-        return tokens[: tokens.index(grammar.end_token) + 1] if grammar.end_token in tokens else tokens
+        return grammar.unpadded(self.sample(observation, Sampling(temperature, top_k), noise, legal=legal).tolist())
 
     def latency(self, repeats: int = 200) -> dict[str, float]:
         """Milliseconds for a whole action, over the file's own samples."""

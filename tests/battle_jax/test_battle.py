@@ -13,7 +13,7 @@ from battle_jax.samples import samples_from_log
 from mousehive.api.watching import Watcher
 from mousehive.options import ExportOptions, TrainOptions
 from mousehive_core.battle import ACTIONS
-from mousehive_core.battle_log import LogWriter, read_log, row_type
+from mousehive_core.battle_log import append_to_log, read_log, row_type
 from mousehive_core.config import read_config
 from mousehive_core.difficulty import Behaviour
 from mousehive_core.errors import UserError
@@ -180,11 +180,11 @@ def test_only_a_torn_last_row_is_ever_dropped(tmp_path):
     for length in range(len(row) + 1):
         log.write_text(f"{row}\n{row[:length]}")
         assert len(list(read_log(log))) == 1 + (length == len(row))
-        LogWriter(log).append([json.loads(row)])
+        append_to_log(log, [json.loads(row)])
         assert len(list(read_log(log))) == 2 + (length == len(row))
     log.write_text(row + row)
     with pytest.raises(UserError, match="is damaged"):
-        LogWriter(log)
+        append_to_log(log, [])
     assert log.read_text() == row + row
 
 

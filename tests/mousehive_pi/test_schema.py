@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import sys
+import unicodedata
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
@@ -17,7 +18,7 @@ from mousehive.api.watching import Watcher
 from mousehive.options import TrainOptions
 from mousehive_core.ai_config import AiConfig, Hardware
 from mousehive_core.battle import DUEL, schema_of
-from mousehive_core.battle_log import LogWriter, read_log
+from mousehive_core.battle_log import append_to_log, read_log
 from mousehive_core.config import read_config
 from mousehive_core.difficulty import DifficultySettings
 from mousehive_core.errors import UserError, one_line
@@ -25,7 +26,7 @@ from mousehive_pi import cli
 from mousehive_pi.options import SHIPPED_MODEL
 from mousehive_pi.runtime import Model
 from mousehive_pi.server import protocol
-from mousehive_pi.server.players import Players
+from mousehive_pi.server.records import Records
 from mousehive_pi.server.reloader import ModelReloader
 from policy_jax.nn.checkpoints import load_model
 from tests.conftest import ROOT
@@ -57,8 +58,8 @@ def session(tmp_path):
     """Makes a function that sends one connection's requests, with no socket between."""
 
     def start(reloader, level=0.95):
-        store = Players(tmp_path / "players", DifficultySettings(initial_level=level))
-        shared = protocol.Shared(reloader, store, LogWriter(tmp_path / "log.jsonl"), random.Random(0))
+        records = Records(tmp_path / "players", tmp_path / "log.jsonl", DifficultySettings(initial_level=level))
+        shared = protocol.Shared(reloader, records, random.Random(0))
         connection = protocol.Session(shared)
         return lambda **request: loop.run_until_complete(connection.answer(shared.parse(json.dumps(request))))
 
@@ -102,6 +103,18 @@ def test_names_keep_their_spelling_and_casual_moves_follow_the_odds(session, tmp
     assert (schema.scaled(row.seen_by_actor()), row.legal_actions) == ([0.5, 1, -0.5], ["parley"])
 
 
+@pytest.mark.parametrize("name", ["공격", "हमला", "โจมตี", "de\u0301fense", "عقب\u200cنشینی"])
+def test_names_in_any_script_are_served_logged_and_read_back(session, tmp_path, name):
+    schema = schema_from(tmp_path, f"battle_schema: {{features: {{{name}.{name}: [0, 9]}}, actions: [{name}, PASS]}}")
+    send, composed = session(ModelReloader(None, Hardware(), 0, schema)), unicodedata.normalize("NFC", name)
+    assert send(type="action", state={name: {name: 3}}, legal=[composed])["action"] == name
+    send(type="outcome", winner="ai")
+    (tmp_path / "log.csv").write_text(f"{name}.{composed},action\n3,{composed}\n")
+    for log in "log.jsonl", "log.csv":
+        (row,) = read_log(tmp_path / log, schema=schema)
+        assert (row.seen_by_actor(), row.action) == ((3,), name)
+
+
 @pytest.mark.parametrize(
     ("features", "actions", "cause"),
     [
@@ -122,6 +135,9 @@ def test_names_keep_their_spelling_and_casual_moves_follow_the_odds(session, tmp
         ("{hp: [0, 1]}", "{a: -1, b: 1}", "action a: odds"),
         ("{hp: [0, 1]}", "{a: [0, 1], b: 0}", "odds must be above 0"),
         ("{hp: [0, 1]}", "[a, =b]", "action =b: a name is"),
+        ("{hp: [0, 1]}", "[a, \u0301b]", "a name is"),
+        ("{hp: [0, 1]}", "[\u00e9, e\u0301]", "is given twice"),
+        ("{\u00e9: [0, 1], e\u0301: [0, 1]}", "[a, b]", "share the log's column"),
     ],
 )
 def test_a_bad_schema_is_refused_by_its_field(mistake, tmp_path, features, actions, cause):
@@ -206,7 +222,7 @@ def test_a_log_of_another_schema_is_refused_by_its_column(mistake, tmp_path):
         assert cause in mistake("train", "--config", CONFIG, "--data", log, "--out", tmp_path / "out")
     duels = ROOT / "examples/battles.csv"
     assert "prize" in mistake("train", "--config", CONFIG, "--watch", duels, "--out", tmp_path / "out")
-    LogWriter(tmp_path / "battles.jsonl").append([next(read_log(duels)).model_dump()])
+    append_to_log(tmp_path / "battles.jsonl", [next(read_log(duels)).model_dump()])
     assert "prize is required" in mistake("serve", "--config", CONFIG, "--state", tmp_path, main=cli.main)
     assert not (tmp_path / "out").exists()
 

@@ -1,8 +1,8 @@
 import asyncio
 import json
 import random
+import resource
 import shutil
-import threading
 from contextlib import closing, suppress
 from http.client import HTTPConnection
 from unittest.mock import Mock
@@ -16,18 +16,21 @@ import mousehive
 from mousehive.api import conversion
 from mousehive.loading.models import SHIPPED_FOLDER
 from mousehive_core.ai_config import Hardware
-from mousehive_core.battle_log import LogWriter, read_log
+from mousehive_core.battle_log import read_log
 from mousehive_core.difficulty import DifficultySettings
 from mousehive_core.errors import UserError
 from mousehive_pi import cli
 from mousehive_pi.options import SHIPPED_MODEL, ServeOptions
 from mousehive_pi.runtime import Model
-from mousehive_pi.server import players, protocol
-from mousehive_pi.server.group_commit import GroupCommit
+from mousehive_pi.server import protocol, records
 from mousehive_pi.server.reloader import ModelReloader
 from policy_jax import rollout
 from tests.conftest import ROOT, finish, process
-from tests.serving import OPENING, ask, client, duel, serving, wait_for_version
+from tests.serving import OPENING, ask, client, complaints, duel, serving, wait_for_version
+
+
+def open_records(folder):
+    return closing(records.Records(folder / "players.sqlite", folder / "battles.jsonl", DifficultySettings()))
 
 
 @pytest.fixture(scope="module")
@@ -160,20 +163,19 @@ def test_connections_that_arrive_together_keep_to_the_limit(tmp_path):
 
 
 def test_a_damaged_players_file_is_named_or_gives_the_same_levels(tmp_path):
-    path, settings = tmp_path / "players.sqlite", DifficultySettings()
-    with closing(players.Players(path, settings)) as store:
-        levels = {players.player_id(name): store.adapt(players.player_id(name), 1) for name in "ab"}
-        store.save(levels.items())
+    path, names = tmp_path / "players.sqlite", map(records.player_id, "ab")
+    with open_records(tmp_path) as store:
+        levels = {name: asyncio.run(store.add(records.FinishedBattle(name, 1, []))) for name in names}
     content = path.read_bytes()
     for damaged in b"", content[:50], content[:4096], content[:-10]:
         path.write_bytes(damaged)
         with pytest.raises(UserError, match=r"players\.sqlite is damaged"):
-            players.Players(path, settings)
+            open_records(tmp_path)
         assert path.read_bytes() == damaged
     for at in np.flatnonzero(np.frombuffer(content, np.uint8))[::3]:
         path.write_bytes(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
         try:
-            with closing(players.Players(path, settings)) as store:
+            with open_records(tmp_path) as store:
                 assert store.levels == levels
         except UserError as error:
             assert str(path) in str(error)
@@ -186,52 +188,75 @@ def test_browsers_need_a_listed_origin_and_messages_a_bounded_size(server):
         ask(socket, type="status", padding="x" * 70_000)
 
 
-def test_firefoxs_handshake_and_a_message_in_fragments_are_understood(server):
-    headers = {
-        "Host": server.address.removeprefix("ws://"),
+def handshake(server, **headers):
+    """The status of the answer to a handshake as Firefox makes it."""
+    headers |= {
         "Connection": "keep-alive, Upgrade",
         "Upgrade": "websocket",
         "Sec-WebSocket-Version": "13",
         "Sec-WebSocket-Key": "A" * 22 + "==",
         "Sec-WebSocket-Extensions": "permessage-deflate",
-        "Origin": "https://game.example",
     }
-    with closing(HTTPConnection(headers["Host"])) as browser:
+    with closing(HTTPConnection(server.address.removeprefix("ws://"))) as browser:
         browser.request("GET", "/", headers=headers)
-        assert browser.getresponse().status == 101
+        return browser.getresponse().status
+
+
+def test_firefoxs_handshake_and_a_message_in_fragments_are_understood(server):
+    assert handshake(server, Origin="https://game.example") == 101
     with client(server) as socket:
         socket.send(['{"type": "sta', 'tus", "id": "ü"}'])
         assert json.loads(socket.recv())["id"] == "ü" and socket.ping().wait(60)
         with pytest.raises(ConnectionClosed, match="1009"):
             socket.send([" " * 40_000] * 2)
             socket.recv()
+    with client(server) as socket, pytest.raises(ConnectionClosed, match="1009"):
+        socket.send([""] * 5000)
+        socket.recv()
 
 
-def test_writes_that_wait_together_are_one_write_and_share_its_failure():
-    writes, began, may_end = [], threading.Event(), threading.Event()
+@pytest.mark.parametrize(
+    ("name", "status"), [("127.0.0.1", 101), ("localhost", 101), ("[::1]", 101), ("a.example", 403)]
+)
+def test_a_client_may_give_the_services_own_loopback_address_as_its_origin(server, name, status):
+    assert handshake(server, Host=f"{name}:8765", Origin=f"http://{name}:8765") == status
+    assert handshake(server, Host=f"{name}:8765", Origin=f"http://{name}:8000") == 403
 
-    def write(items):
-        began.set()
-        may_end.wait()
-        if "full" in items:
-            raise OSError("the disk is full")
-        writes.append(items)
 
-    async def put_all():
-        group = GroupCommit(write)
-        first = asyncio.create_task(group.put("a"))
-        await asyncio.to_thread(began.wait)
-        later = asyncio.gather(group.put("bc"), group.put("d"))
-        await asyncio.sleep(0)
-        assert not first.done()
-        may_end.set()
-        await asyncio.gather(first, later)
-        failures = await asyncio.gather(group.put(["full"]), group.put("e"), return_exceptions=True)
-        await group.put("f")
-        return failures
+def test_battles_that_wait_together_are_one_write_and_share_its_failure(tmp_path, monkeypatch):
+    writes = Mock(side_effect=[None, OSError("the disk is full"), None])
 
-    assert [str(failure) for failure in asyncio.run(put_all())] == ["the disk is full"] * 2
-    assert writes == [["a"], ["b", "c", "d"], ["f"]]
+    async def add_three_times(store):
+        wins = [records.FinishedBattle(name, 1, [name]) for name in "aab"]
+        return [await asyncio.gather(*map(store.add, wins), return_exceptions=True) for _ in range(3)]
+
+    with open_records(tmp_path) as store:
+        monkeypatch.setattr(records, "append_to_log", writes)
+        first, failed, last = asyncio.run(add_three_times(store))
+    assert [call.args[1] for call in writes.call_args_list] == [["a", "a", "b"]] * 3
+    assert list(map(str, failed)) == ["the disk is full"] * 3
+    assert first + last == pytest.approx([0.55, 0.6, 0.55, 0.65, 0.7, 0.6])
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux, to limit another process's files")
+@pytest.mark.parametrize(("moves", "file"), [(20, "battles.jsonl"), (1, "players.sqlite")])
+def test_a_failed_write_is_one_line_and_keeps_nothing_so_a_retry_counts_once(tmp_path, moves, file):
+    log, unlimited = tmp_path / "battles.jsonl", resource.RLIM_INFINITY
+    with serving(tmp_path) as server, client(server) as socket:
+        ask(socket, type="action", state=OPENING)
+        ask(socket, type="outcome", winner="draw")
+        before = log.read_bytes()
+        for _ in range(moves):
+            ask(socket, type="action", state=OPENING)
+        resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (2000, unlimited))
+        assert "send the outcome again" in ask(socket, type="outcome", winner="player")["error"]
+        assert log.read_bytes() == before and ask(socket, type="status")["difficulty"] == 0.5
+        resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
+        assert ask(socket, type="outcome", winner="player")["difficulty"] == pytest.approx(0.55)
+        (line,) = complaints(server)
+    assert f"{file}: cannot be written" in line and len(list(read_log(log))) == 1 + moves
+    with open_records(tmp_path) as store:
+        assert list(store.levels.values()) == pytest.approx([0.55])
 
 
 def test_battles_that_end_together_are_all_on_disk_and_all_move_the_level(tmp_path):
@@ -248,7 +273,7 @@ def test_battles_that_end_together_are_all_on_disk_and_all_move_the_level(tmp_pa
     with serving(tmp_path, "--difficulty.adaptation-rate", 0.02) as server:
         battles = asyncio.run(lose_together(server.address))
     assert sorted(row.battle for row in read_log(tmp_path / "battles.jsonl")) == sorted(battles)
-    with closing(players.Players(tmp_path / "players.sqlite", DifficultySettings())) as store:
+    with open_records(tmp_path) as store:
         assert list(store.levels.values()) == pytest.approx([0.8])
 
 
@@ -256,8 +281,12 @@ def test_tokens_rates_and_connections_are_enforced(mistake, tmp_path):
     assert "needs a token" in mistake("serve", "--host", "0.0.0.0", "--state", tmp_path, main=cli.main)
     (tmp_path / "token").write_text("a-long-enough-secret\n")
     with serving(tmp_path, "--token-file", tmp_path / "token", "--max-rate", 2, "--max-connections", 1) as server:
-        with pytest.raises(InvalidStatus, match="401"):
-            client(server, "/?token=wrong")
+        for path, authorization in ("/?token=wrong", "Bearer wrong"), ("", "Basic a-long-enough-secret"):
+            with pytest.raises(InvalidStatus, match="401"):
+                client(server, path, additional_headers={"Authorization": authorization})
+        for scheme in "bearer ", "BEARER  ":
+            with client(server, additional_headers={"Authorization": scheme + "a-long-enough-secret"}) as socket:
+                assert ask(socket, type="status")["game"] == "battle"
         with client(server, additional_headers={"Authorization": "Bearer a-long-enough-secret"}) as socket:
             replies = [ask(socket, type="status", id=n) for n in range(30)]
             assert "limit of 2" in str(replies) and [reply["id"] for reply in replies] == list(range(30))
@@ -294,24 +323,26 @@ def test_a_kill_loses_no_acknowledged_battle_or_level(tmp_path):
 
 
 def test_a_fault_is_logged_and_answered_with_a_marked_legal_fallback(tmp_path, caplog, monkeypatch):
-    reloader, store = ModelReloader(SHIPPED_MODEL, Hardware(), 0), players.Players(tmp_path / "p", DifficultySettings())
-    session = protocol.Session(protocol.Shared(reloader, store, LogWriter(tmp_path / "log.jsonl"), random.Random(0)))
+    reloader, store = ModelReloader(SHIPPED_MODEL, Hardware(), 0), open_records(tmp_path).thing
+    session = protocol.Session(protocol.Shared(reloader, store, random.Random(0)))
     monkeypatch.setattr(reloader.model, "first_logits", lambda _: [0.0, np.nan, 0.0])
     request = session.shared.parse(json.dumps({"type": "action", "state": OPENING, "legal": ["SPECIAL", "DEFEND"]}))
     reply = asyncio.run(session.answer(request))
     assert (reply["action"], reply["fallback"], "Inference failed" in caplog.text) == ("DEFEND", True, True)
-    monkeypatch.setattr(players, "MAX_PLAYERS", 0)
+    monkeypatch.setattr(records, "MAX_PLAYERS", 0)
     with pytest.raises(UserError, match="limit of 0 players"):
-        store.level("new")
+        asyncio.run(protocol.Session(session.shared).answer(request))
 
 
-@pytest.mark.parametrize(("game", "idle"), [("mouse", [112]), ("swarm", [4, 4, 4])])
-def test_the_fallback_of_a_longer_action_is_a_whole_one(game, idle):
+@pytest.mark.parametrize(
+    ("game", "legal", "idle"), [("mouse", None, [112]), ("swarm", None, [4] * 3), ("swarm", [1, 1, 0, 0, 0], [1] * 3)]
+)
+def test_the_fallback_of_a_longer_action_is_a_whole_and_legal_one(game, legal, idle):
     model = Mock()
     model.spec.grammar, model.act.side_effect = mousehive.make_game(game).grammar, RuntimeError
-    session = protocol.Session(protocol.Shared(Mock(model=model, schema=None), Mock(), Mock(), random.Random(0)))
-    reply = asyncio.run(session.answer(session.shared.parse('{"type": "action", "observation": [0]}')))
-    assert reply == {"action": idle, "fallback": True}
+    session = protocol.Session(protocol.Shared(Mock(model=model, schema=None), Mock(), random.Random(0)))
+    request = session.shared.parse(json.dumps({"type": "action", "observation": [0], "legal": legal}))
+    assert asyncio.run(session.answer(request)) == {"action": idle, "fallback": True}
 
 
 def test_the_cache_stays_within_its_memory():
@@ -328,7 +359,10 @@ def test_it_serves_the_mouse_and_keeps_its_model_when_the_new_file_is_bad(mistak
     for flag in ("--log", tmp_path / "a.jsonl"), ("--difficulty.max-level", 0.5), ("--hardware.max-cache-mb", 1):
         assert "no effect on a mouse model" in mistake("serve", path, "--state", tmp_path, *flag, main=cli.main)
     with serving(tmp_path, path, "--config", ROOT / "configs/ai_config.yaml") as server, client(server) as socket:
-        assert "for a battle model" in ask(socket, type="action", observation=observation, legal=[0])["error"]
+        assert "for a battle model" in ask(socket, type="action", observation=observation, state={})["error"]
+        only_up = [[token == 0 for token in range(113)]] + [[token == 112 for token in range(113)]] * 11
+        assert ask(socket, type="action", observation=observation, legal=only_up)["action"] == [0, 112]
+        assert "differ in length" in ask(socket, type="action", observation=observation, legal=[[1], []])["error"]
         for bad, cause in (good[:5000], "partly copied"), (SHIPPED_MODEL.read_bytes(), "plays battle"):
             path.write_bytes(bad)
             assert any(cause in line for line in server.stderr)

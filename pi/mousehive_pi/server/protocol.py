@@ -9,16 +9,18 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import pydantic
 from pydantic import ConfigDict, Field, TypeAdapter
 
 from mousehive_core.battle import DUEL
-from mousehive_core.battle_log import LogWriter, logs_legal_actions
+from mousehive_core.battle_log import logs_legal_actions
 from mousehive_core.battle_schema import MAX_ACTIONS, BattleSchema
 from mousehive_core.difficulty import Behaviour
-from mousehive_core.errors import UserError
-from mousehive_pi.server.group_commit import GroupCommit
-from mousehive_pi.server.players import Players, player_id
+from mousehive_core.errors import UserError, one_line
+from mousehive_core.grammar import Grammar
+from mousehive_core.sampling import Sampling, check_legal, decode
+from mousehive_pi.server.records import FinishedBattle, Records, player_id
 from mousehive_pi.server.reloader import ModelReloader
 
 MAX_OPEN_BATTLES, MAX_UNRECORDED_MOVES = 64, 2_000  # on one connection
@@ -42,7 +44,7 @@ class _Request:
 class ActionRequest(_Request):
     type: Literal["action"]
     state: Any = None
-    legal: list[str] | None = None
+    legal: list[Any] | None = None
     observation: list[Any] | None = None
 
 
@@ -67,8 +69,14 @@ class StatusRequest(_Request):
 Request = ActionRequest | MoveRequest | OutcomeRequest | StatusRequest
 
 
-def request_parser(schema: BattleSchema) -> Callable[[str | bytes], Request]:
-    """Reads a message, and checks its state and actions against the schema."""
+def _parser(requests: Any) -> Callable[[str | bytes], Request]:
+    return TypeAdapter[Request](Annotated[requests, Field(discriminator="type")]).validator.validate_json
+
+
+def request_parser(schema: BattleSchema | None) -> Callable[[str | bytes], Request]:
+    """Reads a message. With a schema, it checks the state and the actions against that."""
+    if schema is None:
+        return _parser(Request)
     state_type: Any = schema.state_type
     action_type: Any = schema.action_type
 
@@ -82,8 +90,15 @@ def request_parser(schema: BattleSchema) -> Callable[[str | bytes], Request]:
         state: state_type
         action: action_type
 
-    requests = Annotated[Action | Move | OutcomeRequest | StatusRequest, Field(discriminator="type")]
-    return TypeAdapter[Request](requests).validator.validate_json
+    return _parser(Action | Move | OutcomeRequest | StatusRequest)
+
+
+def _idle_action(grammar: Grammar, legal: list[Any] | None) -> list[int]:
+    """The last tokens that are allowed: END for the mouse, Interact for the hero, and Stay for a monster."""
+    logits = np.arange(grammar.vocabulary, dtype=float)[None]
+    mask = None if legal is None else check_legal(legal, grammar)[None]
+    tokens = decode(grammar, Sampling(0), np.zeros(grammar.length), logits, logits >= 0, lambda *_: logits, mask)
+    return grammar.unpadded(tokens[0].tolist())
 
 
 @dataclass
@@ -91,8 +106,7 @@ class Shared:
     """What all connections use."""
 
     reloader: ModelReloader
-    players: Players
-    log: LogWriter
+    records: Records
     random: random.Random
     connections: int = 0
     battles: int = 0
@@ -100,8 +114,7 @@ class Shared:
 
     def __post_init__(self) -> None:
         self.schema = self.reloader.schema or DUEL  # a model that plays no battles still answers a status request
-        self.parse = request_parser(self.schema)
-        self.logged_rows, self.saved_levels = GroupCommit(self.log.append), GroupCommit(self.players.save)
+        self.parse = request_parser(self.reloader.schema)
 
 
 @dataclass
@@ -148,7 +161,8 @@ class Session:
             if len(self.battles) >= MAX_OPEN_BATTLES:
                 raise UserError(f"this connection has {MAX_OPEN_BATTLES} battles with no outcome: report one")
             player = player_id(name)
-            self.battles[name] = _Battle(player, Behaviour(self.shared.players.level(player), self.schema))
+            self.shared.records.check_room_for(player)
+            self.battles[name] = _Battle(player, Behaviour(self.shared.records.level(player), self.schema))
         return self.battles[name]
 
     def _choose(self, behaviour: Behaviour, values: tuple[float, ...], legal: list[str] | None) -> dict[str, Any]:
@@ -183,15 +197,14 @@ class Session:
             raise UserError(
                 f"a {reloader.game} model takes only status requests, and action requests with an observation"
             )
-        if request.state is not None or request.legal is not None:
-            raise UserError(f"state and legal are for a battle model, and this one plays {reloader.game}")
+        if request.state is not None:
+            raise UserError(f"state is for a battle model, and this one plays {reloader.game}")
         try:
-            return {"action": reloader.model.act(request.observation), "fallback": False}
+            return {"action": reloader.model.act(request.observation, legal=request.legal), "fallback": False}
         except UserError:
             raise
-        except Exception:  # the last token does nothing: END for the mouse, Interact for the hero, Stay for a monster
-            grammar = reloader.model.spec.grammar
-            return self._fault([grammar.vocabulary - 1] * (grammar.length if grammar.end_token is None else 1))
+        except Exception:
+            return self._fault(_idle_action(reloader.model.spec.grammar, request.legal))
 
     async def _finish(self, request: OutcomeRequest) -> dict[str, Any]:
         if request.player not in self.battles:
@@ -205,17 +218,20 @@ class Session:
             if legal and keeps_legal:
                 rows[-1]["legal"] = legal
 
-        await shared.logged_rows.put(rows)
+        shared.records.check_room_for(battle.player)
+        try:
+            level = await shared.records.add(FinishedBattle(battle.player, player_score, rows))
+        except (OSError, UserError) as error:  # the paths are for the service's own log, not for a client
+            logger.error("A battle was not recorded: %s", one_line(error))
+            raise UserError("the service could not write the battle: send the outcome again later") from None
         del self.battles[request.player]
         self.unrecorded -= len(rows)
         shared.battles += 1
-        level = shared.players.adapt(battle.player, player_score)
-        await shared.saved_levels.put([(battle.player, level)])
         return {"battle": common["battle"], "recorded": len(rows), "difficulty": level}
 
     def _status(self, request: StatusRequest) -> dict[str, Any]:
         shared = self.shared
-        behaviour = Behaviour(shared.players.level(player_id(request.player)), self.schema)
+        behaviour = Behaviour(shared.records.level(player_id(request.player)), self.schema)
         counts = {name: getattr(shared, name) for name in ("connections", "battles", "faults")}
         own = {"difficulty": behaviour.level, "behaviour": behaviour.weights}
-        return shared.reloader.status() | counts | {"players": len(shared.players.levels)} | own
+        return shared.reloader.status() | counts | {"players": len(shared.records.levels)} | own

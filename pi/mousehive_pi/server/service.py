@@ -4,30 +4,31 @@ import asyncio
 import hmac
 import logging
 import random
+import re
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs
 
-from picows.websockets import ConnectionClosed, Request, Response, Server, ServerConnection, serve
-from picows.websockets.asyncio.server import ServerHandshakeConnection
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
+from websockets import ConnectionClosed, Request, Response, State
+from websockets.asyncio.server import Server, ServerConnection, serve
 
-from mousehive_core.battle_log import LogWriter, read_log
+from mousehive_core.battle_log import read_log
 from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.errors import UserError, one_line
-from mousehive_core.files import locked
-from mousehive_pi.options import ServeOptions
-from mousehive_pi.server.players import Players
+from mousehive_core.files import clear_scraps, locked
+from mousehive_pi.options import ServeOptions, is_loopback
 from mousehive_pi.server.protocol import Session, Shared
+from mousehive_pi.server.records import Records
 from mousehive_pi.server.reloader import ModelReloader
 
 MAX_MESSAGE_BYTES = 65_536
-MODEL_POLL_SECONDS = 0.5
+MODEL_POLL_SECONDS, CLOSE_SECONDS = 0.5, 2
 
 logger = logging.getLogger(__name__)
 
@@ -47,9 +48,16 @@ async def _reply(session: Session, message: str | bytes) -> dict[str, Any]:
         return {"type": request.type, "id": request.id, **await session.answer(request)}
     except (ValidationError, UserError) as error:
         return _error(message, one_line(error))
-    except Exception:  # such as a full disk; the details are for the log, not for a client
+    except Exception:  # the details are for the log, not for a client
         logger.exception("A request failed")
         return _error(message, "the service could not carry out the request")
+
+
+async def _send(connection: ServerConnection, reply: dict[str, Any]) -> None:
+    """A client that has closed gets no more replies, but the messages that it sent before still count."""
+    if connection.state is State.OPEN:
+        with suppress(ConnectionClosed):
+            await connection.send(to_json(reply), text=True)
 
 
 async def _converse(shared: Shared, rate: int, connection: ServerConnection) -> None:
@@ -57,8 +65,7 @@ async def _converse(shared: Shared, rate: int, connection: ServerConnection) -> 
     shared.connections += 1
     try:
         with suppress(ConnectionClosed):
-            while True:  # `async for` would add a generator's step to every message
-                message = await connection.recv()
+            async for message in connection:
                 now = time.monotonic()
                 allowance, last = min(rate, allowance + rate * (now - last)), now
                 if allowance >= 1:
@@ -66,7 +73,7 @@ async def _converse(shared: Shared, rate: int, connection: ServerConnection) -> 
                     reply = await _reply(session, message)
                 else:
                     reply = _error(message, f"past the limit of {rate} messages a second")
-                await connection.send(to_json(reply), text=True)
+                await _send(connection, reply)
     finally:
         shared.connections -= 1
 
@@ -81,9 +88,19 @@ async def _follow_model(reloader: ModelReloader) -> None:
 
 def _has_token(request: Request, token: str) -> bool:
     """A browser cannot set headers, so the token may also be in the query."""
-    offered = [value.removeprefix("Bearer ") for value in request.headers.getall("Authorization", [])]
-    offered += parse_qs(urlsplit(request.path).query).get("token", [])
+    offered = [re.sub(r"(?i)^bearer +", "", value) for value in request.headers.get_all("Authorization")]
+    offered += parse_qs(request.path.partition("?")[2]).get("token", [])
     return any(hmac.compare_digest(value.encode(errors="replace"), token.encode()) for value in offered)
+
+
+def _has_allowed_origin(request: Request, origins: tuple[str, ...], has_token: bool) -> bool:
+    """Some libraries name the service itself as their origin. A page could too, under a name that it points here."""
+    own = [f"http://{host}" for host in request.headers.get_all("Host") if has_token or _names_loopback(host)]
+    return all(origin in (*origins, *own) for origin in request.headers.get_all("Origin"))
+
+
+def _names_loopback(host_and_port: str) -> bool:
+    return is_loopback(re.sub(r":\d+$", "", host_and_port).strip("[]"))
 
 
 def _check_log(log: Path, schema: BattleSchema) -> None:
@@ -101,31 +118,25 @@ def _opened(options: ServeOptions) -> Iterator[Shared]:
     log = (options.log or options.state / "battles.jsonl").resolve()
     for folder in options.state, log.parent:
         folder.mkdir(parents=True, exist_ok=True)
-    with (
-        locked(options.state),
-        locked(log, log.with_name(f".{log.name}.lock")),
-        closing(Players(options.state / "players.sqlite", options.difficulty)) as players,
-    ):
+    with locked(options.state), locked(log, log.with_name(f".{log.name}.lock")):
+        clear_scraps(options.state)
         if reloader.schema and log.exists():
             _check_log(log, reloader.schema)
-        yield Shared(reloader, players, LogWriter(log), random.Random(options.seed))
+        with closing(Records(options.state / "players.sqlite", log, options.difficulty)) as records:
+            yield Shared(reloader, records, random.Random(options.seed))
 
 
 @asynccontextmanager
 async def running(options: ServeOptions) -> AsyncIterator[Server]:
     token = options.token()
-    arriving: list[Request] = []  # admitted in this turn of the event loop, and among the server's own from the next
 
-    def admit(connection: ServerHandshakeConnection, request: Request) -> Response | None:
+    def admit(connection: ServerConnection, request: Request) -> Response | None:
         if token and not _has_token(request, token):
             return connection.respond(HTTPStatus.UNAUTHORIZED, "A valid token is needed.\n")
-        if len(server.handlers) + len(arriving) >= options.max_connections:
+        if not _has_allowed_origin(request, options.origins, has_token=bool(token)):
+            return connection.respond(HTTPStatus.FORBIDDEN, "This origin is not in --origins.\n")
+        if len(connection.server.connections) >= options.max_connections:
             return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, "Too many connections.\n")
-        arriving.append(request)
-        server.get_loop().call_soon(arriving.pop)
-        # Firefox sends "keep-alive, Upgrade", which picows would refuse.
-        if "upgrade" in request.headers.get("Connection", "").lower():
-            request.headers["Connection"] = "Upgrade"
         return None
 
     with _opened(options) as shared:
@@ -133,14 +144,14 @@ async def running(options: ServeOptions) -> AsyncIterator[Server]:
             lambda connection: _converse(shared, options.max_rate, connection),
             options.host,
             options.port,
-            origins=[None, *options.origins],
             process_request=admit,
+            # A blocking client answers no ping while its player thinks. TCP itself notices a peer that is gone.
+            ping_timeout=None,
+            close_timeout=CLOSE_SECONDS,
             max_size=MAX_MESSAGE_BYTES,
             compression=None,
             backlog=options.max_connections,
-            start_serving=False,  # `admit` needs the server
         ) as server:
-            await server.start_serving()
             follower = asyncio.create_task(_follow_model(shared.reloader))
             try:
                 yield server
