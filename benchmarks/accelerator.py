@@ -155,7 +155,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path(time.strftime("runs/accelerator-%Y%m%d-%H%M%S.json")))
     parser.add_argument("--seconds", type=float, default=420, help="skip what would end later than this")
     options, began = parser.parse_args(), time.monotonic()
-    refuse_existing(options.out, overwrite=False)
+    refuse_existing(options.out)
     if devices.is_cpu(devices.local_mesh()):
         plan = measurements((8192, 1024), ModelConfig(), 256 * jax.device_count())
     else:

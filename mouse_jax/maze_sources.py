@@ -97,7 +97,8 @@ class MazeFunction:
         if "_call" not in vars(self):
             raise UserError(
                 f"these mazes came from the function {self.function}, and saved files hold no code: "
-                "give that function as `maze`, or choose other mazes with --maze"
+                "give that function as `maze`",
+                in_a_command=", or choose other mazes with --maze",
             )
         return vars(self)["_call"](key)
 

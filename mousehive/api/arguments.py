@@ -11,8 +11,8 @@ import pydantic
 
 from mousehive.loading.names import as_text
 from mousehive.options.game import GAME_FLAGS
-from mousehive_core.commands import Options
-from mousehive_core.config import read_config
+from mousehive_core.commands import Options, refuse_unused
+from mousehive_core.config import dotted, nested, read_config
 from mousehive_core.errors import UserError, one_line
 from policy_jax import Game, devices
 
@@ -58,26 +58,13 @@ def _plain(key: str, value: Any) -> Any:
     return value
 
 
-def _as_flags(changes: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"model": {"type": "mlp"}}` becomes `{"model.type": "mlp"}`."""
-    flags: dict[str, Any] = {}
-    for key, value in changes.items():
-        if isinstance(value, Mapping) and value:
-            flags |= _as_flags(value, f"{prefix}{key}.")
-        else:
-            flags[prefix + key] = _plain(key, value)
-    return flags
-
-
 def read_options(kind: type[T], config: Config, changes: dict[str, Any], replaces_model: bool = False) -> T:
     """`changes` win over the config, as flags do. With `replaces_model`, the caller has a network of their own."""
     devices.use_all_cores()
-    keys, flags = config_keys(kind, config), _as_flags(changes)
+    keys, flags = config_keys(kind, config), _plain_keys(nested(changes))
     if replaces_model:
         keys.pop("model", None)
-        for name in flags:
-            if name.partition(".")[0] == "model":
-                raise UserError(f"{name} has no effect beside network, which takes the model's place")
+        refuse_unused(dict(dotted(flags)), ["model.*"], "beside network, which takes the model's place")
     with user_errors():
         options = kind.read(keys, flags)
     if getattr(options, "cluster", None):

@@ -107,7 +107,8 @@ def _weighted(name: str, weights: list[float]) -> _Source:
     def build(game: Game) -> Policy:
         if game.name != SWARM:
             raise UserError(
-                f"'{name}' is a swarm's weights, which cannot play the {game.name} game: give it as --swarm"
+                f"'{name}' is a swarm's weights, which cannot play the {game.name} game",
+                in_a_command=": give it as --swarm",
             )
         return replace(GAMES[SWARM].policies["weighted"](game, weights), name=name)
 
@@ -147,7 +148,10 @@ def _evolved(path: Path) -> _Source:
         settings = saved.settings if depth is None else saved.settings | {"depth": depth}
         with_weights, policy = evolved_player(saved.target, game, saved.weights, settings)
         if with_weights != game:
-            raise UserError(f"{path} holds the swarm's weights, which are rules: give it as --swarm, or play `.game`")
+            raise UserError(
+                f"{path} holds the swarm's weights, which are rules: play `.game`",
+                in_a_command=", or give it as --swarm",
+            )
         return replace(policy, name=str(path))
 
     def builder(game: Game) -> Callable[..., Policy]:
@@ -281,7 +285,9 @@ def _game_without_opponent(options: GameOptions, saved: Game | None, **changes: 
     changes |= options.model_dump(include=rule_names, exclude_none=True)
     name = options.game or (saved.name if saved else _game_name(options))
     if name == SWARM and (options.swarm or options.swarm_weights):
-        raise UserError("in the swarm game the swarm is the player: give it, or its weights, as --policy")
+        raise UserError(
+            "in the swarm game the swarm is the player", in_a_command=": give it, or its weights, as --policy"
+        )
     if options.swarm and name != HIVE:
         raise UserError(f"swarm has no effect in the {name} game")
     if options.hero and name != SWARM:

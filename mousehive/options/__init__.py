@@ -4,12 +4,16 @@ Nothing in this package imports JAX or torch, so help and usage errors come at o
 """
 
 from mousehive.options.conversion import ConvertOptions, ExportOptions
-from mousehive.options.data import GenerateDataOptions
 from mousehive.options.evolution import EvolveOptions
-from mousehive.options.explain import ExplainOptions
-from mousehive.options.playing import CompareOptions, PlayOptions, RolloutOptions
+from mousehive.options.playing import (
+    CompareOptions,
+    ExplainOptions,
+    GenerateDataOptions,
+    PlayOptions,
+    RolloutOptions,
+    UiOptions,
+)
 from mousehive.options.training import TrainOptions
-from mousehive.options.ui import UiOptions
 from mousehive_core.commands import Options
 
 COMMANDS: dict[str, type[Options]] = {

@@ -1,12 +1,13 @@
 """The flags of `convert` and `export`."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
 from mousehive.options.game import MazeOptions
 from mousehive_core.ai_config import AiConfig
-from mousehive_core.commands import refuse_unused
+from mousehive_core.commands import Unused
 from mousehive_core.config import LOWER_CASE, LocalPath
 
 
@@ -42,10 +43,10 @@ class ExportOptions(_Checked, AiConfig):
     data: LocalPath | None = None
     """A battle log to take the states from. With --for hailo, a schema of your own needs one."""
 
-    def check_used(self, given: set[str], flags: set[str]) -> None:
+    def unused(self, flags: set[str]) -> Iterator[Unused]:
         if self.for_:
-            refuse_unused(given, ["quantize"], "with --for hailo, whose compiler does the quantising")
-            if self.overwrite:
-                refuse_unused(given, ["overwrite"], "with --for hailo: a folder is never replaced")
+            yield Unused(["quantize"], "with --for hailo, whose compiler does the quantising")
+        if self.for_ and self.overwrite:
+            yield Unused(["overwrite"], "with --for hailo: a folder is never replaced")
         if self.hardware.use_fp16 and self.quantize == "int8" and "quantize" not in flags:
-            refuse_unused(given, ["hardware.use_fp16"], "beside quantize")
+            yield Unused(["hardware.use_fp16"], "beside quantize")

@@ -1,20 +1,25 @@
 """The flags of `evolve`."""
 
-from typing import Any, ClassVar, Self
+from collections.abc import Iterator
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from mousehive.options.cluster import Cluster, unused_cluster_flags
-from mousehive.options.game import GAME_FLAGS, GameOptions, other_games_flags
-from mousehive.options.model import WIDTH_ALIAS, check_model_used, unused_model_flags
+from mousehive.options.game import GAME_FLAGS, GameOptions
+from mousehive.options.sections import WIDTH_ALIAS, Cluster, unused_model_keys
 from mousehive.options.values import Precision, Ranges
-from mousehive_core.commands import Aliases, Headings, refuse_unused
+from mousehive_core.commands import Aliases, Headings, Unused
 from mousehive_core.config import LocalPath, Settings
 from mousehive_core.model_spec import ModelConfig
 from policy_jax.evolution.settings import AlgorithmName, EvolutionSettings
 
 SWARM, MAZE = "swarm", "maze"
-NOT_FOR_MAZES = (*sorted(EvolutionSettings.model_fields.keys() - {"population", "generations"}), "bounds", "coevolve")
+NOT_FOR_MAZES = (
+    *sorted(EvolutionSettings.model_fields.keys() - {"population", "generations"}),
+    "bounds",
+    "coevolve",
+    "depth",
+)
 # Each target's game and algorithm, for the help, which cannot import the targets without JAX.
 TARGET_DEFAULTS = {
     "swarm": ("hive", "ga"),
@@ -64,6 +69,7 @@ class EvolveOptions(GameOptions, EvolutionSettings):
         "the network": ("start", "model.*", "precision"),
         "several hosts": ("cluster.*",),
     }
+    needs: ClassVar = {"resume": "out"}
     more_help = "Add --target, --algorithm or --game to see their flags."
 
     target: str = "swarm"
@@ -100,52 +106,39 @@ class EvolveOptions(GameOptions, EvolutionSettings):
 
     @model_validator(mode="after")
     def _fits_its_target(self) -> Self:
-        if self.landscape and self.target != SWARM:
-            raise ValueError("a landscape is drawn only for the swarm's three weights")
-        if self.target == "network" and (self.bounds or self.depth is not None):
-            raise ValueError("a network has no bounds and no search depth")
-        if self.start is not None and self.target != "network":
-            raise ValueError("--start is for --target network")
         if self.target == MAZE and not self.policy:
             raise ValueError("--target maze needs the --policy to find hard mazes for")
-        if self.policy is not None and self.target not in (SWARM, MAZE):
-            raise ValueError("--policy is the hero that --target swarm opposes: name an opponent by --swarm or --hero")
-        if self.hero and self.target == SWARM:
-            raise ValueError("--target swarm takes its hero as --policy")
-        if self.resume and not self.out:
-            raise ValueError("--resume needs the run's folder as --out")
         return self
 
     @property
     def search(self) -> EvolutionSettings:
         return EvolutionSettings(**self.model_dump(include=set(EvolutionSettings.model_fields)))
 
-    def check_used(self, given: set[str], flags: set[str]) -> None:
-        if self.target == MAZE:
-            refuse_unused(given, [*NOT_FOR_MAZES, "depth"], "on --target maze")
-        else:
-            refuse_unused(given, ["finalists"], "without --target maze")
-        if not self.coevolve:
-            refuse_unused(given, ["rivals", "other.*"], "without --coevolve")
-        if self.target != "network":
-            refuse_unused(given, ["model.*", "precision"], "without --target network")
-        if self.model.dropout and not self.start:
-            refuse_unused(given, ["model.dropout"], "in evolution")
-        check_model_used(self.model, given, flags)
+    @property
+    def likely_game(self) -> str:
+        return TARGET_DEFAULTS.get(self.target, TARGET_DEFAULTS["network"])[0]
 
-    @classmethod
-    def unused_flags(cls, given: dict[str, Any]) -> list[str]:
-        target = given.get("target", "swarm")
-        game, algorithm = TARGET_DEFAULTS.get(target, TARGET_DEFAULTS["network"])
-        unused = other_games_flags(given.get("game", game)) + unused_cluster_flags(given)
-        unused += unused_search_keys(given.get("algorithm", algorithm), target)
-        if target == "network":
-            unused += ["bounds", "depth", "model.dropout", *unused_model_flags(given)]
+    def unused(self, flags: set[str]) -> Iterator[Unused]:
+        yield from super().unused(flags)
+        if self.target == MAZE:
+            yield Unused(NOT_FOR_MAZES, "on --target maze")
         else:
-            unused += ["game", "start", "model.*", "precision"]
-        if target != SWARM:
-            unused += ["landscape"] if target == MAZE else ["landscape", "policy"]
-        unused += NOT_FOR_MAZES if target == MAZE else ["finalists"]
-        if "coevolve" not in given:
-            unused += ["rivals", "other.*"]
-        return unused
+            yield Unused(["finalists"], "without --target maze")
+        if self.target == SWARM:
+            yield Unused(["hero"], "on --target swarm, which takes its hero as --policy")
+        else:
+            yield Unused(["landscape"], "here: a landscape is drawn only for the swarm's three weights")
+        if self.target not in (SWARM, MAZE):
+            yield Unused(["policy"], f"on --target {self.target}: name an opponent by --swarm or --hero")
+        if self.target == "network":
+            yield Unused(["bounds", "depth"], "on a network, which has no bounds and no search depth")
+            yield Unused(["model.dropout"], "in evolution" if self.model.dropout and not self.start else None)
+            yield from unused_model_keys(self.model, self.start, flags)
+        else:
+            yield Unused(["start", "model.*", "precision"], "without --target network")
+            yield Unused(["game"])
+        if not self.coevolve:
+            yield Unused(["rivals", "other.*"], "without --coevolve")
+        # The search refuses these itself, once it knows its algorithm, unless it goes on from a checkpoint.
+        _, usual = TARGET_DEFAULTS.get(self.target, TARGET_DEFAULTS["network"])
+        yield Unused(unused_search_keys(self.algorithm if "algorithm" in self.model_fields_set else usual, self.target))

@@ -1,12 +1,13 @@
 """The flags that choose a game, its rules and a player."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from mousehive.options.cluster import unused_cluster_flags
+from mousehive.options.sections import unused_cluster_keys
 from mousehive.options.values import Name, NamesOrPaths, Numbers, Places, Precision, Swarms
-from mousehive_core.commands import Aliases, Headings, Options
+from mousehive_core.commands import Aliases, Headings, Options, Unused
 from mousehive_core.config import LocalPath
 
 # Help must not wait for JAX, so it cannot ask the games themselves which flags they take.
@@ -17,11 +18,6 @@ OWN_FLAGS = {
     "swarm": ("rules", "map", "hp", "ammo", "range", "damage", "monsters", "hero"),
 }
 PLAYER_FLAGS = "policy", "depth", "temperature", "top_k", "difficulty", "precision"
-
-
-def other_games_flags(game: str) -> list[str]:
-    every = set().union(*OWN_FLAGS.values())
-    return sorted(every.difference(OWN_FLAGS.get(game, ())))
 
 
 class _GameAndRules(Options):
@@ -95,14 +91,20 @@ class GameOptions(MazeOptions, _GameAndRules):
     def opponent_names(self) -> tuple[str, ...]:
         return self.swarm or self.hero or ()
 
-    @classmethod
-    def unused_flags(cls, given: dict[str, Any]) -> list[str]:
-        implied = "hive" if "swarm" in given else "swarm" if "hero" in given else "mouse"
-        for name in "policy", "start":
-            start = given.get(name, "").partition("-")[0]
-            if start in OWN_FLAGS:  # a shipped model, which begins with its game's name
-                implied = start
-        return other_games_flags(given.get("game", implied))
+    @property
+    def likely_game(self) -> str:
+        """The game that the help is for. The one that is played may come from a saved policy, and is checked then."""
+        for name in "start", "policy":
+            source = getattr(self, name, None) or ""
+            game = (source if isinstance(source, str) else source[0]).partition("-")[0]
+            if game in OWN_FLAGS:  # a shipped model, which begins with its game's name
+                return game
+        return "hive" if self.swarm else "swarm" if self.hero else "mouse"
+
+    def unused(self, flags: set[str]) -> Iterator[Unused]:
+        own = OWN_FLAGS.get(self.game or self.likely_game, ())
+        yield Unused([name for names in OWN_FLAGS.values() for name in names if name not in own])
+        yield from unused_cluster_keys(getattr(self, "cluster", None))
 
 
 GAME_FLAGS = tuple(name for name in GameOptions.model_fields if name != "seed")
@@ -123,10 +125,6 @@ class PolicySettings(GameOptions):
     """Battle: play the network as the service does at this level, from 0.2 to 0.95."""
     precision: Precision | None = None
     """Of a network's matrix products; bfloat16 is faster on an accelerator, and rougher. [float32]"""
-
-    @classmethod
-    def unused_flags(cls, given: dict[str, Any]) -> list[str]:
-        return super().unused_flags(given) + unused_cluster_flags(given)
 
 
 class PlayerOptions(PolicySettings):

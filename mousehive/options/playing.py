@@ -1,17 +1,19 @@
-"""The flags of `rollout`, `compare` and `play`."""
+"""The flags of the commands that play games: `rollout`, `compare`, `play`, `explain`, `ui` and `generate-data`."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from mousehive.options.cluster import Cluster
-from mousehive.options.game import PlayerOptions, PolicySettings
-from mousehive_core.commands import refuse_unused
+from mousehive.options.game import MazeOptions, PlayerOptions, PolicySettings
+from mousehive.options.sections import Cluster
+from mousehive.options.values import Name, NamesOrPaths
 from mousehive_core.config import LocalPath
 
 
 class RolloutOptions(PlayerOptions):
     """Play many whole games, and report how they went."""
+
+    needs: ClassVar = {"overwrite": "out"}
 
     batch: int = Field(default=8192, ge=1, le=100_000_000)
     """How many games."""
@@ -21,14 +23,11 @@ class RolloutOptions(PlayerOptions):
     """Replace an existing file."""
     cluster: Cluster | None = None
 
-    def check_used(self, given: set[str], flags: set[str]) -> None:
-        if self.overwrite and not self.out:
-            refuse_unused(given, ["overwrite"], "without --out")
-
 
 class CompareOptions(PolicySettings):
     """Play the same games with several policies, and report how each differs from the others."""
 
+    needs: ClassVar = {"overwrite": "plot"}
     more_help = "Several of --swarm, or of --hero, give a table by opponent. " + PolicySettings.more_help
 
     policy: tuple[str, ...]
@@ -51,13 +50,11 @@ class CompareOptions(PolicySettings):
             raise ValueError("an opponent is given twice")
         return self
 
-    def check_used(self, given: set[str], flags: set[str]) -> None:
-        if self.overwrite and not self.plot:
-            refuse_unused(given, ["overwrite"], "without --plot")
-
 
 class PlayOptions(PlayerOptions):
     """Show one game of a rollout: in the terminal, in a window, or as a GIF."""
+
+    needs: ClassVar = {"overwrite": "gif"}
 
     index: int = Field(default=0, ge=0, lt=100_000_000)
     """Which game of the seed's rollout."""
@@ -70,6 +67,52 @@ class PlayOptions(PlayerOptions):
     overwrite: bool = False
     """Replace an existing file."""
 
-    def check_used(self, given: set[str], flags: set[str]) -> None:
-        if self.overwrite and not self.gif:
-            refuse_unused(given, ["overwrite"], "without --gif")
+
+class ExplainOptions(PlayerOptions):
+    """Show why a policy chose its action in one turn: its likeliest actions, value, attention and saliency."""
+
+    needs: ClassVar = {"overwrite": "out"}
+
+    policy: str | None = None
+    """Named as for rollout. [transformer, which is the game's shipped network]"""
+    index: int = Field(default=0, ge=0, lt=100_000_000)
+    """Which game of the seed's rollout."""
+    turn: int = Field(default=0, ge=0)
+    """How many turns are played before the decision."""
+    top: int = Field(default=5, ge=1, le=16)
+    """How many of the likeliest actions to show."""
+    out: LocalPath | None = None
+    """Save a picture, as .png, .svg or .pdf, or everything as .json."""
+    overwrite: bool = False
+    """Replace an existing file."""
+
+
+class UiOptions(MazeOptions):
+    """Open a local page to play the games, watch policies and draw mazes."""
+
+    policy: NamesOrPaths | None = None
+    """Policies to offer beside the built-in ones, named as for rollout. The page opens on the first."""
+    game: Name | None = None
+    """The game that the page opens on, and that a module:function plays. [the first policy's, or mouse]"""
+    port: int = Field(default=8710, ge=0, le=65535)
+    """The port on 127.0.0.1; 0 takes any that is free."""
+    browser: bool = True
+    """Open the page in the default browser."""
+
+
+class GenerateDataOptions(PlayerOptions):
+    """Play a policy, and save its states and actions as a dataset."""
+
+    required_by_command = ("out",)
+    needs: ClassVar = {"resume": "out"}
+
+    out: LocalPath | None = None
+    """The dataset's folder."""
+    games: int = Field(default=10_000, ge=1, le=100_000_000)
+    """How many games."""
+    actions: int = Field(default=1, ge=1, le=32)
+    """Keep this many of a search's best actions for each state."""
+    winning_only: bool = False
+    """Keep only the games that were won."""
+    resume: bool = False
+    """Finish a dataset that was cut short."""

@@ -1,24 +1,24 @@
 """The flags of `train`."""
 
+from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from mousehive.options.cluster import Cluster, unused_cluster_flags
 from mousehive.options.game import GAME_FLAGS, GameOptions
-from mousehive.options.model import WIDTH_ALIAS, check_model_used, unused_model_flags
+from mousehive.options.sections import WIDTH_ALIAS, Cluster, unused_model_keys
 from mousehive.options.values import Seeds
 from mousehive_core.ai_config import AiConfig, BattleTraining
 from mousehive_core.battle_log import SUFFIXES
-from mousehive_core.commands import Aliases, Headings, refuse_unused
-from mousehive_core.config import LocalPath, merged
-from mousehive_core.errors import UserError
+from mousehive_core.commands import Aliases, Headings, Unused, listed_fields
+from mousehive_core.config import LocalPath, Settings, merged
 from policy_jax.training.settings import ReinforcementSettings, SelfPlaySettings, SupervisedSettings, TrainingSettings
 
 PACKAGE = Path(__file__).parent.parent
 CONFIG_FOLDERS = PACKAGE.parent / "configs", PACKAGE / "configs"  # a checkout's, a wheel's
+DATA_KEYS = "watch", "data", "supervised.data"
 TEACHER_KEYS = "supervised.teacher*", "supervised.games", "supervised.top_k"
 LOG_TRAINING_KEYS = {"batch_size": "batch", "learning_rate": "learning_rate", "epochs": "epochs"}
 WATCH_KEYS = "judge", "cycles"
@@ -29,6 +29,11 @@ ONE_OPPONENT_KEYS = "swarm", "swarm_weights", "hero", "opponent_skill"
 
 def _is_log(path: Any) -> bool:
     return Path(str(path)).suffix.lower() in SUFFIXES
+
+
+def _all_but(first: str, section: str, settings: type[Settings]) -> Unused:
+    """The help shows only the flag that starts a stage, until the stage is asked for."""
+    return Unused([name for name, _ in listed_fields(settings, f"{section}.") if name != f"{section}.{first}"])
 
 
 def _opponents_as_text(opponents: Any) -> list[str]:
@@ -51,7 +56,7 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
     aliases: ClassVar[Aliases] = (
         *GameOptions.aliases,
         WIDTH_ALIAS,
-        *combinations(("watch", "data", "supervised.data"), 2),
+        *combinations(DATA_KEYS, 2),
         *((f"training.{key}", f"supervised.{name}") for key, name in LOG_TRAINING_KEYS.items()),
     )
     headings: ClassVar[Headings] = {
@@ -65,6 +70,7 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
     }
     more_help = "Add --config, --game, a stage's flag, --data or --watch to see the flags that go with it."
     required_by_command = ("out",)
+    needs: ClassVar = {"resume": "out"}
 
     out: LocalPath | None = None
     """The folder for checkpoints, logs and the learning curve."""
@@ -99,7 +105,7 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
 
     @model_validator(mode="before")
     @classmethod
-    def _expands_shorthands(cls, keys: dict[str, Any]) -> dict[str, Any]:
+    def expanded(cls, keys: dict[str, Any]) -> dict[str, Any]:
         """`data` and `watch` name the supervised stage's data, and a battle log takes its settings from `training`."""
         stage = keys["supervised"] if isinstance(keys.get("supervised"), dict) else {}
         data = keys.get("watch") or keys.get("data") or stage.get("data")
@@ -111,8 +117,6 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
             implied["supervised"] |= {name: getattr(training, key) for key, name in LOG_TRAINING_KEYS.items()}
             implied["supervised"] |= {"validation": 0.2, "evaluate_every": 2000, "checkpoint_every": 2000}
             implied["model"] = {} if keys.get("start") or keys.get("watch") else {"type": "mlp"}
-        elif keys.get("watch"):
-            raise ValueError(f"--watch needs a battle log that ends in {' or '.join(SUFFIXES)}")
         return merged(merged(implied, keys), {"supervised": {"data": data}})
 
     @model_validator(mode="after")
@@ -121,75 +125,59 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
             raise ValueError(
                 "there is nothing to do: give --data, --watch, or a --config with `supervised` or `reinforcement`"
             )
+        if self.watch and not _is_log(self.watch):
+            raise ValueError(f"--watch needs a battle log that ends in {' or '.join(SUFFIXES)}")
+        if self.self_play and not self.reinforcement:
+            raise ValueError("self_play needs a reinforcement stage: give reinforcement.steps")
+        if self.self_play and self.seeds:
+            raise ValueError("self_play trains one seed at a time: give seed, and not seeds")
+        if self.judge == "log" and self.supervised and not self.supervised.validation:
+            raise ValueError("--judge log needs held-out battles, so supervised.validation must be above 0")
         return self
 
-    def check_used(self, given: set[str], flags: set[str]) -> None:
-        """A config may hold keys for `ai_config.yaml`'s other readers, and keys that a flag overrides."""
-        if self.resume and not self.out:
-            refuse_unused(given, ["resume"], "without out")
+    @property
+    def likely_game(self) -> str:
+        return "battle" if self.supervised and _is_log(self.supervised.data) else super().likely_game
+
+    def unused(self, flags: set[str]) -> Iterator[Unused]:
+        yield from super().unused(flags)
+        yield from self._unused_by_stages(flags)
+        yield from unused_model_keys(self.model, self.start, flags)
+        if self.model.type != "transformer":
+            yield Unused(["remat"], f"on the {self.model.type} network, which has no blocks" if self.remat else None)
         if self.seeds:
-            refuse_unused(flags if "seeds" in flags else given, ["seed"], "beside seeds")
+            yield Unused(["seed"], "beside seeds", flags_only="seeds" in flags)
         if self.opponents is not None:
-            refuse_unused(flags if "opponents" in flags else given, ONE_OPPONENT_KEYS, "beside opponents: add it there")
-        if self.self_play and not self.reinforcement:
-            raise UserError("self_play needs a reinforcement stage: give reinforcement.steps")
-        if self.self_play and self.seeds:
-            raise UserError("self_play trains one seed at a time: give seed, and not seeds")
+            yield Unused(ONE_OPPONENT_KEYS, "beside opponents: add it there", flags_only="opponents" in flags)
+        if (self.game or self.likely_game) == "mouse":  # which has no other side
+            yield Unused(["opponents", "self_play.*"])
+        if self.watch:
+            yield Unused(REPORTING_KEYS, "with --watch", flags_only="watch" in flags)
+            yield Unused(["cluster.*", "seeds", "opponents", "self_play.*"], "with --watch")
+            yield Unused(["data", "supervised.data"])
+        else:
+            yield Unused(WATCH_KEYS, "without --watch")
+            yield Unused(WATCH_TRAINING_KEYS, "without --watch", flags_only=True)  # ai_config.yaml holds them
+        if self.judge == "log" and not self.reinforcement:
+            yield Unused(["opponent_skill"], "with --judge log")
+
+    def _unused_by_stages(self, flags: set[str]) -> Iterator[Unused]:
         data = self.supervised and self.supervised.data
         if data:
-            is_flag = flags & {"watch", "data", "supervised.data"}
-            refuse_unused(flags if is_flag else given, TEACHER_KEYS, "beside data, which takes a teacher's place")
+            yield Unused(
+                TEACHER_KEYS, "beside data, which takes a teacher's place", flags_only=not flags.isdisjoint(DATA_KEYS)
+            )
         if not _is_log(data):
             keys = [f"training.{key}" for key in LOG_TRAINING_KEYS]
-            refuse_unused(given, keys, "without a battle log: use the `supervised` or `reinforcement` keys")
+            yield Unused(keys, "without a battle log: use the `supervised` or `reinforcement` keys")
+        if not self.supervised:
+            yield _all_but("teacher", "supervised", SupervisedSettings)
+            is_wasted = self.model.dropout and not self.start
+            yield Unused(["model.dropout"], "without a supervised stage" if is_wasted else None)
+        if not self.reinforcement:
+            yield _all_but("steps", "reinforcement", ReinforcementSettings)
         if self.reinforcement and not self.reinforcement.replay:
-            keys_given = flags if "reinforcement.replay" in flags else given
-            refuse_unused(keys_given, ["reinforcement.replay_*"], "unless reinforcement.replay is above 0")
+            is_flag = "reinforcement.replay" in flags
+            yield Unused(["reinforcement.replay_*"], "unless reinforcement.replay is above 0", flags_only=is_flag)
         if self.reinforcement and self.reinforcement.search:
-            refuse_unused(given, ["reinforcement.clip"], "beside reinforcement.search, which takes PPO's place")
-        if self.watch:
-            refuse_unused(flags if "watch" in flags else given, REPORTING_KEYS, "with --watch")
-            refuse_unused(given, ["cluster.*", "seeds", "opponents", "self_play.*"], "with --watch")
-        else:
-            refuse_unused(given, WATCH_KEYS, "without --watch")
-            refuse_unused(flags, WATCH_TRAINING_KEYS, "without --watch")
-        if self.judge == "log" and not self.reinforcement:
-            refuse_unused(given, ["opponent_skill"], "with --judge log")
-        if self.judge == "log" and self.supervised and not self.supervised.validation:
-            raise UserError("--judge log needs held-out battles, so supervised.validation must be above 0")
-        if self.model.dropout and not (self.supervised or self.start):
-            refuse_unused(given, ["model.dropout"], "without a supervised stage")
-        if self.remat and self.model.type != "transformer":
-            refuse_unused(given, ["remat"], f"on the {self.model.type} network, which has no blocks")
-        check_model_used(self.model, given, flags)
-
-    @classmethod
-    def unused_flags(cls, given: dict[str, Any]) -> list[str]:
-        data = given.get("watch") or given.get("data") or given.get("supervised.data")
-        if _is_log(data):
-            given = {"game": "battle", "model.type": "mlp"} | given
-        unused = super().unused_flags(given) + unused_model_flags(given) + unused_cluster_flags(given)
-
-        # A stage that is not asked for shows only the flag that starts it.
-        stages = {name.partition(".")[0] for name in given}
-        if "reinforcement" not in stages:
-            unused += [f"reinforcement.{key}" for key in ReinforcementSettings.model_fields if key != "steps"]
-            unused.append("reinforcement.search.*")
-        if data:
-            unused += TEACHER_KEYS
-        elif "supervised" not in stages:
-            unused += [f"supervised.{key}" for key in SupervisedSettings.model_fields if key != "teacher"]
-            unused.append("model.dropout")
-
-        if "watch" in given or set(ONE_OPPONENT_KEYS) <= set(unused):  # the game has no other side
-            unused += ["opponents", "self_play.*"]
-
-        if not _is_log(data):
-            unused.append("training.*")
-        if "watch" in given:
-            unused += [*REPORTING_KEYS, "cluster.*", "seeds", "data", "supervised.data"]
-        else:
-            unused += [*WATCH_KEYS, *WATCH_TRAINING_KEYS]
-        if given.get("model.type", "transformer") != "transformer":
-            unused.append("remat")
-        return unused
+            yield Unused(["reinforcement.clip"], "beside reinforcement.search, which takes PPO's place")

@@ -8,23 +8,38 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, ClassVar, Literal, NoReturn, Self, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, NoReturn, Self, Union, get_args, get_origin
 
 import pydantic
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 from pydantic.fields import FieldInfo
 
-from mousehive_core.config import Settings, merged, read_config
-from mousehive_core.errors import UserError, one_line
+from mousehive_core.config import Settings, dotted, merged, nested, read_config
+from mousehive_core.errors import UserError, naming_flags, one_line
 
 MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 EXPORT_EXTRA = "torch", "safetensors", "ai_edge_litert", "onnx", "onnxscript", "onnxruntime"
+NAMED_NUMBERS = dict[str, float]  # the one kind of mapping that has a flag
 Aliases = tuple[tuple[str, str], ...]  # pairs of keys that set the same thing
 Headings = dict[str, tuple[str, ...]]  # each with patterns for the flags that go under it
+
+
+class Unused(NamedTuple):
+    """Settings that would do nothing beside the others. They are refused, and the help leaves them out.
+
+    Attributes:
+        patterns: dotted names, with wildcards as in `model.*`.
+        when: ends the sentence "NAME has no effect". Without it, the help leaves them out but they are not refused.
+        flags_only: a config may still hold them, such as when a flag overrides that part of it.
+    """
+
+    patterns: Sequence[str]
+    when: str | None = None
+    flags_only: bool = False
 
 
 class Options(Settings):
@@ -32,11 +47,13 @@ class Options(Settings):
 
     Attributes:
         required_by_command: settings that only a caller in Python may leave out.
+        needs: for a switch, the setting without which it would do nothing.
         more_help: the help's last words, on how to see the flags that it left out.
     """
 
     positional: ClassVar[tuple[str, ...]] = ()
     required_by_command: ClassVar[tuple[str, ...]] = ()
+    needs: ClassVar[dict[str, str]] = {}
     aliases: ClassVar[Aliases] = ()
     headings: ClassVar[Headings] = {}
     more_help: ClassVar[str] = ""
@@ -49,27 +66,37 @@ class Options(Settings):
         return Path(given)
 
     @classmethod
+    def expanded(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """The keys, with those that their shorthands stand for."""
+        return keys
+
+    def unused(self, flags: set[str]) -> Iterator[Unused]:
+        """The table of the settings that do not apply. `flags` names those that did not come from the config.
+
+        The help asks too, before the settings are complete.
+        """
+        yield from ()
+
+    @classmethod
     def read(cls, config: dict[str, Any], flags: dict[str, Any]) -> Self:
-        """The options from a config and from flags with dotted names. A flag wins, under either of its names."""
-        flag_names = {name for name, value in flags.items() if value is not None}
+        """The options from a config and from flags, nested or with dotted names. A flag wins, under either name."""
+        flags = nested(flags)
+        flag_names = set(dict(dotted(flags)))
         overridden = {second for first, second in cls.aliases if first in flag_names}
         overridden |= {first for first, second in cls.aliases if second in flag_names}
-        keys = merged(_without(config, overridden), _nested(flags))
-        given = dict(_dotted(keys))
+        keys = merged(_without(config, overridden), flags)
+        given = dict(dotted(keys))
         for first, second in cls.aliases:
             if first in given and second in given and given[first] != given[second]:
                 raise UserError(f"{first} and {second} set the same thing: give one of them")
         options = cls.model_validate(keys)
-        options.check_used(set(given), flag_names)
+        for switch, needed in cls.needs.items():
+            if getattr(options, switch) and not getattr(options, needed):
+                raise UserError(f"{switch} has no effect without --{needed}")
+        for unused in options.unused(flag_names):
+            if unused.when:
+                refuse_unused(flag_names if unused.flags_only else given, unused.patterns, unused.when)
         return options
-
-    def check_used(self, given: set[str], flags: set[str]) -> None:
-        """Refuses settings that would do nothing. `given` has the dotted names of the flags and the config's keys."""
-
-    @classmethod
-    def unused_flags(cls, given: dict[str, Any]) -> list[str]:
-        """Patterns for the flags that the help leaves out, beside these settings: dotted names, and their text."""
-        return []
 
 
 def refuse_unused(given: Iterable[str], patterns: Iterable[str], when: str) -> None:
@@ -89,6 +116,14 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(message)
 
 
+class _ReadMapping(argparse.Action):
+    def __call__(self, parser: Any, namespace: argparse.Namespace, words: Any, flag: str | None = None) -> None:
+        mapping = dict(word.split("=", 1) for word in words if "=" in word)
+        if len(mapping) < len(words):
+            raise UserError(f"{flag} takes NAME=NUMBER for each term, with no name twice")
+        setattr(namespace, self.dest, mapping)
+
+
 def kinds_of(annotation: Any) -> list[Any]:
     """The members of a union, without their validators."""
     if get_origin(annotation) is Annotated:
@@ -98,15 +133,19 @@ def kinds_of(annotation: Any) -> list[Any]:
     return [annotation]
 
 
+def _holds_settings(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Settings)
+
+
 def listed_fields(settings: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """The settings that have a flag, by their dotted names."""
     for name, field in settings.model_fields.items():
         kind = kinds_of(field.annotation)[0]
         if not field.repr:
             continue
-        if isinstance(kind, type) and issubclass(kind, Settings):
+        if _holds_settings(kind):
             yield from listed_fields(kind, f"{prefix}{name}.")
-        elif get_origin(kind) is not dict:
+        elif get_origin(kind) is not dict or kind == NAMED_NUMBERS:
             yield prefix + (field.alias or name), field
 
 
@@ -125,6 +164,8 @@ def _how_to_read(name: str, field: FieldInfo) -> dict[str, Any]:
     kind = kinds_of(field.annotation)[0]
     if kind is bool:
         return {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
+    if kind == NAMED_NUMBERS:
+        return {"action": _ReadMapping, "metavar": "NAME=NUMBER", "nargs": "+"}
     if get_origin(kind) is Literal:
         return {"metavar": "|".join(map(str, get_args(kind)))}
     return {"metavar": name.split(".")[-1].upper(), "nargs": "+" if get_origin(kind) in (tuple, list) else None}
@@ -148,29 +189,25 @@ def _add_flags(parser: argparse.ArgumentParser, options: type[Options], hidden: 
             )
 
 
+def _incomplete(kind: type[Settings], keys: dict[str, Any]) -> Any:
+    """Settings for the help, in which some may be missing or at odds. A value that cannot be read is left out."""
+    values = {}
+    for name, field in kind.model_fields.items():
+        value, section = keys.get(field.alias or name), kinds_of(field.annotation)[0]
+        if _holds_settings(section) and isinstance(value, dict):
+            values[name] = _incomplete(section, value)
+        elif value is not None:
+            with suppress(pydantic.ValidationError):
+                values[name] = TypeAdapter(field.rebuild_annotation()).validate_python(value)
+    return kind.model_construct(**values)
+
+
 def _help(command: str, options: type[Options], hidden: Sequence[str]) -> str:
     usage = " ".join([command, *map(str.upper, options.positional), "[flags]"])
     epilog = options.more_help if hidden else None
     parser = _Parser(usage=usage, description=options.__doc__, epilog=epilog, add_help=False)
     _add_flags(parser, options, hidden)
     return parser.format_help()
-
-
-def _nested(flags: dict[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for name, value in flags.items():
-        for key in reversed(name.split(".")):
-            value = {key: value}
-        settings = merged(settings, value)
-    return settings
-
-
-def _dotted(keys: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in keys.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield prefix + key, value
 
 
 def _without(keys: dict[str, Any], names: set[str], prefix: str = "") -> dict[str, Any]:
@@ -225,8 +262,9 @@ def _parse(
     as_json = flags.pop("json", False)
     config = read_config(options.find_config(flags.pop("config"))) if "config" in flags else {}
     if "help" in flags or "help_all" in flags:
-        given = {name: str(value).lower() for name, value in _dotted(merged(config, _nested(flags)))}
-        hidden = [] if "help_all" in flags else options.unused_flags(given)
+        so_far = _incomplete(options, options.expanded(merged(config, nested(flags))))
+        table = [] if "help_all" in flags else so_far.unused(set(flags))
+        hidden = [pattern for unused in table for pattern in unused.patterns]
         print(_help(f"{program} {command}", options, hidden), end="")
         parser.exit()
     for name in options.required_by_command:
@@ -241,6 +279,7 @@ def _stop(status: int, message: str) -> NoReturn:
 
 
 @_quiet_on_a_closed_pipe()
+@naming_flags()
 def dispatch(
     program: str,
     commands: Mapping[str, type[Options]],

@@ -1,6 +1,7 @@
 """Validated settings, and the YAML files that hold them."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from mousehive_core.files import local_path, read_text
 
 MAX_CONFIG_BYTES, MAX_NESTING = 65_536, 8
 USERS_OWN_NAMES = ("battle_schema", "features"), ("battle_schema", "actions")  # keys below these keep their spelling
+WHOLE_VALUES = "reward", "battle_schema"  # mappings that are one value, and not a section of settings
 LOWER_CASE = BeforeValidator(lambda value: str(value).strip().lower())
 LocalPath = Annotated[Path, AfterValidator(local_path)]
 
@@ -22,10 +24,10 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-def _plain(node: yaml.Node, path: tuple[str, ...] = ()) -> Any:
+def _node_value(node: yaml.Node, path: tuple[str, ...] = ()) -> Any:
     """Scalars stay text, as flags are, so that one validator reads both."""
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, path) for item in node.value]
+        return [_node_value(item, path) for item in node.value]
     if not isinstance(node, yaml.MappingNode):
         return None if node.tag.endswith(":null") else node.value
     values = {}
@@ -33,7 +35,7 @@ def _plain(node: yaml.Node, path: tuple[str, ...] = ()) -> Any:
         name = str(key.value) if path[:2] in USERS_OWN_NAMES else str(key.value).lower().replace("-", "_")
         if name in values:
             raise yaml.MarkedYAMLError(problem=f"'{name}' is given twice", problem_mark=key.start_mark)
-        values[name] = _plain(value, (*path, name))
+        values[name] = _node_value(value, (*path, name))
     return values
 
 
@@ -47,7 +49,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
                 problem = f"a config may nest {MAX_NESTING} levels deep, and may not use aliases"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
         root = yaml.compose(text, yaml.SafeLoader)
-        config = {} if root is None else _plain(root)
+        config = {} if root is None else _node_value(root)
     except yaml.MarkedYAMLError as error:
         raise UserError(f"{path}, line {error.problem_mark and error.problem_mark.line + 1}: {error.problem}") from None
     except yaml.YAMLError as error:
@@ -57,11 +59,38 @@ def read_config(path: str | Path) -> dict[str, Any]:
     return config
 
 
+def _is_section(key: str, value: Any) -> bool:
+    return isinstance(value, dict) and key not in WHOLE_VALUES
+
+
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A section is changed key by key. Any other value is replaced, and so is a reward or a schema."""
     return base | {
-        key: merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        key: merged(base[key], value) if _is_section(key, value) and isinstance(base.get(key), dict) else value
         for key, value in changes.items()
     }
+
+
+def dotted(keys: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values that are not None, each with a name such as `model.type`."""
+    for key, value in keys.items():
+        if _is_section(key, value):
+            yield from dotted(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", value
+
+
+def nested(flags: dict[str, Any]) -> dict[str, Any]:
+    """`{"model.type": "mlp"}` becomes `{"model": {"type": "mlp"}}`."""
+    keys: dict[str, Any] = {}
+    for name, value in flags.items():
+        *sections, key = name.split(".")
+        if set(sections) & set(WHOLE_VALUES):
+            raise UserError(f"{name} is part of one value: give the whole mapping")
+        for section in reversed(sections):
+            key, value = section, {key: value}
+        keys = merged(keys, {key: value})
+    return keys
 
 
 def differences(old: Any, new: Any, name: str = "", ignore: tuple[str, ...] = ()) -> list[str]:

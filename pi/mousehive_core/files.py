@@ -44,9 +44,11 @@ def read_text(path: str | Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise UserError(f"{path} is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
 
 
-def refuse_existing(path: Path, overwrite: bool) -> None:
+def refuse_existing(path: Path, overwrite: bool | None = None) -> None:
+    """An `overwrite` of None is for a caller that has no such argument."""
     if path.exists() and not overwrite:
-        raise UserError(f"{path} already exists: choose another name, or pass --overwrite")
+        advice = "" if overwrite is None else ", or pass --overwrite"
+        raise UserError(f"{path} already exists: choose another name{advice}")
 
 
 @contextmanager
@@ -85,7 +87,7 @@ def _scrap_beside(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic(path: str | Path, overwrite: bool = False) -> Iterator[Path]:
+def atomic(path: str | Path, overwrite: bool | None = None) -> Iterator[Path]:
     """Yields a path to write a file or a folder at. It becomes `path` in one step, if the block ends with no error.
 
     A folder that has content is never replaced: `remove` it first.
@@ -151,6 +153,6 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
     return data
 
 
-def write_json(path: Path, data: dict[str, Any], overwrite: bool = False) -> None:
+def write_json(path: Path, data: dict[str, Any], overwrite: bool | None = None) -> None:
     with atomic(path, overwrite) as draft:
         draft.write_text(json.dumps(data) + "\n", encoding="utf-8")

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from pydantic import AfterValidator, Field
 from mousehive_core.ai_config import AiConfig, Hardware, unlisted
 from mousehive_core.battle import DUEL, schema_of
 from mousehive_core.battle_log import JSON_SUFFIXES
-from mousehive_core.commands import Options, refuse_unused
+from mousehive_core.commands import Options, Unused
 from mousehive_core.config import LocalPath
 from mousehive_core.difficulty import DifficultySettings
 from mousehive_core.errors import UserError
@@ -82,17 +83,16 @@ class ServeOptions(_ModelOptions):
     difficulty: DifficultySettings = DifficultySettings()
     hardware: _ServeHardware = _ServeHardware()
 
-    def check_used(self, given: set[str], flags: set[str]) -> None:
-        from mousehive_pi.runtime import Model  # --help need not wait for it
-
+    def unused(self, flags: set[str]) -> Iterator[Unused]:
         if not (self.file and self.file.exists()):  # the service reports a missing file
             return
+        from mousehive_pi.runtime import Model  # a plain --help need not wait for it
+
         spec = Model.load(self.file).spec
         if schema_of(spec) is None:
-            game = spec.game["name"]
-            # As keys, the last two belong to the shared ai_config.yaml.
-            for_battles = ["log", "difficulty.*", "hardware.max_cache_mb"]
-            refuse_unused(flags | (given & {"log"}), for_battles, f"on a {game} model, which plays no battles")
+            when = f"on a {spec.game['name']} model, which plays no battles"
+            yield Unused(["log"], when)
+            yield Unused(["difficulty.*", "hardware.max_cache_mb"], when, flags_only=True)  # ai_config.yaml holds them
 
     def token(self) -> str | None:
         token = (read_text(self.token_file) if self.token_file else os.environ.get(TOKEN_VARIABLE, "")).strip()

@@ -89,6 +89,7 @@ class ReinforcementSettings(StageSettings):
     value_warm_up: int | None = Field(default=None, ge=0)
     """First rounds in which only values are learned. After imitation or another reward, a tenth of steps, up to 30."""
     reward: dict[str, float] = Field(default={"won": 1.0})
+    """The weight of each term, such as won=1 turns=-0.1. It replaces the whole of a config's reward."""
     openings: int | None = Field(default=None, ge=1, le=1024)
     """New games made for each env in a round; one for each turn by default. An env that runs out reuses its own."""
     replay: float = Field(default=0.0, ge=0, lt=1)

@@ -90,7 +90,7 @@ def test_rivals_are_the_latest_answer_and_an_even_sample_of_all():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--target hero --policy random", "--policy is the hero"),
+        ("--target hero --policy random", "policy has no effect"),
         ("--hero random", "as --policy"),
         ("--swarm random", "three weights, not random"),
         ("--policy random --depth 2", "no setting 'depth'"),

@@ -72,13 +72,13 @@ def test_each_family_keeps_its_best_with_its_record():
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"policy": None}, "needs the --policy"),
+        ({"policy": None}, "needs the `policy`"),
         ({"policy": "planner"}, "no regret against itself"),
         ({"population": 7}, "must be 4, 6 and so on, not 7"),
         ({"population": 2**17}, "at most 65,536 mazes"),
-        ({"sigma": 0.1}, "sigma has no effect on --target maze"),
+        ({"sigma": 0.1}, 'sigma has no effect on target="maze"'),
         ({"algorithm": "cma-es"}, "algorithm has no effect"),
-        ({"target": "planner", "policy": None}, "finalists has no effect without --target maze"),
+        ({"target": "planner", "policy": None}, 'finalists has no effect without target="maze"'),
     ],
 )
 def test_mistakes_are_named(changes, cause):

@@ -8,14 +8,21 @@ from pathlib import Path
 import pytest
 
 import mousehive
+from mouse_jax import LEVEL_3
+from mousehive.api.arguments import read_options
 from mousehive.api.search_defaults import NETWORK_SETTINGS
+from mousehive.api.self_play import sides
 from mousehive.cli import main
-from mousehive.options import COMMANDS
+from mousehive.options import COMMANDS, TrainOptions
 from mousehive.options.evolution import TARGET_DEFAULTS
 from mousehive.options.game import OWN_FLAGS
 from mousehive.table import GAMES
 from mousehive.targets import TARGETS
 from mousehive_core.commands import dispatch
+from mousehive_core.config import read_config
+from mousehive_core.errors import UserError
+from mousehive_core.model_spec import ModelConfig
+from policy_jax.nn import new_model, save_model
 from tests.conftest import ROOT, process
 
 pytestmark = pytest.mark.quick
@@ -53,6 +60,15 @@ def parsed(line, config=""):
         ("evolve --algorithm random --mutation-rate 0.1", "mutation_rate has no effect"),
         ("evolve --algorithm cma-es --learning-rate 0.1", "learning_rate has no effect"),
         ("evolve --target swam", "unknown target 'swam'"),
+        ("evolve --start mouse", "start has no effect"),
+        ("evolve --target hero --landscape 3", "landscape has no effect"),
+        ("evolve --target hero --policy random", "policy has no effect"),
+        ("evolve --hero random", "hero has no effect"),
+        ("evolve --target network --depth 0", "depth has no effect"),
+        ("evolve --resume", "resume has no effect without --out"),
+        ("train --out new --reinforcement.reward won", "NAME=NUMBER"),
+        ("train --out new --reinforcement.reward won=1 won=2", "no name twice"),
+        ("train --out new --watch log.txt", "needs a battle log"),
         ("evolve --sigma 0.1", "sigma has no effect"),
         ("evolve --target planner --depth 0", "no search depth"),
         (f"{TEACHER} --model.type mlp --model.num-layers 2", "model.num_layers has no effect"),
@@ -123,6 +139,11 @@ def test_a_flag_overrides_a_config_under_any_of_its_names():
         ("train --watch log.csv", "cycles training.max-memory", "supervised.teacher evaluation-games seeds"),
         ("evolve", "elites landscape depth hp", "sigma start model.type lives"),
         ("evolve --target network --game battle", "sigma start opponent-skill", "elites bounds landscape hp"),
+        ("train --reinforcement.replay 0.5", "reinforcement.replay-levels", "supervised.batch"),
+        ("train --reinforcement.replay 0", "reinforcement.reward", "reinforcement.replay-levels"),
+        ("train --seeds 0-3 --model.type unknown", "remat", "seed"),
+        ("evolve --target maze", "finalists policy lives", "elites coevolve hp"),
+        ("compare --policy hive-robust", "hp overwrite", "lives cluster.process"),
         ("rollout --game Hive", "hp depth", "lives difficulty"),
     ],
 )
@@ -145,6 +166,58 @@ def test_help_knows_the_games_and_targets_that_it_cannot_import():
         assert every & rules == set(OWN_FLAGS[name]) - {"rules", "swarm", "hero", "depth", "difficulty"}
     known = {name: (target.game, target.settings.get("algorithm", "ga")) for name, target in TARGETS.items()}
     assert known | {"network": (next(iter(GAMES)), NETWORK_SETTINGS["algorithm"])} == TARGET_DEFAULTS
+
+
+def test_a_setting_that_is_off_is_accepted_where_it_would_do_nothing():
+    config = "{remat: false, resume: false, model: {type: mlp, dropout: 0}, reinforcement: {steps: 1}}"
+    assert parsed("train --out new", config).model.type == "mlp"
+
+
+def test_a_reward_replaces_the_configs_while_its_section_is_merged():
+    config = "{game: battle, reinforcement: {steps: 7, reward: {won: 1, turns: -0.1}}}"
+    from_flags = parsed("train --out new --reinforcement.reward won=2 lead=-1e-2", config)
+    reward = {"won": 2.0, "lead": -0.01}
+    from_python = read_options(TrainOptions, "config.yaml", {"reinforcement": {"reward": reward}})
+    for options in from_flags, from_python:
+        assert (options.reinforcement.reward, options.reinforcement.steps) == (reward, 7)
+    with pytest.raises(UserError, match="give the whole mapping"):
+        read_options(TrainOptions, "config.yaml", {"reinforcement.reward.won": 2})
+
+
+def test_the_other_sides_reward_replaces_the_one_that_it_would_inherit():
+    stage = {"steps": 7, "reward": {"won": 1, "turns": -0.1}}
+    config = {"reinforcement": stage, "self_play": {"other": {"reinforcement": {"reward": {"lead": 1}}}}}
+    changes = {"self_play": {"other": {"reinforcement": {"reward": {"won": 2}}}}}
+    _, other = sides(read_options(TrainOptions, config, changes), mousehive.make_game("battle"), None)
+    assert (other.options.reinforcement.reward, other.options.reinforcement.steps) == ({"won": 2}, 7)
+
+
+def test_a_schema_replaces_the_configs():
+    config = read_config(ROOT / "examples/auction.yaml") | {"data": "log.csv"}
+    features = dict(list(config["battle_schema"]["features"].items())[1:])
+    changes = {"battle_schema": config["battle_schema"] | {"features": features}}
+    replaced = read_options(TrainOptions, config, changes).battle_schema
+    assert replaced == TrainOptions(**config | changes).battle_schema != TrainOptions(**config).battle_schema
+
+
+def test_an_error_names_flags_in_a_command_and_arguments_in_python(mistake):
+    def refusal(function, *arguments, **keywords):
+        with pytest.raises(UserError) as caught:
+            function(*arguments, **keywords)
+        return str(caught.value)
+
+    Path("taken--name.csv").touch()
+    assert mistake("rollout", "--out", "taken--name.csv").endswith("or pass --overwrite")
+    advice = "taken--name.csv already exists: choose another name"
+    assert refusal(LEVEL_3.save, "taken--name.csv") == f"{advice}, or pass overwrite=True"
+    model = new_model(mousehive.make_game("battle"), ModelConfig(type="mlp"))
+    assert refusal(save_model, model, "taken--name.csv") == advice  # it has no such argument
+
+    assert mistake("evolve", "--rivals", 2).endswith("without --coevolve")
+    assert refusal(mousehive.evolve, rivals=2).endswith("without coevolve=True")
+    assert "give `data`, `watch`" in refusal(mousehive.train, {})
+    error = UserError("use --no-model.cursor with --for hailo", in_a_command=", or --swarm")
+    assert str(error) == 'use model.cursor=False with for_="hailo"'
 
 
 def test_negative_numbers_are_values():

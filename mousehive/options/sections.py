@@ -1,10 +1,16 @@
-"""The flags that join a job of several processes."""
+"""The sections that several commands share: `cluster`, and which of `model`'s keys apply."""
 
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Self
 
 from pydantic import Field, model_validator
 
+from mousehive_core.commands import Unused
 from mousehive_core.config import Settings
+from mousehive_core.model_spec import UNUSED_KEYS, ModelConfig
+
+WIDTH_ALIAS = "model.hidden_size", "model.hidden_dim"
+SET_BY_THE_GAME = "state_dim", "picture_shape", "vocab_size", "max_program_length", "end_token", "segments"
 
 
 class Cluster(Settings):
@@ -29,5 +35,13 @@ class Cluster(Settings):
         return self
 
 
-def unused_cluster_flags(given: dict[str, Any]) -> list[str]:
-    return [] if "cluster.coordinator" in given else ["cluster.process*"]
+def unused_cluster_keys(cluster: Cluster | None) -> Iterator[Unused]:
+    if not (cluster and cluster.coordinator):
+        yield Unused(["cluster.process*"], "without cluster.coordinator")
+
+
+def unused_model_keys(model: ModelConfig, start: str | None, flags: set[str]) -> Iterator[Unused]:
+    sizes = [f"model.{key}" for key in UNUSED_KEYS[model.type]]
+    yield Unused(sizes, f"on the {model.type} network: add --model.type transformer", flags_only="model.type" in flags)
+    # These may be given, if they agree with the game and with the model to start from.
+    yield Unused(["model.*"] if start else [f"model.{key}" for key in SET_BY_THE_GAME])
