@@ -207,6 +207,13 @@ class MouseGame(Game, core="play"):
             run = repeat(jnp.clip(plan.moves, first, last) - first, last - first, partial(move, first), run, routes)
         return run
 
+    @jax.jit
+    def after_each_move(self, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> RunState:
+        """The run that `step` would make, before its first move and after each, along a first axis."""
+        plan, draws = expand(program, self.rules), self.draw(state, key)
+        moves = jnp.minimum(plan.moves, jnp.arange(MAX_MOVES + 1, dtype=jnp.uint8))
+        return jax.vmap(lambda moves: self.make_moves(state, plan._replace(moves=moves), draws))(moves)
+
     def _move(
         self, board: Board, run: RunState, i: Int[Array, ""], plan: Plan, routes: Routes, steps_left: UInt8[Array, ""]
     ) -> RunState:

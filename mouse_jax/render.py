@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, Key, UInt
 
-from mouse_jax.game import MouseGame, RunState
+from mouse_jax.game import MouseGame
 from mouse_jax.layout import Layout
 from mouse_jax.limits import Limits
 from mouse_jax.programs import MAX_MOVES, expand, program_to_text, token_words
@@ -112,13 +112,6 @@ def _limits(game: MouseGame, state: MouseState) -> Limits:
 
 
 @jax.jit
-def _after_each_move(game: MouseGame, state: MouseState, program: Int[Array, "12"], key: Key[Array, ""]) -> RunState:
-    plan, draws = expand(program, game.rules), game.draw(state, key)
-    moves = jnp.minimum(plan.moves, jnp.arange(MAX_MOVES + 1, dtype=jnp.uint8))
-    return jax.vmap(lambda moves: game.make_moves(state, plan._replace(moves=moves), draws))(moves)
-
-
-@jax.jit
 def _mouse_route(game: MouseGame, state: MouseState, program: Int[Array, "12"]) -> UInt[Array, " moves"]:
     """The mouse's cell after each move, if no cat stops it."""
     plan, board = expand(program, game.rules), board_of(state)
@@ -193,7 +186,7 @@ class MouseView(View):
             return f"invalid program {action.tolist()}"
 
     def between(self, state: MouseState, action: Int[np.ndarray, "12"], key: Key[Array, ""]) -> list[MouseState]:
-        runs = jax.device_get(_after_each_move(self.game, state, action, key))
+        runs = jax.device_get(self.game.after_each_move(state, action, key))
         shown = (take(runs, move) for move in range(1, runs.moves[-1] + (runs.catches[-1] > 0)))
         return [run.applied_to(state) for run in shown]
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
@@ -18,17 +19,29 @@ from policy_jax.interop.packing import Packed
 if TYPE_CHECKING:
     import torch
 
+LIMITED = "life", "step", "run"
+
 
 @jax.jit
 def _bonus(program: Int[Array, "12"], game: MouseGame) -> Int[Array, ""]:
     return expand(program, game.rules).bonus(game.rules)
 
 
+@jax.jit
+def _trails(packed: Packed, words: Int[Array, " words"], program: Int[Array, "12"]) -> Int[Array, "1+cats moves"]:
+    """The cells of the mouse and each cat, move by move, in the next run."""
+    game: Any = packed.game
+    run = game.after_each_move(packed.state(words), program, packed.next_key(words))
+    return jnp.stack([run.mouse, *(cat.cell for cat in run.cats)])
+
+
 def _entry(name: str) -> Any:
     """An attribute that reads and writes one key of the state's dict."""
 
     def write(simulator: "LightweightGameSimulator", value: Any) -> None:
-        simulator.restore_state(simulator.get_state_dict() | {name: value})
+        # A counter decides anew whether the game is lost.
+        revived = {"lose_sign": False, "catched": False} if name in LIMITED and simulator.lose_sign else {}
+        simulator.restore_state(simulator.get_state_dict() | revived | {name: value})
 
     return property(lambda simulator: simulator.get_state_dict()[name], write)
 
@@ -46,6 +59,9 @@ class LightweightGameSimulator:
         _entry, ("mouse", "cat", "cat_direction", "crzbc", "crzbc_direction")
     )
     sc, movbc, wall, step_limit = map(_entry, ("sc", "movbc", "wall", "step_limit"))
+    mouse_last_pos, cat_last_pos = map(_entry, ("mouse_last_pos", "cat_last_pos"))
+    win_sign = _entry("win_sign").getter(lambda simulator: simulator._field("won"))
+    lose_sign = _entry("lose_sign").getter(lambda simulator: simulator._field("terminated") and not simulator.win_sign)
     junc, deadend = (property(_entry(name).fget) for name in ("junc", "deadend"))
 
     def __init__(self, level: int = 3, *, rules: Rules | dict[str, Any] | str, seed: int | None = None) -> None:
@@ -63,13 +79,20 @@ class LightweightGameSimulator:
     def reset(self) -> None:
         self._words = self._packed.reset(self._generator)
         self.catched = False  # the original's flag: a catch in the move that ended the game
+        self.func_chance, self.red_zone = state_dicts.UNUSED.values()
+        self._forget_moves()
 
     def execute_program(self, program: Sequence[int]) -> dict[str, Any]:
         """Plays a run. `score` and `steps` are its gains, and `success` is a win without a catch in its last move."""
         score, step, life = self._field("score"), self._field("step"), self._field("life")
-        self._words = self._packed.step(self._words, check_program(program))
+        tokens = check_program(program)
+        if not self._field("terminated"):
+            self._runs_since.append((self._words, tokens))
+        self._words = self._packed.step(self._words, tokens)
         if self._field("life") < life:
-            self.catched = self.win_sign or self.life == 0 or self.step >= self.step_limit
+            self.catched = self._has_ended_in_a_move()
+            if not self.catched:  # everyone is back at the start
+                self._forget_moves()
         return {
             "score": float(self.score - score),
             "success": self.win_sign and not self.catched,
@@ -88,10 +111,14 @@ class LightweightGameSimulator:
         """Plays a program without spending a run, and returns the score."""
         run, was_over = self.run, self._field("terminated")
         score = self.execute_program(program)["final_score"]
-        is_over = was_over or self.win_sign or self.life == 0 or self.step >= self.step_limit
+        is_over = was_over or self._has_ended_in_a_move()
         changes: dict[str, Any] = {"run": run, "terminated": is_over}
         self._words = self._packed.with_state(self._words, self.state._replace(**changes))
         return score
+
+    def _has_ended_in_a_move(self) -> bool:
+        """And not merely by running out of runs."""
+        return self._field("terminated") and (self.win_sign or self.life == 0 or self.step >= self.step_limit)
 
     def _field(self, name: str) -> Any:
         return self._packed.field(self._words, name)
@@ -100,22 +127,32 @@ class LightweightGameSimulator:
     def state(self) -> MouseState:
         return self._packed.state(self._words)
 
-    @property
-    def win_sign(self) -> bool:
-        return self._field("won")
+    def _forget_moves(self) -> None:
+        self._last_cells: list[int] | None = None  # of the mouse and the cats; None until they leave their starts
+        self._runs_since: list[tuple[np.ndarray, np.ndarray]] = []
 
-    @property
-    def lose_sign(self) -> bool:
-        return self._field("terminated") and not self.win_sign
+    def _cells_before_last_moves(self) -> list[int] | None:
+        """Few programs ask, so the runs since are replayed only now."""
+        for words, tokens in self._runs_since:
+            trails = np.asarray(_trails(self._packed, words, tokens))
+            self._last_cells = self._last_cells or trails[:, 0].tolist()
+            for piece, move in np.argwhere(np.diff(trails)):
+                self._last_cells[piece] = int(trails[piece, move])
+        self._runs_since = []
+        return self._last_cells
 
     def get_state_dict(self) -> dict[str, Any]:
         """The original's keys, as JSON data. It holds no key, so it tells nothing of draws to come."""
-        return state_dicts.to_dict(self.game, self.state, self.observe()) | {"catched": self.catched}
+        data = state_dicts.to_dict(self.game, self.state, self.observe(), self._cells_before_last_moves())
+        return data | {name: getattr(self, name) for name in ("catched", *state_dicts.UNUSED)}
 
     def restore_state(self, state_dict: Mapping[str, Any]) -> None:
         """Takes a dict from `get_state_dict`, or from the original's."""
-        self._words = self._packed.with_state(self._words, state_dicts.from_dict(self.game, state_dict, self.state))
+        state = state_dicts.from_dict(self.game, state_dict, self.state)
+        self._last_cells, self._runs_since = state_dicts.last_cells(state_dict), []
+        self._words = self._packed.with_state(self._words, state)
         self.catched = bool(state_dict.get("catched"))
+        self.func_chance, self.red_zone = (state_dict.get(name, usual) for name, usual in state_dicts.UNUSED.items())
 
     def observe(self) -> np.ndarray:
         return self._packed.observe(self._words)

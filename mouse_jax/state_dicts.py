@@ -18,6 +18,7 @@ from policy_jax.grid import bitboard
 GRIDS = "wall", "sc", "junc", "deadend"
 LEVEL = 3
 LARGEST = 2**30
+UNUSED = {"func_chance": 4, "red_zone": 5}  # the original's, for function tokens and for cats that flee
 
 
 def _cells(board: bitboard.Bitboard) -> Int[np.ndarray, " cells"]:
@@ -28,7 +29,10 @@ def _words(grid: Bool[np.ndarray, "..."]) -> bitboard.Bitboard:
     return tuple(word[0] for word in bitboard.pack_table(grid.reshape(1, -1)))
 
 
-def to_dict(game: MouseGame, state: MouseState, observation: Float[np.ndarray, " numbers"]) -> dict[str, Any]:
+def to_dict(
+    game: MouseGame, state: MouseState, observation: Float[np.ndarray, " numbers"], last_cells: list[int] | None
+) -> dict[str, Any]:
+    """`last_cells` are where the mouse and each cat last came from, if they have moved."""
     board = board_of(state)
     size, still_cheese = board.size, _cells(board.still_cheese)
     grids = (observation[: len(GRIDS) * size**2] > 0).reshape(-1, size, size).astype(int)
@@ -36,10 +40,13 @@ def to_dict(game: MouseGame, state: MouseState, observation: Float[np.ndarray, "
     def place(cell: Any) -> list[int]:
         return [-1, -1] if cell == board.gone else list(divmod(int(cell), size))
 
+    mouse_last, *cats_last = map(place, last_cells or [state.mouse, *(cat.cell for cat in state.cats)])
     return dict(zip(GRIDS, grids.tolist(), strict=True)) | {
         "level": LEVEL,
         "mouse": place(state.mouse),
         "cat": [place(cat.cell) for cat in state.cats],
+        "mouse_last_pos": mouse_last,
+        "cat_last_pos": cats_last,
         "cat_direction": [int(cat.heading) for cat in state.cats],
         "crzbc": [place(cheese.cell) for cheese in state.moving_cheese],
         "crzbc_direction": [int(cheese.heading) for cheese in state.moving_cheese],
@@ -136,3 +143,11 @@ def from_dict(game: MouseGame, data: Any, now: MouseState) -> MouseState:
     }
     fields |= {"life": life, "step": step, "run": run, "won": won, "invalid": False, "reward": 0}
     return state._replace(**fields)
+
+
+def last_cells(data: Mapping) -> list[int]:
+    """Of a dict that `from_dict` has taken. As in the original, they are by default where the mouse and cats are."""
+    floor = np.asarray(data["wall"], float) == 0
+    given = {"mouse_last_pos": data["mouse"], "cat_last_pos": data["cat"], **data}
+    cats = _places(given, "cat_last_pos", (len(data["cat"]),), floor)
+    return [int(_places(given, "mouse_last_pos", (), floor)), *cats.tolist()]

@@ -104,6 +104,10 @@ class Packed:
     def step(self, words: Int[np.ndarray, " words"], action: Int[np.ndarray, " tokens"]) -> Int[np.ndarray, " words"]:
         return np.asarray(_step(self, np.concatenate([words, action])))
 
+    def next_key(self, words: Int[Array, " words"]) -> Key[Array, ""]:
+        """The key that the next step will draw from."""
+        return _split(words[:2])[0]
+
     def observe(self, words: Int[np.ndarray, " words"]) -> np.ndarray:
         return np.array(_observe(self, words))
 

@@ -9,10 +9,11 @@ import pytest
 from mouse_jax import LEVEL_3, LOOP, ORIGINAL, LightweightGameSimulator, Rules
 from mousehive_core.errors import UserError
 from tests.mouse_jax.test_game import COURTYARD
-from tests.reference.mouse import Mouse
+from tests.reference.mouse import STEPS, Mouse
 
 UP, DOWN, LEFT, RIGHT = range(4)
-ORIGINAL_KEYS = "level mouse cat cat_direction sc wall junc deadend crzbc movbc score life step step_limit run"
+ORIGINAL_KEYS = """level mouse mouse_last_pos cat cat_last_pos cat_direction sc wall junc deadend crzbc movbc score life
+step step_limit run func_chance red_zone win_sign lose_sign catched"""
 
 
 def simulator(rules="original", seed=0):
@@ -61,6 +62,39 @@ def test_simulate_program_and_apply_spends_no_run():
     assert (game.run, game.mouse, game.lose_sign) == (19, [9, 10], False)
 
 
+def test_each_of_the_originals_keys_is_an_attribute():
+    game = simulator()
+    state = game.get_state_dict()
+    assert all(getattr(game, key) == state[key] for key in ORIGINAL_KEYS.split())
+    assert (game.mouse_last_pos, game.cat_last_pos) == ([10, 10], [[2, 2], [5, 5]])
+    assert (game.func_chance, game.red_zone) == (4, 5)
+
+
+def test_last_positions_are_where_each_piece_last_came_from():
+    game, asked_once = simulator(), simulator()
+    for program in [UP, LOOP, 104, LEFT], [], [LEFT]:  # the first ends against a wall
+        game.execute_program(program), asked_once.execute_program(program)
+        assert (game.mouse, game.mouse_last_pos) == ([9, 7], [9, 8])
+        came_from = np.subtract(game.cat, np.take(STEPS, game.cat_direction, 0))
+        assert game.cat_last_pos == came_from.tolist()
+    assert asked_once.get_state_dict() == game.get_state_dict()
+
+    game.cat, game.cat_direction = [[2, 2], [9, 9]], [UP, LEFT]
+    game.execute_program([RIGHT])
+    assert (game.life, game.mouse_last_pos, game.cat_last_pos) == (2, [10, 10], [[2, 2], [5, 5]])
+
+
+@pytest.mark.parametrize(("counter", "limit"), [("run", 20), ("life", 0), ("step", 200), ("lose_sign", True)])
+def test_a_lost_game_goes_on_once_its_counter_is_set_back(counter, limit):
+    game = simulator()
+    before = getattr(game, counter)
+    setattr(game, counter, limit)
+    game.score = 5
+    assert game.lose_sign and game.execute_program([UP])["steps"] == 0
+    setattr(game, counter, before)
+    assert not game.lose_sign and game.execute_program([UP])["steps"] == 1
+
+
 @pytest.mark.parametrize("rules", [ORIGINAL, Rules([LEVEL_3, COURTYARD])])
 def test_a_state_restores_to_the_same_game(rules):
     rng, game, other = random.Random(0), simulator(rules), simulator(rules, seed=1)
@@ -94,6 +128,7 @@ def test_a_state_with_only_the_originals_keys_restores():
         ({"step_limit": 300}, "these rules have 200"),
         ({"score": "many"}, "'score' must hold whole numbers"),
         ({"life": 4}, "'life'"),
+        ({"mouse_last_pos": [1, 1]}, "'mouse_last_pos' is off the floor"),
     ],
 )
 def test_a_bad_state_names_its_key_and_changes_nothing(changes, cause):
