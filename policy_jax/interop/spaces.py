@@ -22,12 +22,16 @@ class ProgramSpace(MultiDiscrete):
         self.grammar = grammar
 
     def sample(self, mask: Any = None, probability: Any = None) -> Int[np.ndarray, "... tokens"]:
-        if mask is not None or probability is not None:
-            raise UserError("programs are sampled from their grammar, with no mask or probability")
+        """`mask` has a row of 0s and 1s for each position, which narrows what the grammar allows if it can."""
+        if probability is not None:
+            raise UserError("programs are sampled from their grammar, with no probability")
         tokens, state = np.zeros(self.shape, self.dtype), np.zeros(self.shape[:-1], int)
         used = self.grammar.used_tokens
         for position, masks in enumerate(self.grammar.used_masks):
-            tokens[..., position] = used[(masks[state] * self.np_random.uniform(1, 2, masks[state].shape)).argmax(-1)]
+            scores = self.np_random.uniform(1, 2, masks[state].shape)
+            if mask is not None:
+                scores += np.asarray(mask)[..., position, used]
+            tokens[..., position] = used[(masks[state] * scores).argmax(-1)]
             state = self.grammar.transitions[state, tokens[..., position]]
         return tokens
 

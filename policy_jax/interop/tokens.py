@@ -53,6 +53,10 @@ class TokenGame:
     def slow_init(self) -> bool:
         return has_slow_init(self.game)
 
+    @property
+    def max_turns(self) -> int:
+        return self.game.max_turns * self.game.grammar.choices
+
     @cached_property
     def grammar(self) -> Grammar:
         return Grammar.single_choice(len(self.tokens))

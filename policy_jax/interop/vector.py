@@ -9,23 +9,52 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.error import ResetNeeded
+from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Real
 
 from mousehive_core.errors import UserError
 from policy_jax.batching import take
 from policy_jax.game import Game, State
-from policy_jax.interop import rendering, spaces
-from policy_jax.interop.packing import Episode, Packed
-from policy_jax.interop.seeds import SeedQueues
+from policy_jax.interop import spaces
+from policy_jax.interop.packing import Episode, Packed, draw_seeds
+from policy_jax.interop.single import METADATA, check_render_mode, render_state
 from policy_jax.render.viewing import View
 from policy_jax.restarts import has_slow_init, restart
 
 Seeds = int | Sequence[int | None] | None
+AHEAD = 32  # a call to a generator costs more than a game's step, so each call draws this many
 
 
-class Results(NamedTuple):
+class SeedQueues:
+    """For each environment, its generator, and the seeds that a single environment would draw from it in turn."""
+
+    def __init__(self, envs: int) -> None:
+        self.generators: dict[int, np.random.Generator] = {}
+        self.generator_seeds: dict[int, int] = {}
+        self.next = np.zeros((envs, 2), np.int32)
+        self._drawn = np.zeros((envs, AHEAD, 2), np.int32)
+        self._places = np.zeros(envs, int)
+
+    def seed(self, index: int, seed: int | None) -> None:
+        """As in Gymnasium, None keeps a generator that exists."""
+        if seed is not None or index not in self.generators:
+            self.generators[index], self.generator_seeds[index] = seeding.np_random(seed)
+            self._draw(index)
+            self.next[index] = self._drawn[index, 0]
+
+    def advance(self, indices: Int[np.ndarray, " some"]) -> None:
+        self._places[indices] += 1
+        for index in indices[self._places[indices] == AHEAD].tolist():
+            self._draw(index)
+        self.next[indices] = self._drawn[indices, self._places[indices]]
+
+    def _draw(self, index: int) -> None:
+        self._drawn[index], self._places[index] = draw_seeds(self.generators[index], AHEAD), 0
+
+
+class StepResults(NamedTuple):
     """What one step's actions led to, before any reset.
 
     Attributes:
@@ -34,7 +63,7 @@ class Results(NamedTuple):
     """
 
     rewards: Float[Array, " envs"]
-    scores: Int[Array, " envs"]
+    scores: Real[Array, " envs"]
     flags: Bool[Array, "4 envs"]
     final_observations: Float[Array, "envs ..."] | None
 
@@ -57,13 +86,13 @@ def _reset(
 @jax.jit(static_argnums=1)
 def _step(
     packed: Packed, same_step: bool, episodes: Episode, inputs: Int[Array, "envs tokens+3"]
-) -> tuple[Episode, Float[Array, "envs ..."], Results]:
+) -> tuple[Episode, Float[Array, "envs ..."], StepResults]:
     """A row of `inputs` is an action, the next game's seed, and whether to start that game whatever happens."""
     actions, seeds, restarts = inputs[:, :-3], inputs[:, -3:-1], inputs[:, -1] > 0
     episodes = jax.vmap(packed.play)(episodes, actions)
     states, outcomes = episodes.state, jax.vmap(packed.game.outcome)(episodes.state)
     flags = jnp.array([states.terminated, states.truncated, states.invalid, outcomes.won], bool)
-    results = Results(states.reward, outcomes.score, flags, _observe(packed, episodes) if same_step else None)
+    results = StepResults(states.reward, outcomes.score, flags, _observe(packed, episodes) if same_step else None)
     if same_step:
         restarts |= states.terminated | states.truncated
     episodes, observations = _reset(packed, episodes, restarts, seeds)
@@ -90,20 +119,20 @@ class GameVectorEnv(VectorEnv):
         max_episode_steps: int | None = None,
         autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
     ) -> None:
-        rendering.check_render_mode(render_mode, view)
+        check_render_mode(render_mode, view)
         self.game, self.view, self.render_mode = game, view, render_mode
         self.num_envs = _check_count("num_envs", num_envs)
         self.max_episode_steps = None
         if max_episode_steps not in (None, -1):  # `gymnasium.make` also reads -1 as no limit
             self.max_episode_steps = _check_count("max_episode_steps", max_episode_steps)
         self.autoreset_mode = _check_autoreset_mode(autoreset_mode)
-        self.metadata = rendering.METADATA | {"autoreset_mode": self.autoreset_mode}
+        self.metadata = METADATA | {"autoreset_mode": self.autoreset_mode}
         self.single_observation_space = spaces.observation_space(game)
         self.single_action_space = spaces.action_space(game)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
-        self._packed = Packed.of(game)
+        self._packed, self._max_turns = Packed.of(game), int(game.max_turns)
         self._episodes: Episode | None = None
         self._seeds = SeedQueues(self.num_envs)
         self._elapsed = np.zeros(self.num_envs, int)
@@ -147,12 +176,14 @@ class GameVectorEnv(VectorEnv):
         same_step, playing = self.autoreset_mode == AutoresetMode.SAME_STEP, ~waiting
         self._elapsed += 1
         out_of_time = self._elapsed >= (self.max_episode_steps or np.inf)
-        restarts = out_of_time if same_step else waiting
+        is_overdue = self._elapsed >= self._max_turns
+        restarts = out_of_time | is_overdue if same_step else waiting
         inputs = np.concatenate([tokens, self._seeds.next, restarts[:, None]], 1)
         self._episodes, observations, results = _step(self._packed, same_step, episodes, inputs)
 
         terminated, truncated, invalid, won = np.asarray(results.flags)
-        terminated, truncated = terminated & playing, (truncated | out_of_time) & playing
+        truncated = truncated | out_of_time | (is_overdue & ~terminated)
+        terminated, truncated = terminated & playing, truncated & playing
         self._ended = ended = terminated | truncated
         self._count_restarts(ended if same_step else waiting)
 
@@ -170,7 +201,7 @@ class GameVectorEnv(VectorEnv):
 
     def render(self) -> tuple[Any, ...]:
         states = jax.device_get(self.states)
-        return tuple(rendering.render(self.render_mode, self.view, take(states, i)) for i in range(self.num_envs))
+        return tuple(render_state(self.render_mode, self.view, take(states, i)) for i in range(self.num_envs))
 
     def _check_options(self, options: dict) -> Bool[np.ndarray, " envs"]:
         """The games to reset."""

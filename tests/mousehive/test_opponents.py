@@ -5,17 +5,21 @@ import numpy as np
 import pytest
 import torch
 from pettingzoo.test import api_test, seed_test
+from pettingzoo.utils.wrappers import TerminateIllegalWrapper
 from PIL import Image
 
 import hive_jax
 import mousehive
 import mousehive.pettingzoo
+from battle_jax import BattleGame
+from battle_jax.two_player import TwoPlayerBattle
 from mousehive.loading.policies import game_from
 from mousehive.loading.saved_weights import save_result
 from mousehive.options.game import GameOptions
 from mousehive.table import change_rules
 from mousehive_core.errors import UserError
 from policy_jax import rollout
+from policy_jax.interop.pettingzoo import TwoPlayerEnv
 from policy_jax.nn import cursor
 from policy_torch import cursor as twin
 
@@ -99,6 +103,60 @@ def test_each_position_sees_from_its_own_monster_in_both_frameworks():
 def test_pettingzoos_own_tests_pass(name):
     api_test(mousehive.pettingzoo.env(name, render_mode="ansi"), num_cycles=100)
     seed_test(lambda: mousehive.pettingzoo.env(name), num_cycles=50)
+
+
+def play_out(env, choose):
+    """Each agent's moves, total reward and last `terminated` and `truncated`."""
+    played = dict.fromkeys(env.agents, (0, 0))
+    for agent in env.agent_iter(1000):
+        observation, reward, terminated, truncated, _ = env.last()
+        moves, total, *_ = played[agent]
+        played[agent] = moves + (not (terminated or truncated)), total + reward, terminated, truncated
+        env.step(None if terminated or truncated else choose(agent, observation["action_mask"]))
+    assert not env.agents
+    return played
+
+
+@pytest.mark.parametrize("stopped", [["ai", "player"], ["ai"], ["player"]])
+def test_pettingzoo_retires_agents_that_a_wrapper_truncates(stopped):
+    env = mousehive.pettingzoo.env("battle")
+    env.reset(seed=0)
+    env.truncations |= dict.fromkeys(stopped, True)
+    assert all(last[2:] == (False, True) for last in play_out(env, lambda *_: 0).values())
+
+
+def test_pettingzoo_can_end_a_game_at_an_illegal_move():
+    env = TerminateIllegalWrapper(mousehive.pettingzoo.env("hive"), illegal_reward=-7)
+    env.reset(seed=0)
+    assert play_out(env, lambda *_: 0) == {"hero": (1, -7, True, True), "swarm": (0, 0, True, True)}
+    env.reset(seed=0), env.action_space("hero").seed(0), env.action_space("swarm").seed(0)
+    played = play_out(env, lambda agent, mask: env.action_space(agent).sample(mask))
+    assert all(moves > 1 and not truncated for moves, _, _, truncated in played.values())
+
+
+class Quarters(BattleGame):
+    def outcome(self, state):
+        return super().outcome(state)._replace(score=state.round / 4)
+
+
+class EndlessDuel(TwoPlayerBattle):
+    def side(self, side):
+        return Quarters(self.rules)
+
+    def start(self, key):
+        return super().start(key)._replace(round=np.int32(0))
+
+    def move(self, position, side, action, dice):
+        return position._replace(round=position.round + 1)
+
+
+def test_pettingzoo_keeps_fractions_and_cuts_off_a_game_that_outlasts_max_turns():
+    env, turns = TwoPlayerEnv(EndlessDuel()), BattleGame().max_turns
+    env.reset(seed=0)
+    env.step(0)
+    assert env.infos["ai"]["score"] == env.rewards["ai"] == 0.25
+    env.reset(seed=0)
+    assert set(play_out(env, lambda *_: 0).values()) == {(turns, turns / 2, False, True)}
 
 
 def test_pettingzoo_pays_each_side_its_own_reward():

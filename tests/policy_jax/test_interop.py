@@ -21,7 +21,7 @@ from mouse_jax import END, LOOP, LightweightGameSimulator, MouseGame
 from mousehive.table import GAMES
 from mousehive_core.errors import UserError
 from policy_jax.interop import GameEnv, GameVectorEnv, TokenGame
-from policy_jax.interop.seeds import AHEAD
+from policy_jax.interop.vector import AHEAD
 from policy_jax.restarts import RESTART_BLOCK
 
 NAMES = ["Mouse", "MouseTokens", "Hive", "Battle"]
@@ -361,6 +361,28 @@ def test_jax_settings_change_no_episode(name):
     usual = episodes()
     with jax.enable_x64(True), jax.numpy_rank_promotion("raise"), jax.default_prng_impl("rbg"):
         assert data_equivalence(episodes(), usual, exact=True)
+
+
+@dataclass(frozen=True)
+class EndlessQuarters(dice.DiceGame):
+    def step(self, state, action, key):
+        return state._replace(total=state.total + 1, reward=jnp.float32(0.25))
+
+    def outcome(self, state):
+        return super().outcome(state)._replace(score=state.total / 4)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_fractions_are_kept_and_a_game_that_outlasts_max_turns_is_cut_off(mode):
+    game = EndlessQuarters()
+    env, envs = GameEnv(game), GameVectorEnv(game, ENVS, autoreset_mode=mode)
+    env.reset(seed=0)
+    for turn in range(1, game.max_turns + 1):
+        _, reward, terminated, truncated, info = env.step(0)
+        assert (reward, info["score"], terminated, truncated) == (0.25, turn / 4, False, turn == game.max_turns)
+    reference = gymnasium.vector.SyncVectorEnv([lambda: GameEnv(game)] * ENVS, autoreset_mode=mode)
+    envs.reset(seed=0), reference.reset(seed=0)
+    assert assert_same_steps(envs, reference, 2 * game.max_turns + 1) == 2 * ENVS
 
 
 class Keepsakes(NamedTuple):
