@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Int
 
 from hive_jax.maps import CELLS, SIZE, Board, Cell, Place, every_cell, make_board
 from hive_jax.rules import Rules
-from hive_jax.state import ACTIONS, FIRE, STEPS, Fight, HiveState, hero_tries
+from hive_jax.state import ACTIONS, FIRE, STEPS, Fight, HiveState, hero_tries, in_view
 from hive_jax.swarm import is_spotted, swarm_obeys
 from policy_jax.batching import take
 from policy_jax.grid import bitboard
@@ -68,17 +68,20 @@ LEGEND = {
 SWARM_LEGEND = {key: look for key, look in LEGEND.items() if key != "shot"} | {
     "floor": LEGEND["floor"]._replace(name="explored"),
     "fog": LEGEND["fog"]._replace(name="unexplored"),
+    "wall in fog": LEGEND["wall in fog"]._replace(hidden_as="fog"),  # unlike the hero, the swarm has no map
 }
 
 
 class _Sight(NamedTuple):
     is_spotted: Bool[Array, ""]
+    is_spotted_from_view: Bool[Array, ""]
     hero_fog: Bool[Array, "100"]
 
 
 @jax.jit(static_argnums=0)
 def _sight(rules: Rules, fight: Fight) -> _Sight:
-    return _Sight(is_spotted(rules, fight), every_cell().distance(fight.hero) > rules.vision)
+    hero_fog = every_cell().distance(fight.hero) > rules.vision
+    return _Sight(is_spotted(rules, fight), is_spotted(rules, in_view(rules, fight)), hero_fog)
 
 
 _hero_tries = jax.jit(hero_tries, static_argnums=0)
@@ -180,7 +183,7 @@ class HiveView(View):
         cells = np.select([is_floor & fog, is_floor, fog], ["fog", "floor", "wall in fog"], "wall")
 
         pieces = [Piece("exit", "exit", *place(board.exit))]
-        if not fight.has_gem:
+        if self._shows_gem(state):
             pieces.append(Piece("gem", "gem", *place(board.gem)))
         for index, monster in enumerate(fight.monsters):
             if monster.alive:
@@ -197,8 +200,15 @@ class HiveView(View):
                 Bar("ammo", "ammo", "ammo", int(fight.ammo), rules.ammo),
             ),
             status=(("turn", f"{state.turn}/{self.game.max_turns}"), ("gem", self._gem_status(state))),
-            banner=ending_text(self.game, state) or ("SPOTTED" if sight.is_spotted else ""),
+            banner=ending_text(self.game, state) or ("SPOTTED" if self._knows_of_sighting(sight) else ""),
         )
+
+    def _knows_of_sighting(self, sight: _Sight) -> bool:
+        """A monster may see further than the hero does."""
+        return bool(sight.is_spotted_from_view)
+
+    def _shows_gem(self, state: HiveState) -> bool:
+        return not state.fight.has_gem
 
     def _gem_status(self, state: HiveState) -> str:
         return "yes" if state.fight.has_gem else "no"
@@ -236,6 +246,14 @@ class SwarmView(HiveView):
             "exit": memory.explored[state.board.exit.flat],
         }
         return ~np.asarray(memory.explored), {piece for piece, known in is_known.items() if not known}
+
+    def _knows_of_sighting(self, sight: _Sight) -> bool:
+        return bool(sight.is_spotted)
+
+    def _shows_gem(self, state: HiveState) -> bool:
+        """A gem that was taken unseen stays where the swarm remembers it."""
+        assert state.memory is not None
+        return not state.fight.has_gem or bool(state.memory.found_gem and not state.memory.gem_taken)
 
     def _gem_status(self, state: HiveState) -> str:
         assert state.memory is not None

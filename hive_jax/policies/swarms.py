@@ -14,7 +14,7 @@ from hive_jax.state import STEPS, HiveState
 from hive_jax.swarm import hundredths, swarm_acts, tie_breaks
 from mousehive_core.errors import UserError
 from policy_jax.game import Game
-from policy_jax.policy import Act, Policy
+from policy_jax.policy import Act, Policy, Sight
 from policy_jax.two_player import SECOND, HasTwoSides
 
 
@@ -34,7 +34,8 @@ def weighted_swarm(game: Game, weights: Sequence[float] | None = None) -> Policy
     rounded = np.round(typed * 100) / 100  # in float64, as `hundredths` rounds typed numbers
     name = "weights " + ",".join(f"{weight:g}" for weight in rounded)
     act = _by_weights(replace(game.rules, swarm_weights=RANDOM_MAPS.swarm_weights))
-    return Policy(act, rounded.astype(np.float32), name, "observation", cpu_envs=1024, game=_swarms_own(game))
+    sees: Sight = "observation" if game.rules.monster_vision else "state"  # it knows what blocks each step
+    return Policy(act, rounded.astype(np.float32), name, sees, cpu_envs=1024, game=_swarms_own(game))
 
 
 @lru_cache(maxsize=32)

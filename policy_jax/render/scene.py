@@ -41,6 +41,7 @@ class Look(NamedTuple):
         colour: as `#rrggbb`, on a dark background.
         light: the colour on a light background, if that differs.
         shapes: a piece's picture, from the bottom up. A piece without any is a disc of its colour.
+        hidden_as: for a kind of cell that only a watcher can tell, the key of the look that the player sees.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Look(NamedTuple):
     colour: str
     light: str | None = None
     shapes: tuple[Shape, ...] = ()
+    hidden_as: str | None = None
 
 
 class Piece(NamedTuple):
@@ -106,6 +108,11 @@ class Scene(NamedTuple):
     @property
     def status_line(self) -> str:
         return "  ".join(f"{label} {value}" for label, value in self.status)
+
+    def as_seen(self) -> "Scene":
+        """Without what only a watcher may see."""
+        cells = tuple(tuple(self.legend[look].hidden_as or look for look in row) for row in self.cells)
+        return self._replace(cells=cells, pieces=tuple(piece for piece in self.pieces if not piece.hidden))
 
     def to_dict(self) -> dict[str, Any]:
         legend = {key: look._replace(light=look.light or look.colour) for key, look in self.legend.items()}

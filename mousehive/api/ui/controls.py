@@ -10,7 +10,6 @@ from hive_jax.state import STAY, STEPS
 from mousehive_core.card import END, GAME_GRAMMAR, MAX_TOKENS, READY
 from policy_jax.game import Game, State
 from policy_jax.pytrees import Traced
-from policy_jax.render.scene import Scene
 
 
 @jax.jit
@@ -38,10 +37,6 @@ class Choice:
     def movers(self) -> list[str]:
         """If each token orders a piece of its own, their ids."""
         return []
-
-    def as_seen(self, scene: Scene) -> Scene:
-        """Without what only a watcher may see."""
-        return scene._replace(pieces=tuple(piece for piece in scene.pieces if not piece.hidden))
 
 
 class Program(Choice):
@@ -87,11 +82,6 @@ class Orders(Choice):
 
     def movers(self) -> list[str]:
         return [f"monster {index}" for index in self._living()]
-
-    def as_seen(self, scene: Scene) -> Scene:
-        """Unlike the hero, the swarm has no map."""
-        cells = tuple(tuple("fog" if look == "wall in fog" else look for look in row) for row in scene.cells)
-        return super().as_seen(scene)._replace(cells=cells)
 
 
 def controls_for(game: Game, state: State) -> Choice:

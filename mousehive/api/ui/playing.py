@@ -73,7 +73,7 @@ def play(catalogue: Catalogue, request: Play) -> dict[str, Any]:
         states = states_through(match, positions[-1].turn)
 
     now, view = positions[-1], match.view
-    scenes = [view.scene(state) if is_over(state) else now.controls.as_seen(view.scene(state)) for state in states]
+    scenes = [view.scene(state) if is_over(state) else view.scene(state).as_seen() for state in states]
     movers, options = now.controls.movers(), now.options(draft)
     paths = view.paths(now.state, now.controls.action(draft)) if draft else ()
     played = [
