@@ -1,9 +1,6 @@
 """The small duel that the battle AI trains on."""
 
-from battle_jax.game import BattleGame
-from battle_jax.policies.baselines import random_player, tactician
-from battle_jax.rules import Rules
-from battle_jax.state import BattleState
-from battle_jax.two_player import TwoPlayerBattle
+import lazy_loader
 
-__all__ = ["BattleGame", "BattleState", "Rules", "TwoPlayerBattle", "random_player", "tactician"]
+# The names are in __init__.pyi. They load on first use, so that the rules' flags can be made without JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

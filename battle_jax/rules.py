@@ -12,8 +12,9 @@ SPECIAL_COST, DEFEND_ENERGY, ATTACK_ENERGY = 40, 25, 5
 AFFLICTION_TURNS, BURN_DAMAGE, WEAKNESS = 2, 3, 3
 
 
-@dataclass(frozen=True, config=ConfigDict(extra="forbid"))
+@dataclass(frozen=True, config=ConfigDict(extra="forbid", use_attribute_docstrings=True))
 class Rules:
-    """`opponent_skill` is the chance that the opponent's move is the tactician's, and not a random one."""
+    """Change fields with `dataclasses.replace`."""
 
     opponent_skill: Annotated[float, Field(ge=0, le=1)] = 0.6
+    """How often the opponent plays the tactician's move, and not a random one, from 0 to 1."""

@@ -15,10 +15,6 @@ CARD_STEPS, CARD_RUNS = 200, 20
 CARD_FLOOR = int(LEVEL_3.floor.sum())
 
 
-class DefaultLimit(int):
-    """A limit that nobody chose, so that `replace(rules, maze=larger)` does not keep it."""
-
-
 def _scaled(limit: int, floor: T) -> T:
     return (limit * floor + CARD_FLOOR - 1) // CARD_FLOOR
 

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Key
 
-from hive_jax.rules import MAX_SWARM_WEIGHT, RANDOM_MAPS, Rules
+from hive_jax.rules import RANDOM_MAPS, Rules
+from hive_jax.settings import MAX_SWARM_WEIGHT
 from hive_jax.state import STEPS, HiveState
 from hive_jax.swarm import hundredths, swarm_acts, tie_breaks
 from mousehive_core.errors import UserError

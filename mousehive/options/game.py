@@ -1,23 +1,48 @@
 """The flags that choose a game, its rules and a player."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import Field, create_model, model_validator
 
+from battle_jax.rules import Rules as BattleRules
+from hive_jax.settings import HiveSettings
+from mouse_jax.settings import MouseSettings
 from mousehive.options.sections import unused_cluster_keys
 from mousehive.options.values import Name, NamesOrPaths, Numbers, Places, Precision, Swarms
 from mousehive_core.commands import Aliases, Headings, Options, Unused
 from mousehive_core.config import LocalPath
 
-# Help must not wait for JAX, so it cannot ask the games themselves which flags they take.
+# The help must not wait for JAX, so it cannot ask the table of games.
+RULE_CLASSES: dict[str, Any] = {"mouse": MouseSettings, "hive": HiveSettings, "battle": BattleRules}
+RULES = {game: rules.__pydantic_fields__ for game, rules in RULE_CLASSES.items()}
 OWN_FLAGS = {
-    "mouse": ("rules", "maze", "maze_size", "cats", "moving_cheeses", "lives", "max_steps", "max_runs"),
-    "hive": ("rules", "map", "hp", "ammo", "range", "damage", "monsters", "swarm_weights", "swarm", "depth"),
-    "battle": ("opponent_skill", "difficulty"),
-    "swarm": ("rules", "map", "hp", "ammo", "range", "damage", "monsters", "hero"),
+    "mouse": {*RULES["mouse"], "rules"},
+    "hive": {*RULES["hive"], "rules", "swarm", "depth"},
+    "battle": {*RULES["battle"], "difficulty"},
+    "swarm": {*RULES["hive"], "rules", "hero"} - {"swarm_weights"},
 }
 PLAYER_FLAGS = "policy", "depth", "temperature", "top_k", "difficulty", "precision"
+
+
+def _with_rule_flags(*names: str) -> Callable[[type[Options]], type[Options]]:
+    """Gives a class a flag for each of these rules. The class itself declares those that it reads in a special way."""
+
+    def extended(options: type[Options]) -> type[Options]:
+        flags: dict[str, Any] = {}
+        for game, rules in RULES.items():
+            for name in filter(rules.__contains__, names):
+                rule, declared = rules[name], options.model_fields.get(name)
+                text = f"{game.capitalize()}: {rule.description[0].lower()}{rule.description[1:]}"
+                if rule.default is not None and not text.endswith("]"):
+                    text += f" [{rule.default}]"
+                # Its bounds are left to the game, which may be a user's own with a rule of the same name.
+                kind: Any = (declared or rule).annotation
+                flags[name] = kind | None, Field(default=None, description=text)
+        return create_model(options.__name__, __base__=options, __module__=__name__, **flags)
+
+    return extended
 
 
 class _GameAndRules(Options):
@@ -27,49 +52,25 @@ class _GameAndRules(Options):
     """Mouse: standard (the default) or original. Hive: random (the default) or fixed, for its maps."""
 
 
+@_with_rule_flags("maze", "maze_size", "cats", "moving_cheeses")
 class MazeOptions(Options):
     maze: NamesOrPaths | None = None
-    """Mouse: maze files, a folder of them, or a generator such as rooms; random is a mix. [the card's, or as saved]"""
-    maze_size: int | None = None
-    """Mouse: a generated maze's side, 5 to 21. [11]"""
-    cats: int | None = None
-    """Mouse: cats in a generated maze, 0 to 6. [2]"""
-    moving_cheeses: int | None = None
-    """Mouse: moving cheeses in a generated maze, 0 to 5. [2]"""
 
     @property
     def maze_rules(self) -> dict[str, Any]:
         return self.model_dump(include=MazeOptions.model_fields.keys() - {"seed"}, exclude_none=True)
 
 
+@_with_rule_flags(*chain(*RULES.values()))
 class GameOptions(MazeOptions, _GameAndRules):
     """Every field but `game`, `rules`, `swarm` and `hero` changes the rule of the same name."""
 
     aliases: ClassVar[Aliases] = (("swarm", "swarm_weights"),)
     more_help = "Add --game to see that game's flags."
 
-    lives: int | None = None
-    """Mouse: lives at the start."""
-    max_steps: int | None = None
-    """Mouse: the step limit. [200; beyond 11x11, by the floor]"""
-    max_runs: int | None = None
-    """Mouse: the run limit. [20; beyond 11x11, by the floor]"""
     map: LocalPath | None = None
-    """Hive: a map file."""
-    hp: int | None = None
-    """Hive: the hero's HP."""
-    ammo: int | None = None
-    """Hive: the hero's ammo."""
-    range: int | None = None
-    """Hive: how far the hero can fire."""
-    damage: int | None = None
-    """Hive: what a monster's strike costs."""
     monsters: Places | None = None
-    """Hive: 1 to 6 starting places, such as 5,5 6,6 7,2."""
     swarm_weights: Numbers | None = None
-    """Hive: pursuit, separation and aggression."""
-    opponent_skill: float | None = None
-    """Battle: how often the opponent plays the tactician's move, from 0 to 1."""
     swarm: Swarms | None = None
     """Hive: the opponent, as weights such as 1,-0.2,2, a result of evolve, or a network such as swarm."""
     hero: NamesOrPaths | None = None

@@ -14,6 +14,7 @@ from mousehive_core.ai_config import AiConfig, BattleTraining
 from mousehive_core.battle_log import SUFFIXES
 from mousehive_core.commands import Aliases, Headings, Unused, listed_fields
 from mousehive_core.config import LocalPath, Settings, merged
+from mousehive_core.model_spec import UNUSED_KEYS
 from policy_jax.training.settings import ReinforcementSettings, SelfPlaySettings, SupervisedSettings, TrainingSettings
 
 PACKAGE = Path(__file__).parent.parent
@@ -103,7 +104,6 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
                     return folder / f"{given}.yaml"
         return Path(given)
 
-    @model_validator(mode="before")
     @classmethod
     def expanded(cls, keys: dict[str, Any]) -> dict[str, Any]:
         """`data` and `watch` name the supervised stage's data, and a battle log takes its settings from `training`."""
@@ -155,6 +155,8 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
             yield Unused(REPORTING_KEYS, "with --watch", flags_only="watch" in flags)
             yield Unused(["cluster.*", "seeds", "opponents", "self_play.*"], "with --watch")
             yield Unused(["data", "supervised.data"])
+            if "type" not in self.model.model_fields_set:  # it retrains an MLP
+                yield Unused(["remat", *(f"model.{key}" for key in UNUSED_KEYS["mlp"])])
         else:
             yield Unused(WATCH_KEYS, "without --watch")
             yield Unused(WATCH_TRAINING_KEYS, "without --watch", flags_only=True)  # ai_config.yaml holds them

@@ -15,7 +15,7 @@ from types import UnionType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, NoReturn, Self, Union, get_args, get_origin
 
 import pydantic
-from pydantic import Field, TypeAdapter
+from pydantic import Field, TypeAdapter, model_validator
 from pydantic.fields import FieldInfo
 
 from mousehive_core.config import Settings, dotted, merged, nested, read_config
@@ -69,6 +69,11 @@ class Options(Settings):
     def expanded(cls, keys: dict[str, Any]) -> dict[str, Any]:
         """The keys, with those that their shorthands stand for."""
         return keys
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expands_shorthands(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        return cls.expanded(keys)
 
     def unused(self, flags: set[str]) -> Iterator[Unused]:
         """The table of the settings that do not apply. `flags` names those that did not come from the config.
@@ -287,7 +292,7 @@ def dispatch(
     arguments: Sequence[str] | None,
 ) -> None:
     """Parses the arguments and calls `run(command, options)`."""
-    warnings.formatwarning = lambda message, *_: f"{program}: warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_: f"{program}: warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for file names that the terminal's encoding lacks
     try:

@@ -13,6 +13,7 @@ from mousehive.api.arguments import read_options
 from mousehive.api.search_defaults import NETWORK_SETTINGS
 from mousehive.api.self_play import sides
 from mousehive.cli import main
+from mousehive.loading.policies import game_from
 from mousehive.options import COMMANDS, TrainOptions
 from mousehive.options.evolution import TARGET_DEFAULTS
 from mousehive.options.game import OWN_FLAGS
@@ -159,11 +160,10 @@ def test_help_shows_the_flags_that_apply(capsys, line, shown, hidden):
 
 
 def test_help_knows_the_games_and_targets_that_it_cannot_import():
-    every = set().union(*OWN_FLAGS.values())
     for name in GAMES:
         rules = set(signature(type(mousehive.make_game(name).rules)).parameters)
         rules -= {"swarm_weights"} if name == "swarm" else set()  # there they are the player's
-        assert every & rules == set(OWN_FLAGS[name]) - {"rules", "swarm", "hero", "depth", "difficulty"}
+        assert rules == set(OWN_FLAGS[name]) - {"rules", "swarm", "hero", "depth", "difficulty"}
     known = {name: (target.game, target.settings.get("algorithm", "ga")) for name, target in TARGETS.items()}
     assert known | {"network": (next(iter(GAMES)), NETWORK_SETTINGS["algorithm"])} == TARGET_DEFAULTS
 
@@ -218,6 +218,22 @@ def test_an_error_names_flags_in_a_command_and_arguments_in_python(mistake):
     assert "give `data`, `watch`" in refusal(mousehive.train, {})
     error = UserError("use --no-model.cursor with --for hailo", in_a_command=", or --swarm")
     assert str(error) == 'use model.cursor=False with for_="hailo"'
+
+
+@pytest.mark.parametrize(
+    ("line", "rules"),
+    [
+        (
+            "--game hive --vision 2 --monsters 5,5 6,6",
+            {"vision": 2, "monsters": ((5, 5), (6, 6))},
+        ),
+        ("--wall-penalty 0 --no-cheese-moves-every-move", {"wall_penalty": 0, "cheese_moves_every_move": False}),
+        ("--repeats" + " 2" * 10, {"repeats": (2,) * 10}),
+    ],
+)
+def test_every_rule_has_a_flag(line, rules):
+    game = game_from(parsed(f"rollout {line}"))
+    assert game == mousehive.make_game(game.name, **rules) != mousehive.make_game(game.name)
 
 
 def test_negative_numbers_are_values():
