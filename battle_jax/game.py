@@ -1,31 +1,36 @@
-"""The duel as a game: the policy is the AI, and the opponent is part of the rules."""
+"""The duel as a game: from the side of the AI, and with both sides open."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
+from battle_jax.policies.baselines import chances, mood, scripted, scripted_action, tactician
 from battle_jax.rules import AFFLICTION_TURNS, DEFEND, FULL, LUCK, ROUNDS, Rules
 from battle_jax.state import BattleState, Fighter, act, observe
-from battle_jax.tactics import best_action
 from mousehive_core.battle import ACTIONS
 from mousehive_core.grammar import Grammar
 from policy_jax.batching import select
 from policy_jax.checks import check_one_game, one_key, one_token, typed_keys
 from policy_jax.game import Game, Outcome
-from policy_jax.two_player import FIRST, HasTwoSides, TwoPlayerGame
+from policy_jax.policy import Policy
+from policy_jax.two_player import FIRST, HoldsOpponent, Side, TwoPlayerGame
+from policy_jax.wrappers import Wrapper
 
 
 class Draws(NamedTuple):
+    """The chance in one round. The scripted opponent has a mood, and a bound one a key."""
+
     luck: Int[Array, "2"]
     is_careful: Bool[Array, ""]
     whim: Int[Array, ""]
+    opponent_key: Key[Array, ""] | None = None
 
 
 @dataclass(frozen=True)
-class BattleGame(HasTwoSides, Game, core="play"):
+class BattleGame(HoldsOpponent, core="play"):
     """The duel from the AI's side. A turn is one round: its action, and then the opponent's."""
 
     rules: Rules = field(default_factory=Rules)
@@ -33,15 +38,12 @@ class BattleGame(HasTwoSides, Game, core="play"):
     name: ClassVar[str] = "battle"
     endings: ClassVar[tuple[str, ...]] = ("victory", "defeat", "draw")
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
-    can_truncate: ClassVar[bool] = False
     opponent_rules: ClassVar[tuple[str, ...]] = ("opponent_skill",)
     side = FIRST
 
     @property
     def two_player(self) -> TwoPlayerGame:
-        from battle_jax.two_player import TwoPlayerBattle  # it is built on this game
-
-        return TwoPlayerBattle(self.rules)
+        return TwoPlayerBattle(self.rules, self)
 
     @property
     def max_turns(self) -> int:
@@ -51,7 +53,7 @@ class BattleGame(HasTwoSides, Game, core="play"):
         one_key(key)  # a batch of keys would otherwise start one game
         false = jnp.bool(False)
         fresh = Fighter(jnp.int32(FULL), jnp.int32(FULL), false, jnp.int32(0))
-        return BattleState(
+        opening = BattleState(
             ai=fresh,
             player=fresh,
             round=jnp.int32(1),
@@ -62,19 +64,36 @@ class BattleGame(HasTwoSides, Game, core="play"):
             terminated=false,
             truncated=false,
         )
+        return self.with_new_memory(opening)
 
-    @jax.jit(static_argnums=0)
+    @jax.jit
     def step(self, state: BattleState, action: Int[ArrayLike, "1"], key: Key[Array, ""]) -> BattleState:
         """One round: the AI's turn, and then the opponent's."""
         luck, opponent_key = draw(key)
-        return self.play(state, action, Draws(luck, *mood(self.rules.opponent_skill, opponent_key)))
+        return self.play(state, action, Draws(luck, *mood(self.rules.opponent_skill, opponent_key), opponent_key))
 
     def play(self, state: BattleState, action: Int[ArrayLike, "1"], draws: Draws) -> BattleState:
         """The deterministic core of `step`."""
         check_one_game(state)
-        moved = ai_moves(state, one_token(action), draws.luck[0])
-        reply = scripted_action(moved.player, moved.ai, draws.is_careful, draws.whim)
-        return player_moves(moved, reply, draws.luck[1])._replace(invalid=moved.invalid)
+        moved = self.ai_moves(state, one_token(action), draws.luck[0])
+        if self.bound:
+            moved, reply = self.opponent_acts(moved, one_key(draws.opponent_key))
+        else:
+            reply = scripted_action(moved.player, moved.ai, draws.is_careful, draws.whim)
+        return self.player_moves(moved, one_token(reply), draws.luck[1])._replace(invalid=moved.invalid)
+
+    def ai_moves(self, state: BattleState, action: Int[Array, ""], luck: Int[Array, ""]) -> BattleState:
+        """The first half of a round."""
+        ai, player = act(state.ai, state.player, action, luck)
+        return _judged(state._replace(ai=ai, player=player), action, player.health == 0)
+
+    def player_moves(self, state: BattleState, action: Int[Array, ""], luck: Int[Array, ""]) -> BattleState:
+        """The second half, in which an opponent that is knocked out does nothing."""
+        before = state.player, state.ai
+        player, ai = select(state.player.health > 0, act(*before, action, luck), before)
+        is_over = (ai.health == 0) | (player.health == 0) | (state.round >= ROUNDS)
+        round = jnp.where(is_over, state.round, state.round + 1)
+        return _judged(state._replace(ai=ai, player=player, round=round), action, is_over)
 
     def legal_actions(self, state: BattleState) -> Bool[Array, "3"]:
         """A SPECIAL without the energy for it is legal, and does nothing."""
@@ -104,44 +123,65 @@ class BattleGame(HasTwoSides, Game, core="play"):
         def guessed(fighter: Fighter, turns: Int[Array, ""]) -> Fighter:
             return fighter._replace(afflicted=jnp.where(fighter.afflicted > 0, turns, 0))
 
-        return state._replace(ai=guessed(state.ai, guesses[0]), player=guessed(state.player, guesses[1]))
+        ai, player = guessed(state.ai, guesses[0]), guessed(state.player, guesses[1])
+        return self.with_new_memory(state._replace(ai=ai, player=player))
 
 
-def _chances(words: UInt32[Array, "2"]) -> Float[Array, "2"]:
-    """Uniform in [0, 1), from the 23 bits that a float32 has room for."""
-    return (words >> 9).astype(jnp.float32) * 2.0**-23
+class _SecondFighter(Wrapper):
+    def outcome(self, state: BattleState) -> Outcome:
+        """A knockout comes before this fighter's move in the round."""
+        outcome = self.game.outcome(state)
+        return outcome._replace(turns=outcome.turns - (state.ai.health == 0))
+
+
+@dataclass(frozen=True)
+class TwoPlayerBattle(TwoPlayerGame):
+    """The duel with both sides open. Each reads a state in which it is the AI, so any policy can play either.
+
+    Attributes:
+        first: the game whose opening and moves it has, which may be of a subclass.
+    """
+
+    rules: Rules = field(default_factory=Rules)
+    first: BattleGame = field(default_factory=BattleGame, repr=False)
+
+    players: ClassVar[tuple[str, str]] = ("ai", "player")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "first", replace(self.first, rules=self.rules, bound=None))
+
+    def side(self, side: int) -> Side:
+        return self.first if side == FIRST else _SecondFighter(self.first)
+
+    def one_player(self, side: int) -> Game:
+        return self.first if side == FIRST else super().one_player(side)
+
+    def default_player(self, side: int) -> Policy:
+        game = self.one_player(side)
+        return tactician(game) if side == FIRST else scripted(game)
+
+    def start(self, key: Key[Array, ""]) -> BattleState:
+        return self.first.init(key)
+
+    def draw(self, key: Key[Array, ""]) -> tuple[Int[Array, "2"], Key[Array, ""]]:
+        return draw(key)
+
+    def move(self, position: BattleState, side: int, action: Int[Array, "1"], dice: Int[Array, "2"]) -> BattleState:
+        moves = self.first.ai_moves if side == FIRST else self.first.player_moves
+        return moves(position, one_token(action), dice[side])
+
+    def seen_by(self, position: BattleState, side: int) -> BattleState:
+        if side == FIRST:
+            return position
+        won = position.terminated & (position.player.health > position.ai.health)
+        return position._replace(ai=position.player, player=position.ai, won=won)
 
 
 def draw(key: Key[Array, ""]) -> tuple[Int[Array, "2"], Key[Array, ""]]:
     """Each fighter's luck, and a key for the opponent."""
     words = jax.random.bits(one_key(key), (4,), jnp.uint32)
-    luck = (_chances(words[:2]) * (2 * LUCK + 1)).astype(jnp.int32) - LUCK
+    luck = (chances(words[:2]) * (2 * LUCK + 1)).astype(jnp.int32) - LUCK
     return luck, typed_keys(words[2:])
-
-
-def mood(skill: Float[ArrayLike, ""], key: Key[Array, ""]) -> tuple[Bool[Array, ""], Int[Array, ""]]:
-    """Whether the scripted opponent is careful, and its whim. A key that was drawn or split is two random words."""
-    care, whim = _chances(jax.random.key_data(key)[-2:])
-    return care < skill, (whim * len(ACTIONS)).astype(jnp.int32)
-
-
-def scripted_action(actor: Fighter, foe: Fighter, is_careful: Bool[Array, ""], whim: Int[Array, ""]) -> Int[Array, ""]:
-    return jnp.where(is_careful, best_action(actor, foe), whim)
-
-
-def ai_moves(state: BattleState, action: Int[Array, ""], luck: Int[Array, ""]) -> BattleState:
-    """The first half of a round."""
-    ai, player = act(state.ai, state.player, action, luck)
-    return _judged(state._replace(ai=ai, player=player), action, player.health == 0)
-
-
-def player_moves(state: BattleState, action: Int[Array, ""], luck: Int[Array, ""]) -> BattleState:
-    """The second half, in which an opponent that is knocked out does nothing."""
-    before = state.player, state.ai
-    player, ai = select(state.player.health > 0, act(*before, action, luck), before)
-    is_over = (ai.health == 0) | (player.health == 0) | (state.round >= ROUNDS)
-    round = jnp.where(is_over, state.round, state.round + 1)
-    return _judged(state._replace(ai=ai, player=player, round=round), action, is_over)
 
 
 def _judged(state: BattleState, action: Int[Array, ""], is_over: Bool[Array, ""]) -> BattleState:

@@ -51,7 +51,7 @@ def final_states(game: Game, name: str, count: int, device: jax.Device) -> list[
 
     def play(root: jax.Array) -> object:
         openings = new_episodes(game, root, jax.numpy.arange(count))
-        decide = acting(policy.act, policy.params)
+        decide = acting(game, policy)
         return play_turns(game, decide, recording(lambda _: None), openings, game.max_turns)[1].state
 
     return jax.device_get(jax.tree.leaves(jax.jit(play)(jax.device_put(jax.random.key(0), device))))

@@ -30,8 +30,7 @@ from mousehive.targets import TARGETS
 from mousehive_core.config import merged, read_config
 from policy_jax import EvolutionSettings, Game, hosts
 from policy_jax.devices import compiling_for
-from policy_jax.evaluation.chunking import plan_envs
-from policy_jax.evaluation.rollouts import chunk_player
+from policy_jax.evaluation.rollouts import chunked_rollout
 from policy_jax.evolution.fitness import PopulationFitness
 from policy_jax.evolution.networks import NetworkFitness
 from policy_jax.evolution.search import Search
@@ -102,9 +101,9 @@ def decision(name: str, player: str, rules: dict[str, Any] | None = None, **sett
 def rollout(name: str, player: str) -> Lowered:
     game, mesh = mousehive.make_game(name), h100_mesh()
     policy = mousehive.load_policy(player, game)
-    chunks = chunk_player(game, policy.act, mesh, *plan_envs(policy, mesh, BATCH, games_per_env=8))
-    arguments = chunks.inputs(policy.params), jax.random.key(0), np.int32(0), np.int32(BATCH)
-    return chunks.on_all.lower(*shapes_on(arguments, mesh))
+    chunks = chunked_rollout(game, policy, mesh, BATCH)
+    arguments = chunks.inputs, jax.random.key(0), np.int32(0), np.int32(BATCH)
+    return chunks.program.lower(*shapes_on(arguments, mesh))
 
 
 def _generation(fitness: PopulationFitness, start: Any, **settings: Any) -> Lowered:

@@ -1,4 +1,6 @@
 from .game import HiveGame as HiveGame
+from .game import TwoPlayerHive as TwoPlayerHive
+from .game import swarm_game as swarm_game
 from .maps import DEFAULT_MAP as DEFAULT_MAP
 from .maps import Map as Map
 from .policies.baselines import minimax as minimax
@@ -12,5 +14,3 @@ from .rules import RANDOM_MAPS as RANDOM_MAPS
 from .rules import Rules as Rules
 from .state import ACTIONS as ACTIONS
 from .state import HiveState as HiveState
-from .two_player import TwoPlayerHive as TwoPlayerHive
-from .two_player import swarm_game as swarm_game

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from hive_jax.game import HiveGame
+from hive_jax.game import HiveGame, swarm_game
 from hive_jax.maps import Map
 from hive_jax.policies.baselines import minimax, random_player
 from hive_jax.policies.minimax import MAX_WEIGHT, HeroWeights
@@ -16,7 +16,6 @@ from hive_jax.render import HiveView, SwarmView
 from hive_jax.rules import FIXED_MAP, RANDOM_MAPS
 from hive_jax.state import HiveState
 from hive_jax.swarm import hundredths
-from hive_jax.two_player import swarm_game
 from policy_jax.entry import Entry, Target, wins
 from policy_jax.evolution.fitness import GameFitness
 from policy_jax.game import Outcome, SearchConfig

@@ -1,6 +1,6 @@
-"""The hive game: what one turn does."""
+"""The hive game: what one turn does, from the hero's side and with both sides open."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import jax
@@ -9,35 +9,36 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from hive_jax import features, observation
 from hive_jax.maps import Board, Cell
+from hive_jax.policies.baselines import minimax
+from hive_jax.policies.swarms import weighted_swarm
 from hive_jax.rules import RANDOM_MAPS, Rules
-from hive_jax.state import ACTIONS, Fight, HiveState, Memory, Monster, hero_tries, in_view, one_visit
-from hive_jax.swarm import hundredths, perceive, swarm_acts, tie_breaks
+from hive_jax.state import ACTIONS, STAY, Fight, HiveState, Memory, Monster, hero_tries, in_view, one_visit
+from hive_jax.swarm import hundredths, perceive, swarm_acts, swarm_obeys, tie_breaks
+from hive_jax.swarm_side import SwarmSide
 from mousehive_core.grammar import Grammar
 from policy_jax.batching import select
 from policy_jax.checks import check_one_game, check_shape, one_key, one_token
 from policy_jax.devices import fusion_barrier
 from policy_jax.game import Features, Game, Outcome
-from policy_jax.two_player import FIRST, HasTwoSides, TwoPlayerGame
+from policy_jax.policy import Act, Policy
+from policy_jax.two_player import FIRST, SECOND, HoldsOpponent, Side, TwoPlayerGame
 
 
 @dataclass(frozen=True)
-class HiveGame(HasTwoSides, Game, core="play"):
-    """The hero's game against the weighted swarm of its rules."""
+class HiveGame(HoldsOpponent, core="play"):
+    """The hero's game against the weighted swarm of its rules, or against a bound one."""
 
     rules: Rules = RANDOM_MAPS
 
     name: ClassVar[str] = "hive"
-    endings: ClassVar[tuple[str, ...]] = ("victory", "defeat", "timeout")
+    endings: ClassVar[tuple[str, ...]] = SwarmSide.endings
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
-    can_truncate: ClassVar[bool] = False
-    opponent_rules: ClassVar[tuple[str, ...]] = ("swarm_weights",)
+    opponent_rules: ClassVar[tuple[str, ...]] = SwarmSide.opponent_rules
     side = FIRST
 
     @property
     def two_player(self) -> TwoPlayerGame:
-        from hive_jax.two_player import TwoPlayerHive  # it is built on this game
-
-        return TwoPlayerHive(self.rules)
+        return TwoPlayerHive(self.rules, self)
 
     @property
     def max_turns(self) -> int:
@@ -54,7 +55,7 @@ class HiveGame(HasTwoSides, Game, core="play"):
         monsters = tuple(Monster(Cell.of(place), jnp.int16(rules.monster_health)) for place in rules.layout.monsters)
         weights = hundredths(rules.swarm_weights if swarm_weights is None else swarm_weights)
         check_shape(weights, (3,), "the swarm has 3 weights")
-        return HiveState(
+        opening = HiveState(
             board=board,
             fight=Fight(hero, jnp.int16(rules.hp), jnp.int16(rules.ammo), false, monsters),
             visits=one_visit(hero),
@@ -67,21 +68,25 @@ class HiveGame(HasTwoSides, Game, core="play"):
             reward=jnp.float32(0),
             terminated=false,
             truncated=false,
+            memory=Memory.blank() if self.bound else None,
         )
+        return self.with_new_memory(opening)
 
-    @jax.jit(static_argnums=0)
+    @jax.jit
     def step(self, state: HiveState, action: Int[ArrayLike, "1"], key: Key[Array, ""]) -> HiveState:
         """Plays one turn. An illegal action changes nothing, uses the turn and sets `invalid`."""
         return self.play(state, action, self.draw(key))
 
-    def draw(self, key: Key[Array, ""]) -> Int[Array, " monsters"]:
-        """A turn's random choices, which `play` takes in place of a key."""
-        return tie_breaks(self.rules, key)
+    def draw(self, key: Key[Array, ""]) -> Int[Array, " monsters"] | Key[Array, ""]:
+        """A turn's random choices, which `play` takes in place of a key. A bound swarm makes its own from the key."""
+        return one_key(key) if self.bound else tie_breaks(self.rules, key)
 
     def play(self, state: HiveState, action: Int[ArrayLike, "1"], draws: Int[Array, " monsters"]) -> HiveState:
         """The deterministic core of `step`."""
         check_one_game(state)
         acted = self.hero_moves(state, action)
+        if self.bound:
+            return self.swarm_moves(*self.opponent_acts(acted, draws))
         return self.end_turn(acted, swarm_acts(self.rules, acted, draws)[0])
 
     def hero_moves(self, state: HiveState, action: Int[ArrayLike, "1"]) -> HiveState:
@@ -99,6 +104,9 @@ class HiveGame(HasTwoSides, Game, core="play"):
             terminated=won,
         )
         return select(won, acted, perceive(self.rules, acted))
+
+    def swarm_moves(self, acted: HiveState, steps: Int[Array, " monsters"]) -> HiveState:
+        return self.end_turn(acted, swarm_obeys(self.rules, acted, steps))
 
     def end_turn(self, acted: HiveState, hunted: Fight) -> HiveState:
         """The second half, given the fight after the monsters' steps. They do not count if the hero has won."""
@@ -132,7 +140,7 @@ class HiveGame(HasTwoSides, Game, core="play"):
     def imagine(self, state: HiveState, key: Key[Array, ""]) -> HiveState:
         """The hero knows of no monster in the fog, nor what the swarm has seen."""
         check_one_game(state)
-        return state._replace(
+        return self.with_new_memory(state)._replace(
             fight=in_view(self.rules, state.fight),
             target=state.fight.hero,
             has_target=jnp.bool(False),
@@ -143,3 +151,48 @@ class HiveGame(HasTwoSides, Game, core="play"):
         lost = state.fight.hp <= 0
         ending = jnp.select([state.won, lost], [0, 1], 2).astype(jnp.int32)
         return Outcome(state.won, state.won.astype(jnp.int32) - lost, state.turn, ending)
+
+
+@dataclass(frozen=True)
+class TwoPlayerHive(TwoPlayerGame):
+    """The hero moves first, and the swarm second. Both read the same `HiveState`, whose `won` is the hero's.
+
+    Attributes:
+        first: the game whose opening and moves it has, which may be of a subclass.
+    """
+
+    rules: Rules = RANDOM_MAPS
+    first: HiveGame = field(default_factory=HiveGame, repr=False)
+
+    players: ClassVar[tuple[str, str]] = ("hero", "swarm")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "first", replace(self.first, rules=self.rules, bound=None))
+
+    def side(self, side: int) -> Side:
+        return self.first if side == FIRST else SwarmSide(self.first)
+
+    def one_player(self, side: int) -> Game:
+        return self.first if side == FIRST else super().one_player(side)
+
+    def default_player(self, side: int) -> Policy:
+        game = self.one_player(side)
+        return minimax(game) if side == FIRST else weighted_swarm(game)
+
+    def start(self, key: Key[Array, ""]) -> HiveState:
+        return self.first.init(key)._replace(memory=Memory.blank())
+
+    def draw(self, key: Key[Array, ""]) -> tuple[None, Key[Array, ""]]:
+        """Only the players draw: a weighted swarm to break its ties."""
+        return None, key
+
+    def move(self, position: HiveState, side: int, action: Int[Array, " tokens"], dice: None) -> HiveState:
+        if side == FIRST:
+            return self.first.hero_moves(position, action)
+        return self.first.swarm_moves(position, action)._replace(invalid=((action < 0) | (action > STAY)).any())
+
+
+def swarm_game(rules: Rules = RANDOM_MAPS, hero: Policy | Act | None = None) -> Game:
+    """The swarm's one-player game, against minimax unless another hero is given."""
+    game = TwoPlayerHive(rules)
+    return game.one_player(SECOND) if hero is None else game.bind(SECOND, hero)

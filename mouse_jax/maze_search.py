@@ -5,16 +5,14 @@ near copies. In each generation every maze plays new games, each family keeps it
 the rest. A survivor keeps its record, so one lucky generation does not carry it far.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Int, Key, PyTree
+from jaxtyping import Array, Bool, Int, Key
 
 from mouse_jax.game import MouseGame
 from mouse_jax.generators import mutate
@@ -23,8 +21,7 @@ from policy_jax import devices, randomness
 from policy_jax.batching import select, take
 from policy_jax.evaluation.chunking import Chunked, plan_envs
 from policy_jax.evaluation.episodes import EpisodeState, acting, play_episodes
-from policy_jax.policy import Act, Policy
-from policy_jax.pytrees import Traced
+from policy_jax.policy import Policy
 
 PRIOR_GAMES = 8  # imagined games without regret, which rank a well-tested maze above a lucky one
 
@@ -74,27 +71,21 @@ def _play(
     envs: int,
     capacity: int,
     game: MouseGame,
-    act: Act,
-    shared: PyTree,
+    policy: Policy,
+    layouts: Layout,
+    games: Int[Array, ""],
     root: Key[Array, ""],
     first: Array,
     count: Array,
 ) -> Bool[Array, " capacity"]:
-    params, layouts, games = shared
-
     def opening(job: Int[Array, ""]) -> EpisodeState:
         key = randomness.game_key(root, job % games)
         state = game.start(take(layouts, job // games), randomness.start_key(key))
         return EpisodeState(state, jax.random.key_data(key), jnp.int32(0))
 
     waiting = jax.vmap(opening)(first + jnp.arange(capacity, dtype=jnp.int32))
-    return play_episodes(game, acting(act, params), partial(take, waiting), count, capacity, envs)[0].won
-
-
-@lru_cache(maxsize=8)
-def _chunked(static: Hashable, mesh: Mesh, envs: int, capacity: int) -> Chunked:
-    """One for each `static` part of a game and a player."""
-    return Chunked(mesh, capacity, partial(_play, envs, capacity))
+    waiting = waiting._replace(memory=policy.first_memory(capacity))
+    return play_episodes(game, acting(game, policy), partial(take, waiting), count, capacity, envs)[0].won
 
 
 @dataclass(frozen=True)
@@ -109,20 +100,17 @@ class MazePlayer:
     policy: Policy
     usual_games: int
 
-    @cached_property
-    def _program(self) -> Chunked:
-        mesh = devices.job_mesh()
-        envs, capacity = plan_envs(self.policy, mesh, self.usual_games, games_per_env=8)
-        given = self.game, self.policy.act
-        return _chunked(jax.tree.structure(Traced(given)), mesh, envs, capacity).given(*given)
+    def _program(self, layouts: Layout, games: int) -> Chunked:
+        mesh, inputs = devices.job_mesh(), (self.game, self.policy, layouts, np.int32(games))
+        return Chunked(_play, inputs, mesh, *plan_envs(self.policy, mesh, self.usual_games), turns=0)
 
     def compile(self, layouts: Layout) -> None:
         root = randomness.root_key(0, randomness.Purpose.TUNING)
-        self._program.compile((self.policy.params, layouts, np.int32(1)), root)
+        self._program(layouts, 1).compile(root)
 
     def wins(self, layouts: Layout, mazes: int, games: int, root: Key[Array, ""]) -> Bool[np.ndarray, "mazes games"]:
         """Games 0 to `games - 1` of the family that `root` names, on each of the first `mazes` layouts."""
-        chunks = self._program.run((self.policy.params, layouts, np.int32(games)), root, mazes * games)
+        chunks = self._program(layouts, games).run(root, mazes * games)
         return np.concatenate(list(chunks)).reshape(mazes, games)
 
 

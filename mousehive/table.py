@@ -14,7 +14,6 @@ import mouse_jax.entry
 from mousehive_core.errors import UserError, one_line
 from policy_jax.entry import Entry
 from policy_jax.game import Game
-from policy_jax.two_player import FIRST, BoundGame
 
 T = TypeVar("T")
 
@@ -34,23 +33,23 @@ def choose(what: str, table: Mapping[str, T], name: str | None) -> T:
     return table[name or next(iter(table))]
 
 
+def entry_of(game: Game) -> Entry:
+    """A game with no row in the table has no built-in policies, and the defaults for everything else."""
+    return GAMES.get(game.name) or Entry(game.with_rules, {"its own": game.rules}, policies={})
+
+
 def change_rules(game: Game, **changes: Any) -> Game:
-    """A bound opponent stays, unless the changes describe another."""
-    entry = GAMES[game.name]
+    """The game keeps its class and its wrappers. A bound opponent stays, unless the changes describe another."""
+    files = entry_of(game).rule_files
     for name, value in changes.items():
         if name not in signature(type(game.rules)).parameters:
             raise UserError(f"the {game.name} game has no rule '{name}'")
-        if name in entry.rule_files and isinstance(value, str | Path):
-            changes[name] = entry.rule_files[name](Path(value))
+        if name in files and isinstance(value, str | Path):
+            changes[name] = files[name](Path(value))
     try:
-        changed: Any = entry.game(replace(game.rules, **changes))
+        return game.with_rules(replace(game.rules, **changes)) if changes else game
     except pydantic.ValidationError as error:
         raise UserError(one_line(error)) from None
-    if not isinstance(game, BoundGame) or (game.side == FIRST and changes.keys() & game.opponent_rules):
-        return changed
-    if game == game.two_player.one_player(game.side):
-        return changed.two_player.one_player(game.side)
-    return changed.two_player.bind(game.side, game.opponent)
 
 
 def make_game(name: str | None = None, rules: str | None = None, **changes: Any) -> Game:
@@ -59,6 +58,15 @@ def make_game(name: str | None = None, rules: str | None = None, **changes: Any)
     return change_rules(entry.game(choose("rule set", entry.rule_sets, rules)), **changes)
 
 
-def load_game(description: dict[str, Any]) -> Game:
-    """The inverse of `describe_game`."""
+def stock_game(description: dict[str, Any]) -> Game:
+    """The table's game of the name and rules that `describe_game` gave, whatever class that was."""
     return make_game(description["name"], **description["rules"])
+
+
+def check_not_variant(description: dict[str, Any], game: Game, source: str | Path) -> None:
+    """What was saved from a subclass or a wrapper must not pass for the table's game of that name."""
+    if description.get("class", game.class_name) != game.class_name:
+        raise UserError(
+            f"{source} was made in the game {description['class']}, and loading never imports code: "
+            "give the game to play"
+        )

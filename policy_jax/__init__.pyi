@@ -17,3 +17,4 @@ from .training.seeds import train_seeds as train_seeds
 from .training.trainer import Trainer as Trainer
 from .wrappers import AutoReset as AutoReset
 from .wrappers import TimeLimit as TimeLimit
+from .wrappers import Wrapper as Wrapper

@@ -1,9 +1,11 @@
 """Small tools for code that runs over many games at once."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, PyTree
 
 T = TypeVar("T")
@@ -41,3 +43,11 @@ def with_batch_axis(size: int, tree: T, is_batched: PyTree) -> T:
         return leaf if has_it else jnp.broadcast_to(leaf[None], (size, *leaf.shape))
 
     return jax.tree.map(batched, tree, is_batched)
+
+
+def in_batches(function: Callable[..., PyTree], batch: int, *arguments: PyTree) -> PyTree:
+    """Calls `function` on exactly `batch` rows at a time, so that it is compiled once for any number of rows."""
+    count = len(jax.tree.leaves(arguments)[0])
+    batches = np.minimum(np.arange(-(-count // batch) * batch), count - 1).reshape(-1, batch)
+    results = [function(*jax.tree.map(lambda leaf, rows=rows: leaf[rows], arguments)) for rows in batches]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(results))

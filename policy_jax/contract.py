@@ -8,19 +8,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, Key, PyTree
+from jaxtyping import Array, Bool, Key, PyTree
 
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.grammar import Grammar
-from policy_jax.evaluation.episodes import EpisodeState, Turn, new_episodes, play_turns, recording
-from policy_jax.game import Features, Game, Outcome, State, describe_game, method_of
+from mousehive_core.model_spec import check_observation_shape
+from policy_jax.evaluation.episodes import Decision, EpisodeState, Turn, new_episodes, play_turns, recording
+from policy_jax.game import Features, Game, Outcome, State, check_is_game, describe_game, random_action
 from policy_jax.randomness import Purpose, root_key
-from policy_jax.wrappers import TimeLimit
 
-FACTS = "name", "endings", "grammar", "rules", "max_turns", "opponent_rules"
-METHODS = "init", "step", "observe", "outcome", "check_action", "features", "progress", "imagine"
+FACTS = "name", "endings", "grammar", "rules", "max_turns"
 STATE_FIELDS = {"reward": jnp.floating, "terminated": jnp.bool, "truncated": jnp.bool, "invalid": jnp.bool}
-OUTCOME_FIELDS = {"won": jnp.bool, "score": jnp.integer, "turns": jnp.integer, "ending": jnp.integer}
+OUTCOME_FIELDS = {"won": jnp.bool, "score": jnp.number, "turns": jnp.integer, "ending": jnp.integer}
 ILLEGAL_LOGIT = -2.0  # illegal actions are tried too, but less often, so that games get somewhere
 
 
@@ -48,7 +47,8 @@ def _attempt(promise: str, work: Callable[[], Any]) -> Any:
 
 def _check_facts(game: Game) -> None:
     _require(not isinstance(game, type), "give an instance of it, not its class")
-    missing = [name for name in FACTS + METHODS if not hasattr(game, name)]
+    check_is_game(game)
+    missing = [name for name in FACTS if not hasattr(game, name)]
     _require(not missing, f"it has no {', '.join(missing)}")
     _attempt("it must be hashable, as a frozen dataclass is", partial(hash, game))
     _require(isinstance(game.name, str), "name must be a string")
@@ -112,33 +112,17 @@ def _check_types(game: Game) -> None:
     observation = _traced("observe", game.observe, state)
     is_array = isinstance(observation, jax.ShapeDtypeStruct) and observation.ndim > 0
     _require(is_array and jnp.issubdtype(observation.dtype, jnp.floating), "observe must return an array of floats")
-    for bound in method_of(game, "observation_bounds")():
+    _attempt("networks must be able to read it", partial(check_observation_shape, observation.shape))
+    for bound in game.observation_bounds():
         _attempt("observation_bounds must fit the observation", partial(np.broadcast_to, bound, observation.shape))
 
-    legal = _traced("legal_actions", method_of(game, "legal_actions"), state)
+    legal = _traced("legal_actions", game.legal_actions, state)
     wanted = f"bool{[grammar.vocabulary] if grammar.length == 1 else [grammar.length, grammar.vocabulary]}"
     _require(_type_name(legal) == wanted, f"legal_actions must return {wanted}, not {_type_name(legal)}")
 
     progress = _traced("progress", game.progress, state)
     is_scalars = isinstance(progress, dict) and all(leaf.shape == () for leaf in jax.tree.leaves(progress))
     _require(is_scalars, "progress must return a dict of scalars")
-
-
-def _random_action(game: Game, state: State, key: Key[Array, ""]) -> tuple[Int[Array, " tokens"], dict[str, Array]]:
-    """An action in the grammar, and what `legal_actions` says of it."""
-    grammar = game.grammar
-    legal = method_of(game, "legal_actions")(state).reshape(grammar.length, grammar.vocabulary)
-
-    def emit(grammar_state: Int[Array, ""], position: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        masks, is_legal, key = position
-        logits = jnp.where(masks[grammar_state], jnp.where(is_legal, 0, ILLEGAL_LOGIT), -jnp.inf)
-        token = jax.random.categorical(key, logits.astype(jnp.float32))
-        return jnp.asarray(grammar.transitions, jnp.int32)[grammar_state, token], (token, is_legal[token])
-
-    positions = jnp.asarray(grammar.masks), legal, jax.random.split(key, grammar.length)
-    _, emitted = jax.lax.scan(emit, jnp.int32(0), positions)
-    tokens, are_legal = emitted
-    return tokens, {"is_legal": are_legal.all(), "has_legal": legal.any(1).all()}
 
 
 def _equal(first: PyTree, second: PyTree) -> Bool[Array, ""]:
@@ -150,28 +134,32 @@ def _promises_kept(game: Game, turn: Turn) -> dict[str, Bool[Array, ""]]:
     before, after, was_over = turn.before.state, turn.after.state, turn.before.ended
     frozen = before._replace(reward=jnp.zeros_like(before.reward))
     observations = jnp.stack([game.observe(before), game.observe(after)])
-    low, high = (np.broadcast_to(bound, observations.shape) for bound in method_of(game, "observation_bounds")())
+    low, high = (np.broadcast_to(bound, observations.shape) for bound in game.observation_bounds())
     is_bounded = (observations >= low) & (observations <= high)
-    imagined = game.observe(game.imagine(before, jax.random.fold_in(jax.random.key(0), turn.before.turn)))
+    guess = game.imagine(before, jax.random.fold_in(jax.random.key(0), turn.before.turn))
+    imagined = game.observe(guess)
+    legal = jnp.asarray(game.legal_actions(before)).reshape(len(turn.actions), -1)
+    is_mask_blind = (game.legal_actions(guess).reshape(legal.shape) == legal).all()
     is_finite = jnp.isfinite(observations).all()
-    agrees = turn.extras["is_legal"] != after.invalid
+    agrees = legal[jnp.arange(len(legal)), turn.actions].all() != after.invalid
     return {
         "a new game must not be finished": ~was_over | (turn.before.turn > 0),
         "a finished game must stay as it is, with reward 0": ~was_over | _equal(frozen, after),
-        "a game's own limits must terminate it, and never truncate": ~after.truncated | isinstance(game, TimeLimit),
+        "a game's own limits must terminate it, and never truncate": ~after.truncated | ("cut off" in game.endings),
         "a game must end within max_turns": turn.after.ended | (turn.after.turn < game.max_turns),
         "rewards must be finite": jnp.isfinite(after.reward),
         "observations must be finite": is_finite,
         "observations must stay within observation_bounds": ~is_finite | is_bounded.all(),
         "imagine must not change the observation": was_over | ~is_finite | jnp.allclose(imagined, observations[0]),
-        "an unfinished game must have a legal action": was_over | turn.extras["has_legal"],
+        "an unfinished game must have a legal action": was_over | legal.any(1).all(),
+        "legal_actions must depend on the observation alone, and so not change under imagine": was_over | is_mask_blind,
         "legal_actions must be the actions that do not set invalid": was_over | agrees,
     }
 
 
 def _check_play(game: Game, games: int, root: Key[Array, ""]) -> None:
-    def decide(_: None, episodes: EpisodeState, keys: Key[Array, " games"]) -> tuple[Array, PyTree]:
-        return jax.vmap(partial(_random_action, game))(episodes.state, keys)
+    def decide(_: None, episodes: EpisodeState, keys: Key[Array, " games"]) -> Decision:
+        return Decision(jax.vmap(partial(random_action, game, illegal_logit=ILLEGAL_LOGIT))(episodes.state, keys))
 
     def record(turn: Turn) -> tuple[dict[str, Array], Array, Array]:
         return jax.vmap(partial(_promises_kept, game))(turn), turn.after.state.reward, ~turn.before.ended
@@ -192,5 +180,7 @@ def _check_play(game: Game, games: int, root: Key[Array, ""]) -> None:
     is_ending = (outcomes.ending >= 0) & (outcomes.ending < len(game.endings))
     _require(is_ending.all(), "the outcome's ending must be an index into endings")
     _require((outcomes.turns == was_played.sum(0)).all(), "the outcome's turns must count the actions played")
-    is_total = abs(outcomes.score - rewards.sum(0, np.float64)) < 1
-    _require(is_total.all(), "the outcome's score must be the total reward, rounded")
+    is_rounded = np.issubdtype(outcomes.score.dtype, np.integer)
+    slack = 1 if is_rounded else 1e-4 * (1 + abs(rewards).sum(0))
+    is_total = abs(outcomes.score - rewards.sum(0, np.float64)) < slack
+    _require(is_total.all(), "the outcome's score must be the total reward" + ", rounded" * is_rounded)

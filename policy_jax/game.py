@@ -1,25 +1,25 @@
 """The contract between a game and everything that plays, trains on or evolves it."""
 
 import json
-from abc import ABC, abstractmethod
+from abc import ABC, ABCMeta, abstractmethod
 from collections.abc import Callable, Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import wraps
+from inspect import isabstract
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree, Real, UInt32
 
 from mousehive_core.config import differences
 from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
 from mousehive_core.model_spec import Segment
 from policy_jax.batching import select
-from policy_jax.checks import check_one_game
-from policy_jax.devices import by_platform
-from policy_jax.pytrees import Traced
+from policy_jax.checks import check_one_game, typed_keys
+from policy_jax.randomness import start_key
 
 State: TypeAlias = Any
 """One game as a NamedTuple of arrays, with at least `reward`, `terminated`, `truncated` and `invalid`."""
@@ -30,13 +30,13 @@ class Outcome(NamedTuple):
 
     Attributes:
         won: bool.
-        score: int32, the game's total reward.
+        score: the game's total reward, as int32 or, if rewards may be fractions, as float32.
         turns: int32, the number of actions played.
         ending: int32, an index into `Game.endings`.
     """
 
     won: Bool[Array, ""]
-    score: Int[Array, ""]
+    score: Real[Array, ""]
     turns: Int[Array, ""]
     ending: Int[Array, ""]
 
@@ -112,7 +112,11 @@ class Game(ABC):
         token_rules: rules that say what a token means. A network may play under other values of any rule but these.
         can_truncate: False promises that `step` never sets `truncated`, which spares PPO a forward pass a turn.
         rules: a frozen dataclass of everything that can be configured.
-        max_turns: no game takes more actions than this.
+        max_turns: no game takes more actions than this. One that does is an error.
+        kinds: names by which reports break results down, such as those of a list's mazes.
+        slow_init: True asks loops that restart games to call `init` only for those that have ended.
+        two_player: the `TwoPlayerGame` of which this is one side, if any.
+        opponent_name: what reports call the other side's player.
     """
 
     name: ClassVar[str]
@@ -129,6 +133,21 @@ class Game(ABC):
 
         @property
         def max_turns(self) -> int: ...
+
+        @property
+        def kinds(self) -> tuple[str, ...]: ...
+
+        @property
+        def slow_init(self) -> bool: ...
+
+        @property
+        def two_player(self) -> Any: ...
+
+        @property
+        def opponent_name(self) -> str | None: ...
+
+    else:
+        kinds, slow_init, two_player, opponent_name = (), False, None, None
 
     def __init_subclass__(cls, core: str = "step", **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -215,6 +234,59 @@ class Game(ABC):
         """The state with all that the observation hides guessed anew. By default nothing is hidden."""
         return state
 
+    def kind(self, state: State) -> Int[Array, ""]:
+        """An index into `kinds`."""
+        return jnp.int32(0)
+
+    def with_rules(self, rules: Any) -> Self:
+        """The same game, of the same class, under other rules."""
+        return replace(self, rules=rules)  # type: ignore[type-var]
+
+    def against(self, policy: Any) -> "Game":
+        """This side's game against a policy of the other side, whose parameters become the game's `params`."""
+        raise UserError(f"the {self.name} game has one player and no other side, so it takes no opponent")
+
+    def other_side(self, policy: Any = None) -> "Game":
+        """The other side's game, against a policy of this side, or else its default opponent."""
+        raise UserError(f"the {self.name} game has no other side to play")
+
+    def describe_opponents(self) -> dict[str, Any]:
+        """The opponents that the rules do not describe, as JSON data."""
+        return {}
+
+    def split_for_validation(self) -> tuple["Game", "Game"]:
+        """The game to train on and the game to validate on. They differ if there are levels to hold out."""
+        return self, self
+
+    def one_by_one(self) -> list[tuple["Game", float]]:
+        """The game against each of its opponents alone, and that opponent's share of the envs."""
+        return [(self, 1.0)]
+
+    def init_envs(self, episode_keys: UInt32[Array, "envs 2"]) -> State:
+        """`init` for a batch of episodes. Only a game that treats its envs differently replaces this."""
+        return jax.vmap(self.init)(jax.vmap(start_key)(typed_keys(episode_keys)))
+
+    def step_envs(
+        self,
+        episode_keys: UInt32[Array, "envs 2"],
+        states: State,
+        actions: Int[Array, "envs tokens"],
+        keys: Key[Array, " envs"],
+    ) -> State:
+        """Likewise, `step`."""
+        return jax.vmap(self.step)(states, actions, keys)
+
+    @property
+    def class_name(self) -> str:
+        """What tells a variant from the game whose name it keeps, such as `Misere(BattleGame)`."""
+        return class_name(type(self))
+
+
+def class_name(kind: type) -> str:
+    """The name of a class, with those of the concrete classes that it is built on."""
+    parents = [class_name(base) for base in kind.__bases__ if isinstance(base, ABCMeta) and not isabstract(base)]
+    return f"{kind.__name__}({', '.join(parents)})" if parents else kind.__name__
+
 
 def _flatten(game: Game) -> tuple[tuple[PyTree], Game]:
     params = game.params
@@ -229,22 +301,10 @@ def _unflatten(static: Game, children: tuple[PyTree]) -> Game:
 def _keeping_finished_games(step: Callable[..., State]) -> Callable[..., State]:
     @wraps(step)
     def with_rule(game: Game, state: State, *arguments: Any, **keywords: Any) -> State:
-        return _unless_finished(state, step(game, state, *arguments, **keywords))
+        after = step(game, state, *arguments, **keywords)
+        return select(state.terminated | state.truncated, state._replace(reward=jnp.zeros_like(state.reward)), after)
 
     return with_rule
-
-
-def _unless_finished(before: State, after: State) -> State:
-    before = before._replace(reward=jnp.zeros_like(before.reward))
-
-    def in_one_kernel() -> State:
-        # An accelerator launches a copy for each leaf that a step only hands on. A barrier hides that it does.
-        def hidden(old: Array, new: Array) -> Array:
-            return jax.lax.optimization_barrier(new) if new is old and jnp.ndim(new) == 0 else new
-
-        return select(before.terminated, before, jax.tree.map(hidden, before, after))
-
-    return by_platform(cpu=lambda: select(before.terminated, before, after), accelerator=in_one_kernel)
 
 
 def _tokens_by_position(grammar: Grammar) -> Bool[np.ndarray, "tokens vocabulary"]:
@@ -256,29 +316,46 @@ def _tokens_by_position(grammar: Grammar) -> Bool[np.ndarray, "tokens vocabulary
     return np.stack(rows)
 
 
-def method_of(game: Game, name: str) -> Callable[..., Any]:
-    """A game's method, or the default one for a game that follows the contract without subclassing `Game`."""
-    return getattr(game, name, None) or getattr(Game, name).__get__(game)
+def random_action(
+    game: Game, state: State, key: Key[Array, ""], illegal_logit: float = -100.0
+) -> Int[Array, " tokens"]:
+    """An action in the grammar. Illegal tokens have this logit, and legal ones 0."""
+    grammar = game.grammar
+    legal = game.legal_actions(state).reshape(grammar.length, grammar.vocabulary)
+    noise = jax.random.gumbel(key, legal.shape, jnp.float32)
+
+    def emit(grammar_state: Int[Array, ""], position: tuple[Array, Array]) -> tuple[Array, Array]:
+        masks, scores = position
+        token = jnp.where(masks[grammar_state], scores, -jnp.inf).argmax().astype(jnp.int32)
+        return jnp.asarray(grammar.transitions, jnp.int32)[grammar_state, token], token
+
+    scores = jnp.where(legal, noise, noise + illegal_logit)
+    return jax.lax.scan(emit, jnp.int32(0), (jnp.asarray(grammar.masks), scores))[1]
 
 
 @jax.jit
-def _first_observation(traced: Traced) -> Float[Array, "..."]:
-    game = traced.value
+def _first_observation(game: Game) -> Float[Array, "..."]:
     return game.observe(game.init(jax.random.key(0)))
 
 
 def observation_shape(game: Game) -> tuple[int, ...]:
-    return _first_observation.eval_shape(Traced(game)).shape
+    return _first_observation.eval_shape(game).shape
+
+
+def check_is_game(game: Any) -> None:
+    if not isinstance(game, Game):
+        found = f"the class {game.__name__}" if isinstance(game, type) else f"an instance of {type(game).__name__}"
+        raise UserError(f"a game must be an instance of a subclass of policy_jax.Game, not {found}")
 
 
 def describe_game(game: Game) -> dict[str, Any]:
-    """The game and its rules as JSON data, which every saved file carries."""
-    return json.loads(json.dumps({"name": game.name, "rules": asdict(game.rules)}))
+    """The game, its class and its rules as JSON data, which every saved file carries."""
+    return json.loads(json.dumps({"name": game.name, "class": game.class_name, "rules": asdict(game.rules)}))
 
 
 def check_made_for(description: dict[str, Any], game: Game, name: str) -> None:
-    """Refuses a built-in policy or a dataset that was made for another game. Only the opponent may differ."""
+    """Refuses a built-in policy or a dataset that was made for other rules. Only the opponent may differ."""
     if description["name"] != game.name:
         raise UserError(f"{name} plays the {description['name']} game, not {game.name}")
-    if changes := differences(description, describe_game(game), ignore=game.opponent_rules):
+    if changes := differences(description["rules"], describe_game(game)["rules"], ignore=game.opponent_rules):
         raise UserError(f"{name} was made under other rules: there, {'; '.join(changes[:3])}")

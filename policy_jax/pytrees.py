@@ -40,6 +40,9 @@ class ByValue:
     def __hash__(self) -> int:
         return hash(self._contents)
 
+    def __reduce__(self) -> tuple[type, tuple[PyTree]]:
+        return ByValue, (self.value,)
+
 
 @jax.tree_util.register_pytree_node_class
 class Traced:

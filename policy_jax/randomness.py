@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     TUNING = 3
     VALIDATION = 4
     OPTIMISER = 5
+    IDENTITY = 6
 
 
 def check_seed(seed: int) -> None:

@@ -1,35 +1,21 @@
 """How long work keeps its place on disk: datasets, training runs, searches and `--watch` alike.
 
 Work is `held` while it is written, so that it has one writer. It stores its identity, which is all that decides
-its result, and goes on only if `check_same_work` accepts that. A command first has its folder `claimed`.
+its result, and goes on only if `identity.check_same_work` accepts that. A command first has its folder `claimed`.
 """
 
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from mousehive_core.config import differences
 from mousehive_core.errors import UserError
 from mousehive_core.files import LOCK_FILE, locked
 from policy_jax import devices, hosts
 
 _held_locks: ContextVar[frozenset[Path]] = ContextVar("held_locks", default=frozenset())
-
-
-def cannot_resume(place: Path, change: str, evidence: str) -> UserError:
-    return UserError(f"cannot resume {place} with {change}: {evidence}")
-
-
-def check_same_work(
-    place: Path, stored: dict[str, Any], wanted: dict[str, Any], may_be_absent: Collection[str] = ()
-) -> None:
-    """Refuses to go on with other work than `place` holds. Earlier releases did not store the keys `may_be_absent`."""
-    assumed = {key: wanted[key] for key in may_be_absent if key in wanted}
-    if changes := differences(assumed | stored, wanted):
-        raise cannot_resume(place, "other settings", f"there, {'; '.join(changes[:3])}")
 
 
 def lock_name(file_name: str) -> str:

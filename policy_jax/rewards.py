@@ -23,8 +23,9 @@ def shaped_reward(game: Game, weights: dict[str, float], before: State, after: S
     unknown = weights.keys() - old.keys()
     if unknown:
         raise UserError(f"unknown reward '{unknown.pop()}': the {game.name} game measures {', '.join(old)}")
-    changes = (weight * (jnp.float32(new[name]) - jnp.float32(old[name])) for name, weight in weights.items())
-    return sum(changes, jnp.float32(0))
+    changes = {name: jnp.float32(new[name]) - jnp.float32(old[name]) for name in weights}
+    changes["score"] = jnp.float32(after.reward)  # which a score of whole numbers would round
+    return sum((weight * changes[name] for name, weight in weights.items()), jnp.float32(0))
 
 
 class Futures(NamedTuple):

@@ -8,8 +8,6 @@ import pytest
 
 import mousehive
 import policy_jax
-from mousehive.table import GAMES
-from tests.reference import released_dice
 
 NAMES = {
     "mousehive": "load_policy make_game",
@@ -52,11 +50,3 @@ def test_a_seed_gives_the_games_that_it_gave(game, rules, policy):
     results = policy_jax.rollout(mousehive.make_game(game, rules), mousehive.load_policy(policy), games=64, seed=3)
     columns = np.stack([results.score, results.turns, results.ending]).astype("<i4")
     assert zlib.crc32(columns.tobytes()) == HASHES[game, rules, policy]
-
-
-def test_a_game_written_for_release_one_still_plays_and_trains(command, tmp_path, monkeypatch):
-    monkeypatch.setitem(GAMES, "dice", released_dice.ENTRY)
-    careful = command("rollout", "--game", "dice")["win_rate"]
-    flags = "--game dice --model.type mlp --supervised.teacher careful --supervised.learning-rate 0.01"
-    command("train", *flags.split(), "--reinforcement.steps", 1, "--evaluation-games", 0, "--out", tmp_path)
-    assert command("rollout", "--policy", tmp_path)["win_rate"] == pytest.approx(careful, abs=0.01)

@@ -13,7 +13,7 @@ from mousehive_core.battle import ACTIONS
 from mousehive_core.errors import UserError
 from policy_jax import Policy, check_game, rollout
 from policy_jax.batching import take
-from policy_jax.two_player import TwoPlayerState, describe_opponent
+from policy_jax.two_player import TwoPlayerState
 from tests.reference import battle, hive
 from tests.replaying import hive_record, stack
 
@@ -159,7 +159,7 @@ def test_an_opponents_parameters_are_traced_and_its_batch_is_whole():
     games, compiled = [DUEL.against(Policy(always, np.int32(n), name=str(n))) for n in range(3)], jax.jit(play)
     assert [np.unique(compiled(game)).tolist() for game in games] == [[0], [1], [2]]
     assert (batches[-1], batches.count(32)) == (32, 1)
-    assert games[0] != games[1] and describe_opponent(games[0]) != describe_opponent(games[1])
+    assert games[0] != games[1] and games[0].describe_opponents() != games[1].describe_opponents()
     assert jax.jit(jax.vmap(play))(stack(games)).mean((1, 2)).tolist() == [0, 1, 2]
 
 

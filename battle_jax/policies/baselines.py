@@ -3,36 +3,37 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Key
+from jax.tree_util import Partial
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt32
 
-from battle_jax.game import mood, scripted_action
-from battle_jax.state import BattleState
+from battle_jax.state import BattleState, Fighter
 from battle_jax.tactics import best_action
+from mousehive_core.battle import ACTIONS
 from policy_jax.game import Game
 from policy_jax.policy import Policy
 
 
 def tactician(game: Game) -> Policy:
     """Plays minimax over four turns, with average luck."""
+    return Policy(_best_actions, None, "tactician", "state", cpu_envs=1024, game=game)
 
-    def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
-        return jax.vmap(best_action)(states.ai, states.player)[:, None]
 
-    return Policy(act, None, "tactician", "state", cpu_envs=1024, game=game)
+def _best_actions(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
+    return jax.vmap(best_action)(states.ai, states.player)[:, None]
 
 
 def random_player(game: Game) -> Policy:
     """Plays any legal action."""
+    return Policy(Partial(_at_random, game), None, "random", "observation", cpu_envs=1024, game=game)
 
+
+def _at_random(game: Game, _: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
     def choose(state: BattleState, key: Key[Array, ""]) -> Int[Array, "1"]:
         legal = game.legal_actions(state)
         rank = jax.random.randint(key, (1,), 0, legal.sum(dtype=jnp.int32), jnp.int32)
         return (legal.cumsum(dtype=jnp.int32) <= rank).sum(keepdims=True, dtype=jnp.int32)
 
-    def act(_: None, states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
-        return jax.vmap(choose)(states, keys)
-
-    return Policy(act, None, "random", "observation", cpu_envs=1024, game=game)
+    return jax.vmap(choose)(states, keys)
 
 
 def scripted(game: Game) -> Policy:
@@ -44,3 +45,18 @@ def scripted(game: Game) -> Policy:
 def _by_skill(skill: Float[Array, "*games"], states: BattleState, keys: Key[Array, " games"]) -> Int[Array, "games 1"]:
     moods = jax.vmap(mood)(jnp.broadcast_to(skill, keys.shape), keys)
     return jax.vmap(scripted_action)(states.ai, states.player, *moods)[:, None]
+
+
+def chances(words: UInt32[Array, "2"]) -> Float[Array, "2"]:
+    """Uniform in [0, 1), from the 23 bits that a float32 has room for."""
+    return (words >> 9).astype(jnp.float32) * 2.0**-23
+
+
+def mood(skill: Float[ArrayLike, ""], key: Key[Array, ""]) -> tuple[Bool[Array, ""], Int[Array, ""]]:
+    """Whether the scripted opponent is careful, and its whim. A key that was drawn or split is two random words."""
+    care, whim = chances(jax.random.key_data(key)[-2:])
+    return care < skill, (whim * len(ACTIONS)).astype(jnp.int32)
+
+
+def scripted_action(actor: Fighter, foe: Fighter, is_careful: Bool[Array, ""], whim: Int[Array, ""]) -> Int[Array, ""]:
+    return jnp.where(is_careful, best_action(actor, foe), whim)

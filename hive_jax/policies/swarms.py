@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int, Key
 
 from hive_jax.rules import RANDOM_MAPS, Rules
@@ -15,13 +16,13 @@ from hive_jax.state import STEPS, HiveState
 from hive_jax.swarm import hundredths, swarm_acts, tie_breaks
 from mousehive_core.errors import UserError
 from policy_jax.game import Game
-from policy_jax.policy import Act, Policy, Sight
-from policy_jax.two_player import SECOND, HasTwoSides
+from policy_jax.policy import Policy, Sight
+from policy_jax.two_player import SECOND
 
 
-def _swarms_own(game: Game) -> Game:
+def _swarms_own(game: Any) -> Game:
     """A swarm may be asked for with the hero's game."""
-    return game.two_player.one_player(SECOND) if isinstance(game, HasTwoSides) and game.side != SECOND else game
+    return game.two_player.one_player(SECOND) if game.side != SECOND else game
 
 
 def weighted_swarm(game: Game, weights: Sequence[float] | None = None) -> Policy:
@@ -34,20 +35,18 @@ def weighted_swarm(game: Game, weights: Sequence[float] | None = None) -> Policy
         raise UserError(f"the swarm's weights must be 3 numbers within ±{MAX_SWARM_WEIGHT:,}, not {typed.tolist()}")
     rounded = np.round(typed * 100) / 100  # in float64, as `hundredths` rounds typed numbers
     name = "weights " + ",".join(f"{weight:g}" for weight in rounded)
-    act = _by_weights(replace(game.rules, swarm_weights=RANDOM_MAPS.swarm_weights))
+    act = Partial(_by_weights, replace(game.rules, swarm_weights=RANDOM_MAPS.swarm_weights))
     sees: Sight = "observation" if game.rules.monster_vision else "state"  # it knows what blocks each step
     return Policy(act, rounded.astype(np.float32), name, sees, cpu_envs=1024, game=_swarms_own(game))
 
 
-@lru_cache(maxsize=32)
-def _by_weights(rules: Rules) -> Act:
+def _by_weights(
+    rules: Rules, weights: Float[Array, "*games 3"], states: HiveState, keys: Key[Array, " games"]
+) -> Int[Array, "games monsters"]:
     def steps(weights: Int[Array, "3"], state: HiveState, key: Key[Array, ""]) -> Int[Array, " monsters"]:
         return swarm_acts(rules, state._replace(swarm_weights=weights), tie_breaks(rules, key))[1]
 
-    def act(weights: Float[Array, "*games 3"], states: HiveState, keys: Key[Array, " games"]) -> Array:
-        return jax.vmap(steps)(jnp.broadcast_to(hundredths(weights), (len(keys), 3)), states, keys)
-
-    return act
+    return jax.vmap(steps)(jnp.broadcast_to(hundredths(weights), (len(keys), 3)), states, keys)
 
 
 def random_swarm(game: Game) -> Policy:

@@ -20,7 +20,7 @@ from policy_jax.evolution.coevolution import Coevolution
 from policy_jax.evolution.engine import run_search
 from policy_jax.evolution.fitness import MAX_GAMES_EACH, PopulationFitness
 from policy_jax.evolution.search import Search
-from policy_jax.two_player import SECOND, BoundGame, HasTwoSides
+from policy_jax.two_player import SECOND
 
 SHARED_SETTINGS = {"seed", "generations", "held_out", "fresh_games", "coevolve", "rivals", "out"}
 
@@ -40,7 +40,7 @@ def _side_of(contender: Contender) -> int:
 def _other_side(first: Contender) -> Contender:
     """The contender that starts as the first one's opponent."""
     options, game = first.options, first.game
-    if not isinstance(game, HasTwoSides):
+    if game.two_player is None:
         raise UserError(f"the {game.name} game has one player, so there is no other side to evolve")
     other_game = game.two_player.one_player(1 - _side_of(first))
     opponent: Policy = first.policy if options.target == SWARM else game.opponent
@@ -50,7 +50,7 @@ def _other_side(first: Contender) -> Contender:
 
         model = replace(open_model(opponent.name).for_game(other_game), variables=opponent.params)
         return Network.of(_other_options(options, "network"), other_game, model)
-    if other_game.name == SWARM and not isinstance(game, BoundGame):
+    if other_game.name == SWARM and not game.bound:
         return Weights.of(_other_options(options, SWARM), game)
     for name, target in TARGETS.items():
         if target.game == other_game.name and target.names == getattr(opponent.params, "_fields", None):

@@ -24,7 +24,6 @@ from policy_jax.evolution.engine import Evolved
 from policy_jax.evolution.fitness import GameFitness, PopulationFitness
 from policy_jax.game import describe_game
 from policy_jax.randomness import root_key
-from policy_jax.two_player import BoundGame, describe_opponent
 
 if TYPE_CHECKING:  # Flax and Orbax take seconds to import, and only a network needs them
     from policy_jax.nn.model import Model
@@ -37,7 +36,9 @@ def _with_params(policy: Policy, params: PyTree) -> Policy:
 
 def _bound_opponent(game: Any) -> dict[str, Any]:
     """Empty where the rules say who the opponent is."""
-    return {f"the opponent's {key}": value for key, value in (describe_opponent(game) or {}).items()}
+    opponent = game.describe_opponents().get("opponent")
+    named = {"name": game.opponent_name} | opponent if opponent else {}
+    return {f"the opponent's {key}": value for key, value in named.items()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class Weights:
         game = game_from(options, game or make_game(target.game))
         if game.name != target.game:
             raise UserError(f"the target '{options.target}' belongs to the {target.game} game, not to {game.name}")
-        if options.target == SWARM and isinstance(game, BoundGame):
+        if options.target == SWARM and game.bound:
             raise UserError(f"the target 'swarm' is three weights, not {game.opponent_name}: use --target network")
         if options.depth is not None and "depth" not in target.policy_settings:
             raise UserError(f"the target '{options.target}' has no search depth")

@@ -13,7 +13,8 @@ from jaxtyping import Array, Float, Int, PyTree
 import policy_torch
 from battle_jax.custom import CustomBattle
 from mousehive.api.arguments import Config, given, read_options
-from mousehive.loading.models import EXPORT_SUFFIXES, TORCH_SUFFIXES, game_of
+from mousehive.loading.external import EXPORT_SUFFIXES, TORCH_SUFFIXES
+from mousehive.loading.models import game_of
 from mousehive.loading.names import BUILT_IN, locate
 from mousehive.loading.policies import load_policy
 from mousehive.loading.twin import check_has_twin, from_torch, to_torch

@@ -17,8 +17,7 @@ from mousehive_core.commands import refuse_unused
 from policy_jax import Game, Policy
 from policy_jax.data.datasets import MANIFEST, Dataset, Samples
 from policy_jax.data.recording import generate
-from policy_jax.evaluation.rollouts import as_policy
-from policy_jax.policy import Act
+from policy_jax.policy import Act, as_policy
 from policy_jax.resuming import Layout, claimed
 
 LAYOUT = Layout(MANIFEST, progress="shard-*")

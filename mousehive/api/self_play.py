@@ -11,7 +11,6 @@ from mousehive_core.commands import refuse_unused
 from mousehive_core.config import merged
 from mousehive_core.errors import UserError
 from policy_jax import Game
-from policy_jax.two_player import HasTwoSides
 
 SHARED_KEYS = {"seed", "reinforcement", "precision", "evaluation_games"}
 KEYS_OF_THE_WHOLE_RUN = "out", "resume", "seeds", "self_play", "watch", "cluster"
@@ -29,9 +28,9 @@ class Side(NamedTuple):
 def sides(options: TrainOptions, game: Game, network: nn.Module | None) -> tuple[Side, Side]:
     """This side and the other. Where both play the same game, the other by default has the same network and start."""
     assert options.self_play
-    if not isinstance(game, HasTwoSides):
+    if game.two_player is None:
         raise UserError(f"the {game.name} game has no other side, so it has no self-play")
-    other_game = game.two_player.one_player(1 - game.side)
+    other_game = game.other_side()
     is_symmetric = other_game.name == game.name
     own_name, other_name = ("first", "second") if is_symmetric else (game.name, other_game.name)
 

@@ -3,13 +3,14 @@
 import flax.linen as nn
 
 from mousehive.loading import sources
-from mousehive.loading.models import starting_point
+from mousehive.loading.models import game_of, open_model
 from mousehive.loading.policies import game_from
 from mousehive.loading.schemas import custom_battle, first_custom_model
 from mousehive.options import EvolveOptions, TrainOptions
+from mousehive.table import check_not_variant
 from mousehive_core.errors import UserError
 from policy_jax import Game
-from policy_jax.nn.model import Model
+from policy_jax.nn.model import Model, new_model
 
 
 def first_model(
@@ -20,11 +21,21 @@ def first_model(
         if game not in (None, custom):
             raise UserError("game has no effect beside a battle schema, which takes its place")
         return custom, first_custom_model(options, custom, network)
-    implied = game
+
+    if options.start is not None:
+        model = open_model(options.start, network)
+        if game is None:
+            game = game_of(model.spec)
+            if not options.game:
+                check_not_variant(model.spec.game, game, options.start)
+        if network is None and (changes := model.spec.config.unlike(options.model)):
+            raise UserError(f"{options.start} is another model than the config describes: there, {changes[0]}")
+        game = game_from(options, game)
+        return game, model.for_game(game)
+
     if game is None and isinstance(options, TrainOptions) and options.supervised and options.supervised.data:
-        implied = sources.game_of(options.supervised.data)
-    found, model = starting_point(options, options.start, options.model, implied, network=network)
-    if game is None or options.start is None:
-        return found, model
-    game = game_from(options, game)  # it may have other rules than the saved model's
-    return game, model.for_game(game)
+        game = sources.game_of(options.supervised.data)
+    game, config = game_from(options, game), options.model
+    if network is None and config.cursor and "cursor" in config.model_fields_set and not game.features().tables:
+        raise UserError(f"model.cursor has no effect in the {game.name} game, which has no cursor features")
+    return game, new_model(game, config, options.seed, network)

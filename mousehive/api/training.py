@@ -27,10 +27,11 @@ from mousehive_core.files import parse_json, reporting_damage, write_json
 from policy_jax import Game, Policy, devices, hosts
 from policy_jax.data.datasets import MANIFEST, Dataset
 from policy_jax.data.recording import generate
+from policy_jax.identity import check_same_work
 from policy_jax.nn.checkpoints import BEST_FOLDER, RUN_FOLDER, read_info, saved_steps
 from policy_jax.nn.model import Model
 from policy_jax.opponents import Between
-from policy_jax.resuming import Layout, check_same_work, claimed
+from policy_jax.resuming import Layout, claimed
 from policy_jax.training.seeds import SeedsTrainer, seed_folder
 from policy_jax.training.self_play import SelfPlay
 from policy_jax.training.settings import SelfPlaySettings

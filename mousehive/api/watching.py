@@ -33,10 +33,11 @@ from policy_jax.data.datasets import Dataset, Samples
 from policy_jax.data.loader import is_held_out
 from policy_jax.data.recording import generate
 from policy_jax.game import check_made_for
+from policy_jax.identity import cannot_resume
 from policy_jax.nn.checkpoints import load_model, save_model
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model, new_model
-from policy_jax.resuming import Layout, cannot_resume, claimed
+from policy_jax.resuming import Layout, claimed
 from policy_jax.training.trainer import Trainer
 
 FORMAT_VERSION = 1

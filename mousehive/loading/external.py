@@ -4,77 +4,104 @@ It gets the same sampling noise as the Flax model would, so the same weights pla
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Key
+from jaxtyping import Array, Float, Int, Key, UInt32
 
-from mousehive.table import load_game
+from mousehive.table import stock_game
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelSpec
 from mousehive_core.sampling import Sampling
+from policy_jax.batching import in_batches
+from policy_jax.checks import typed_keys
 from policy_jax.game import Game, State
 from policy_jax.nn import transfer
 from policy_jax.nn.decoding import gumbel_noise
 from policy_jax.nn.precision import Precision
 from policy_jax.policy import Policy
 
+TORCH_SUFFIXES, EXPORT_SUFFIXES = (".pt", ".pth", ".safetensors"), (".tflite", ".onnx")
+BLOCK = 64  # games are read this many at a time, so that any number of them compiles once
 
-class ExternalModel(NamedTuple):
-    """Both functions take a batch of observations in NumPy; `sample` also takes a `Sampling` and noise."""
 
+@jax.jit
+def _inputs(game: Game, states: State, keys: UInt32[Array, "games 2"]) -> tuple[Array, Array, Array]:
+    noise = gumbel_noise(game.grammar, typed_keys(keys)).swapaxes(0, 1)
+    return jax.vmap(game.observe)(states), jax.vmap(game.legal_actions)(states), noise
+
+
+def network_inputs(game: Game, states: State, keys: Key[Array, " games"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each game's observation, legal actions and noise."""
+    return in_batches(partial(_inputs, game), BLOCK, *jax.device_get((states, jax.random.key_data(keys))))
+
+
+@dataclass(frozen=True, eq=False)
+class ExternalModel:
+    """Its functions take batches in NumPy. It is pickled as its path.
+
+    Attributes:
+        sample: `(observations, legal, noise, sampling) -> actions`.
+        logits: `observations ->` the first token's logits.
+    """
+
+    path: Path
     spec: ModelSpec
-    sample: Callable[[np.ndarray, Sampling, np.ndarray], np.ndarray]
-    logits: Callable[[np.ndarray], np.ndarray]
+    sample: Callable[[np.ndarray, np.ndarray, np.ndarray, Sampling], np.ndarray]
+    logits: Callable[[np.ndarray], Float[np.ndarray, "batch vocabulary"]]
 
-    def first_logits(
-        self, _: None, observations: Float[Array, "batch ..."], precision: Precision
-    ) -> Float[np.ndarray, "batch vocabulary"]:
-        return self.logits(np.array(observations))
+    def __reduce__(self) -> tuple[Callable, tuple[Path]]:
+        return open_external, (self.path.resolve(),)
+
+    def _act(
+        self, game: Game, sampling: Sampling, _: None, states: State, keys: Key[Array, " games"]
+    ) -> Int[np.ndarray, "games tokens"]:
+        return self.sample(*network_inputs(game, states, keys), sampling)
 
     def policy(self, game: Game, sampling: Sampling, name: str, precision: Precision) -> Policy:
         if precision != "float32":
             raise UserError(f"{name} plays as it was saved, so its precision cannot be {precision}")
         spec = replace(self.spec, source=name)
-        changes = transfer.changed_rules(spec, game)
+        changes = tuple(transfer.changed_rules(spec, game).values())
         if not transfer.keeps_its_tables(spec, game):
-            transfer.check_same_inputs(spec, load_game(spec.game), game)
-        inputs = jax.jit(lambda states, keys: (jax.vmap(game.observe)(states), gumbel_noise(game.grammar, keys)))
-
-        def act(_: None, states: State, keys: Key[Array, " games"]) -> Any:
-            observations, noise = jax.device_get(inputs(states, keys))
-            is_live = ~np.asarray(states.terminated)
-            actions = np.zeros((len(keys), game.grammar.length), np.int32)
-            actions[is_live] = self.sample(observations[is_live], sampling, noise[:, is_live])
-            return actions
-
-        return Policy(act, None, name, "observation", on_host=True, game=game, transfer=tuple(changes.values()))
+            transfer.check_same_inputs(spec, stock_game(spec.game), game)
+        act = jax.tree_util.Partial(ExternalModel._act, self, game, sampling)
+        return Policy(act, None, name, "observation", on_host=True, game=game, transfer=changes)
 
 
-def open_torch(path: Path) -> ExternalModel:
+def _open_torch(path: Path) -> ExternalModel:
     import torch
 
     import policy_torch
 
     model, spec = policy_torch.load(path)
-    return ExternalModel(
-        spec,
-        lambda observations, *how: model.sample(torch.from_numpy(observations), spec.grammar, *how),
-        lambda observations: model.prefill(torch.from_numpy(observations))[0].logits[:, 0].detach().numpy(),
-    )
+
+    def sample(observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, sampling: Sampling) -> np.ndarray:
+        return model.sample(torch.from_numpy(observations), spec.grammar, sampling, noise.swapaxes(0, 1), legal=legal)
+
+    def logits(observations: np.ndarray) -> np.ndarray:
+        return model.prefill(torch.from_numpy(observations))[0].logits[:, 0].detach().numpy()
+
+    return ExternalModel(path, spec, sample, logits)
 
 
-def open_export(path: Path) -> ExternalModel:
+def _open_export(path: Path) -> ExternalModel:
     from mousehive_pi.runtime import Model
 
     model = Model.load(path)
 
-    def sample(observations: np.ndarray, sampling: Sampling, noise: np.ndarray) -> np.ndarray:
-        return np.stack([model.sample(seen, sampling, noise[:, game, None]) for game, seen in enumerate(observations)])
+    def sample(observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, sampling: Sampling) -> np.ndarray:
+        games = zip(observations, legal, noise, strict=True)
+        return np.stack([model.sample(seen, sampling, drawn[:, None], legal=mask) for seen, mask, drawn in games])
 
-    return ExternalModel(
-        model.spec, sample, lambda batch: np.concatenate([model.prefill(seen)["logits"] for seen in batch])
-    )
+    def logits(observations: np.ndarray) -> np.ndarray:
+        return np.concatenate([model.prefill(seen)["logits"] for seen in observations])
+
+    return ExternalModel(path, model.spec, sample, logits)
+
+
+def open_external(path: Path) -> ExternalModel:
+    return _open_export(path) if path.suffix.lower() in EXPORT_SUFFIXES else _open_torch(path)

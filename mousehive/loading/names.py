@@ -10,7 +10,7 @@ from pathlib import Path
 from mousehive.table import SHIPPED
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path
-from policy_jax.resuming import cannot_resume
+from policy_jax.identity import cannot_resume
 
 BUILT_IN, SEARCH = "builtin:", "+search"
 SHIPPED_FOLDER = Path(__file__).parent.parent / "checkpoints"

@@ -10,7 +10,8 @@ from mousehive.loading.policies import load_opponent
 from mousehive.table import change_rules
 from mousehive_core.errors import UserError
 from policy_jax import Game
-from policy_jax.opponents import Between, Opponent, OpponentPool, check_has_other_side, make_pool
+from policy_jax.opponents import Between, Opponent, OpponentPool, make_pool
+from policy_jax.two_player import other_game
 
 NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[+-]?\d+)?"
 RANGE = re.compile(rf"({NUMBER})(?:\.\.({NUMBER}))?", re.IGNORECASE)
@@ -41,7 +42,7 @@ def _between(game: Any, text: str, ranges: list[tuple[float, float]]) -> Between
 
 def load_pool(game: Game, opponents: Sequence[str | Opponent]) -> OpponentPool:
     """The game against these opponents. What is written twice is loaded once."""
-    check_has_other_side(game)
+    other_game(game)  # which refuses a game of one player
 
     def load(text: str) -> Opponent:
         ranges = _ranges(text)

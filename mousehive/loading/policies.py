@@ -1,15 +1,12 @@
 """Turns a name, a path or `module:function` into a policy, and finds the game that it belongs to."""
 
 import inspect
-import json
 import zlib
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import lru_cache, partial, wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
-
-import numpy as np
 
 from mousehive.loading.importing import import_source
 from mousehive.loading.names import BUILT_IN, SEARCH, built_in_name
@@ -17,7 +14,7 @@ from mousehive.loading.saved_weights import RESULT_FILE, load_result
 from mousehive.options.game import GameOptions, PlayerOptions, PolicySettings
 from mousehive.options.playing import CompareOptions
 from mousehive.options.values import as_weights
-from mousehive.table import GAMES, SHIPPED, change_rules, choose, make_game
+from mousehive.table import GAMES, SHIPPED, change_rules, check_not_variant, choose, make_game
 from mousehive.targets import TARGETS
 from mousehive_core.commands import refuse_unused
 from mousehive_core.config import differences
@@ -25,7 +22,7 @@ from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import local_path
 from policy_jax import Game, Policy
 from policy_jax.game import describe_game
-from policy_jax.two_player import HasTwoSides
+from policy_jax.two_player import other_game
 
 HIVE, SWARM = "hive", "swarm"
 NETWORKS = "transformer", *SHIPPED
@@ -38,11 +35,19 @@ class _Source(NamedTuple):
     Attributes:
         builder: for a game, the function that builds the policy. Its parameters are the policy's settings.
         game: for a saved policy, the game and rules that it was made for.
+        made_in: the description that `game` was made from, which may name another class.
     """
 
     name: str
     builder: Callable[[Game], Callable[..., Policy]]
     game: Game | None = None
+    made_in: dict[str, Any] | None = None
+
+    def saved_game(self, is_named: bool = False) -> Game | None:
+        """`game`, unless that only has the name of the policy's own, and the user has not named it."""
+        if self.game and self.made_in and not is_named:
+            check_not_variant(self.made_in, self.game, self.name)
+        return self.game
 
     def settings(self, game: Game) -> Collection[str]:
         return inspect.signature(self.builder(game)).parameters
@@ -59,46 +64,17 @@ class _Source(NamedTuple):
         return build(**settings)
 
 
-@lru_cache(maxsize=32)
-def _functions_of(key: Hashable) -> dict[str, Any]:
-    return {}
-
-
-def _with_known_functions(policy: Policy, *identity: Hashable, settings: dict[str, Any]) -> Policy:
-    """The policy with the functions of the first one that had this identity and these settings.
-
-    Compiled programs are found by their function, and a new closure is a new function. The parameters stay its own.
-    """
-    try:
-        stated = json.dumps(settings, sort_keys=True, default=lambda value: np.asarray(value, float).tolist())
-    except (TypeError, ValueError):  # a user's own policy may take settings that cannot be compared
-        return policy
-    functions = _functions_of((*identity, stated))
-    if not functions:
-        functions.update(act=policy.act, propose=policy.propose, explain=policy.explain)
-    return replace(policy, **functions)
-
-
-def _finished(build: Callable[..., Policy], finish: Callable[[Policy, dict], Policy]) -> Callable[..., Policy]:
-    """`build`, with its signature, followed by `finish(policy, settings)`."""
-
-    @wraps(build)
-    def build_and_finish(**settings: Any) -> Policy:
-        return finish(build(**settings), settings)
-
-    return build_and_finish
-
-
 def _built_in(name: str) -> _Source:
     def builder(game: Game) -> Callable[..., Policy]:
-        build = choose(f"{game.name} policy", choose("game", GAMES, game.name).policies, name)
+        build = partial(choose(f"{game.name} policy", choose("game", GAMES, game.name).policies, name), game)
 
-        def finish(policy: Policy, settings: dict[str, Any]) -> Policy:
+        @wraps(build)
+        def with_game_and_settings(**settings: Any) -> Policy:  # a user's own may set neither
+            policy = build(**settings)
             numbers = {setting: value for setting, value in settings.items() if isinstance(value, int | float)}
-            policy = replace(policy, game=game, settings=numbers | policy.settings)  # a user's own may set neither
-            return _with_known_functions(policy, build, game, settings=settings)
+            return replace(policy, game=game, settings=numbers | policy.settings)
 
-        return _finished(partial(build, game), finish)
+        return with_game_and_settings
 
     return _Source(name, builder)
 
@@ -137,8 +113,7 @@ def _imported(name: str) -> _Source:
 
 def evolved_player(target: str, game: Game, weights: list, settings: dict[str, Any]) -> tuple[Game, Policy]:
     """The game and the policy that play with a target's weights."""
-    game, policy = TARGETS[target].setup(game, weights, **settings)
-    return game, _with_known_functions(policy, target, game, settings=settings)
+    return TARGETS[target].setup(game, weights, **settings)
 
 
 def _evolved(path: Path) -> _Source:
@@ -173,22 +148,14 @@ def _network(source: str | Path, search: bool, game: Game | None, network: Any) 
     shipped = built_in_name(source, NETWORKS)
     name = (shipped or str(source)) + (SEARCH if search else "")
 
-    def builder(model: Any, game: Game) -> Callable[..., Policy]:
-        how = repr(choose("game", GAMES, game.name).lookahead) if search else None
-
-        def finish(policy: Policy, settings: dict[str, Any]) -> Policy:
-            if policy.on_host:  # its weights are inside its function
-                return policy
-            spec = json.dumps(model.spec.to_dict())
-            return _with_known_functions(policy, spec, model.network, how, game, settings=settings)
-
-        return _finished(partial(models.searching if search else models.sampling, model, game, name), finish)
-
+    build = models.searching if search else models.sampling
     if shipped == "transformer":
-        return _Source(name, lambda game: builder(models.shipped_for(game), game))
+        return _Source(name, lambda game: partial(build, models.shipped_for(game), game, name))
     model = models.open_player(source, network)
     # With the caller's game at hand, the model's need not be in the table.
-    return _Source(name, partial(builder, model), game or models.game_of(model.spec))
+    own_game = game or models.game_of(model.spec)
+    made_in = None if game else model.spec.game
+    return _Source(name, lambda game: partial(build, model, game, name), own_game, made_in)
 
 
 def _is_evolved(path: Path) -> bool:
@@ -242,21 +209,20 @@ def load_policy(name_or_path: str | Path, game: Game | None = None, *, network: 
     source = _find(name_or_path, game, network)
     if game is not None:
         return source.build(game, settings)
-    build = lru_cache(maxsize=8)(partial(source.build, settings=settings))
-    if source.game is not None:
-        return replace(build(source.game), build=build)
+    build = partial(load_policy, name_or_path, network=network, **settings)
+    if saved := source.saved_game():
+        policy = source.build(saved, settings)
+        return replace(policy, build=policy.build or build)
+    return Policy(partial(_needs_a_game, source.name), name=source.name, build=build)
 
-    def needs_a_game(*_: Any) -> NoReturn:
-        raise UserError(f"the policy '{source.name}' has no game yet: give one to load_policy, or call its for_game")
 
-    return Policy(needs_a_game, name=source.name, build=build)
+def _needs_a_game(name: str, *_: Any) -> NoReturn:
+    raise UserError(f"the policy '{name}' has no game yet: give one to load_policy, or call its for_game")
 
 
 def load_opponent(name_or_path: str | Path, game: Game) -> Policy:
     """A policy of the other side than `game`'s, for `game.against`."""
-    if not isinstance(game, HasTwoSides):
-        raise UserError(f"the {game.name} game has one player, so it takes no opponent")
-    other = game.two_player.one_player(1 - game.side)
+    other = other_game(game)
     if other.name == SWARM and _is_evolved(local_path(name_or_path)):
         _evolved_swarm(local_path(name_or_path))
     return load_policy(name_or_path, other)
@@ -317,13 +283,13 @@ def game_and_policy(options: PlayerOptions, game: Game | None = None) -> tuple[G
         entry = choose("game", GAMES, game.name if game else _game_name(options))
         name = BUILT_IN + (entry.default_policy or next(iter(entry.policies)))
     source = _find(name, game)
-    game = game_from(options, game or source.game)
+    game = game_from(options, game or source.saved_game(is_named=bool(options.game)))
     return game, source.build(game, options.model_dump(include=POLICY_SETTINGS, exclude_none=True))
 
 
 def _shared_game(options: GameOptions, sources: list[_Source]) -> Game:
     """The game that the flags and all the saved policies agree on."""
-    saved = [source for source in sources if source.game is not None]
+    saved = [source for source in sources if source.saved_game(is_named=bool(options.game))]
     game_for = _game_without_opponent if len(options.opponent_names) > 1 else game_from
     game = game_for(options, saved[0].game if saved else None)
     for source in saved[1:]:

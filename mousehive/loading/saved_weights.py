@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mousehive.table import choose, load_game
+from mousehive.table import check_not_variant, choose, stock_game
 from mousehive.targets import TARGETS
 from mousehive_core.files import read_json, reporting_damage, write_json
 from policy_jax.game import Game, describe_game
@@ -34,5 +34,6 @@ def load_result(path: Path) -> SavedWeights:
         target, weights = choose("target", TARGETS, data["target"]), data["best"]
         if len(weights) != len(target.names) or not all(map(math.isfinite, weights)):
             raise ValueError(f"'best' must be {len(target.names)} finite numbers")
-        game, _ = target.setup(load_game(data["game"]), weights, **data["settings"])
-        return SavedWeights(data["target"], game, data["settings"], weights)
+        game, _ = target.setup(stock_game(data["game"]), weights, **data["settings"])
+    check_not_variant(data["game"], game, path)
+    return SavedWeights(data["target"], game, data["settings"], weights)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from battle_jax.custom import CustomBattle
-from mousehive.table import GAMES, load_game
+from mousehive.table import GAMES, check_not_variant, stock_game
 from mousehive_core.battle_log import SUFFIXES
 from mousehive_core.errors import UserError
 from mousehive_core.files import reporting_damage
@@ -33,7 +33,9 @@ def game_of(path: Path) -> Game:
     if path.is_dir():
         dataset = Dataset.open(path)
         with reporting_damage(path / MANIFEST, "for one of this program's games"):
-            return load_game(dataset.manifest["game"])
+            game = stock_game(dataset.manifest["game"])
+        check_not_variant(dataset.manifest["game"], game, path)
+        return game
     return _importer_for(path)[0]
 
 
@@ -41,7 +43,7 @@ def as_dataset(folder: Path, game: Game, source: dict[str, Any], shards: Iterabl
     pairs = pairwise(chain(shards, [None]))
     if (first := next(pairs, None)) is None:  # reading comes first, so that bad data leaves no folder
         raise UserError("the training data has no rows")
-    with Dataset.writing(folder, describe_game(game), source) as dataset:
+    with Dataset.writing(folder, {"game": describe_game(game)}, source) as dataset:
         for shard, following in islice(chain([first], pairs), len(dataset.shards), None):
             assert shard is not None
             dataset.append(shard[0], following is None, **shard[1])
@@ -51,7 +53,8 @@ def as_dataset(folder: Path, game: Game, source: dict[str, Any], shards: Iterabl
 def open_data(path: Path, game: Game, scratch: Path) -> Dataset:
     """A dataset as it is; anything else is first turned into one in `scratch`."""
     if not isinstance(game, CustomBattle):
-        check_made_for(describe_game(game_of(path)), game, str(path))
+        made_for = Dataset.open(path).manifest["game"] if path.is_dir() else describe_game(game_of(path))
+        check_made_for(made_for, game, str(path))
     elif path.suffix.lower() not in SUFFIXES:
         raise UserError(f"{path} is not a battle log in .jsonl or .csv, which is all that a battle schema trains on")
     if path.is_dir():

@@ -191,7 +191,7 @@ class ModelConfig(Settings):
 @dataclass(frozen=True, eq=False)
 class ModelSpec:
     """Attributes:
-    game: the game's name and rules.
+    game: the game's name and rules and, unless the file is older than that, its class.
     constants: observation indices, and the values that they must hold because the tables depend on them.
     reward: what the value head predicts: weights on the game's progress measures, and a `discount`.
     source: the file that this was read from, for errors to name.
@@ -216,7 +216,8 @@ class ModelSpec:
             "constants": list(self.constants),
             "reward": self.reward,
         }
-        return data if self.network is None else data | {"network": self.network}
+        optional = {"game_class": self.game.get("class"), "network": self.network}
+        return data | {key: value for key, value in optional.items() if value is not None}
 
     @classmethod
     def from_dict(cls, data: Any, path: str | Path) -> Self:
@@ -228,6 +229,8 @@ class ModelSpec:
             game = {"name": data["game"], "rules": data["rules"]}
             if not isinstance(game["name"], str) or not isinstance(game["rules"], dict):
                 raise ValueError("its game must be a name, and its rules a mapping")
+            if "game_class" in data:
+                game["class"] = data["game_class"]
             indices, values = data["constants"]
             config, grammar = ModelConfig.from_stored(data["model_config"]), Grammar.from_dict(data["grammar"])
             return cls(config, grammar, game, (indices, values), data["reward"], str(path), data.get("network"))

@@ -1,8 +1,9 @@
 """Runs numbered episodes on every device, in chunks of bounded size."""
 
-from collections.abc import Callable, Iterator
-from copy import copy
-from typing import Self
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +15,11 @@ from jaxtyping import Array, Int, Key, PyTree
 from policy_jax import devices, hosts
 from policy_jax.devices import AXIS
 from policy_jax.policy import Policy
-from policy_jax.pytrees import Traced
 
 GAMES_PER_ENV = 32  # in one chunk: enough that few envs idle at its end
 
 
-def plan_envs(policy: Policy, mesh: Mesh, games: int, games_per_env: int) -> tuple[int, int]:
+def plan_envs(policy: Policy, mesh: Mesh, games: int, games_per_env: int = 8) -> tuple[int, int]:
     """Envs and episodes for each device in one chunk. Powers of two, so that few sizes need compiling."""
     tuning, per_device = devices.tuning(mesh), -(-games // mesh.size)
     count = 1 << (per_device - 1).bit_length()
@@ -35,55 +35,68 @@ def own_share(first: Int[Array, ""], count: Int[Array, ""]) -> tuple[Int[Array, 
     return first + earlier, jnp.clip(count - earlier, 0, each)
 
 
-class Chunked:
-    """Wraps `work(shared, key, first, count)`, which does up to `capacity` episodes from number `first`.
+@lru_cache(maxsize=64)
+def _program(work: Callable[..., PyTree], mesh: Mesh, envs: int, capacity: int, static: Hashable) -> jax.stages.Wrapped:
+    """One for each `static` part of the inputs, so that those long unused are freed."""
 
-    Each leaf that `work` returns has a row for each episode. `on_all` gives those rows for each device.
+    def play_games(inputs: tuple, root: Key[Array, ""], first: Int[Array, ""], count: Int[Array, ""]) -> PyTree:
+        rows = work(envs, capacity, *inputs, root, *own_share(first, count))
+        devices.say_compiling("the games")
+        return jax.tree.map(lambda leaf: leaf[None], rows)
+
+    tuning = devices.tuning(mesh)
+    return jax.jit(
+        jax.shard_map(play_games, mesh=mesh, in_specs=P(), out_specs=P(AXIS), check_vma=False),
+        compiler_options=tuning.compiler_options | tuning.rollout_options,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Chunked:
+    """The one compiled program of rollouts, recording and searches.
+
+    Attributes:
+        work: `(envs, capacity, *inputs, root, first, count)` plays up to `capacity` episodes from number `first`, and
+            gives a row for each. Equal functions share a program.
+        inputs: pytrees, such as a game and a policy. Their arrays are traced.
+        turns: how many the whole job plays at most, which decides how long it is worth compiling for.
     """
 
-    def __init__(self, mesh: Mesh, capacity: int, work: Callable[..., PyTree]) -> None:
-        def on_one(inputs: PyTree, key: Key[Array, ""], first: Int[Array, ""], count: Int[Array, ""]) -> PyTree:
-            leading, shared = inputs
-            return jax.tree.map(lambda leaf: leaf[None], work(*leading.value, shared, key, *own_share(first, count)))
+    work: Callable[..., PyTree]
+    inputs: tuple
+    mesh: Mesh
+    envs: int
+    capacity: int
+    turns: int
 
-        self.mesh, self.capacity, self.leading = mesh, capacity, Traced(())
-        tuning = devices.tuning(mesh)
-        self.on_all = jax.jit(
-            jax.shard_map(on_one, mesh=mesh, in_specs=P(), out_specs=P(AXIS), check_vma=False),
-            compiler_options=tuning.compiler_options | tuning.rollout_options,
-        )
+    @property
+    def program(self) -> jax.stages.Wrapped:
+        """`(inputs, root, first, count)`, which gives the rows of each device."""
+        return _program(self.work, self.mesh, self.envs, self.capacity, jax.tree.structure(self.inputs))
 
-    def given(self, *leading: PyTree) -> Self:
-        """The same program, with arguments for `work` before `shared`, such as a game. Their arrays are traced."""
-        given = copy(self)
-        given.leading = Traced(leading)
-        return given
+    def _everywhere(self, root: Key[Array, ""]) -> tuple[Any, Key[Array, ""]]:
+        inputs, key_data = hosts.put((self.inputs, jax.random.key_data(root)), jax.NamedSharding(self.mesh, P()))
+        return inputs, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(root))
 
-    def inputs(self, shared: PyTree) -> PyTree:
-        """The first argument of `on_all`."""
-        return self.leading, shared
+    def compile(self, root: Key[Array, ""]) -> jax.stages.Compiled:
+        with devices.compiling_for(self.mesh, self.turns):
+            return self.program.lower(*self._everywhere(root), np.int32(0), np.int32(0)).compile()
 
-    def _everywhere(self, shared: PyTree, key: Key[Array, ""]) -> tuple[PyTree, Key[Array, ""]]:
-        inputs, key_data = hosts.put((self.inputs(shared), jax.random.key_data(key)), jax.NamedSharding(self.mesh, P()))
-        return inputs, jax.random.wrap_key_data(key_data, impl=jax.random.key_impl(key))
-
-    def compile(self, shared: PyTree, key: Key[Array, ""]) -> jax.stages.Compiled:
-        return self.on_all.lower(*self._everywhere(shared, key), np.int32(0), np.int32(0)).compile()
-
-    def dispatch(self, shared: PyTree, key: Key[Array, ""], stop: int, start: int = 0) -> Iterator[tuple[PyTree, int]]:
+    def dispatch(self, root: Key[Array, ""], stop: int, start: int = 0) -> Iterator[tuple[PyTree, int]]:
         """Each chunk's results on the devices, and its number of episodes. The next runs while the caller has one."""
-        shared, key = self._everywhere(shared, key)
+        program, (inputs, root) = self.program, self._everywhere(root)
         size, running = self.capacity * self.mesh.size, []
         for first in range(start, stop, size):
             count = min(size, stop - first)
-            running.append((self.on_all(shared, jax.random.clone(key), np.int32(first), np.int32(count)), count))
+            with devices.compiling_for(self.mesh, self.turns):
+                running.append((program(inputs, jax.random.clone(root), np.int32(first), np.int32(count)), count))
             if len(running) == 2:
                 yield running.pop(0)
         yield from running
 
-    def run(self, shared: PyTree, key: Key[Array, ""], stop: int, start: int = 0) -> Iterator[PyTree]:
+    def run(self, root: Key[Array, ""], stop: int, start: int = 0) -> Iterator[PyTree]:
         """Each chunk's results, on the host and in order."""
-        for results, count in self.dispatch(shared, key, stop, start):
+        for results, count in self.dispatch(root, stop, start):
             yield in_order(hosts.fetch(results), count)
 
 

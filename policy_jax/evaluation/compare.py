@@ -11,11 +11,11 @@ import numpy as np
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic, local_path, printable
 from policy_jax.evaluation.results import Results
-from policy_jax.evaluation.rollouts import as_policy, rollout
+from policy_jax.evaluation.rollouts import rollout
 from policy_jax.evaluation.statistics import paired_scores, paired_wins
 from policy_jax.evaluation.tables import aligned, figure_cells, kinds_to_list
 from policy_jax.game import Game, check_made_for, describe_game
-from policy_jax.policy import Act, Policy
+from policy_jax.policy import Act, Policy, as_policy
 
 PLOT_SUFFIXES = ".png", ".svg", ".pdf"
 # For each metric: its label, and the format of its values.

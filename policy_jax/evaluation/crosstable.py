@@ -14,7 +14,7 @@ from policy_jax.evaluation.statistics import mean_interval
 from policy_jax.evaluation.tables import aligned, figure_cells
 from policy_jax.game import Game, describe_game
 from policy_jax.policy import Act, Policy
-from policy_jax.two_player import FIRST, HasTwoSides
+from policy_jax.two_player import FIRST
 
 # For each metric: the format of its values.
 METRICS = {"win_rate": ".1%", "turns_to_defeat": ".1f"}
@@ -132,7 +132,7 @@ def cross_table(
     Args:
         progress: called with the number of games in each chunk, as it ends.
     """
-    if not isinstance(game, HasTwoSides):
+    if game.two_player is None:
         raise UserError(f"the {game.name} game has one player, so it takes no opponents")
     if not all(isinstance(players, Mapping) and players for players in (policies, opponents)):
         raise UserError("a table needs policies and opponents, each in a dict by name")

@@ -4,7 +4,6 @@ Rollouts, recording, evolution, PPO and search differ only in how they choose ac
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -15,18 +14,16 @@ from jaxtyping import Array, Bool, Int, Key, PyTree, UInt32
 from mousehive_core.errors import UserError
 from policy_jax import randomness
 from policy_jax.batching import select, take
-from policy_jax.checks import int32_tokens, typed_keys
+from policy_jax.checks import typed_keys
 from policy_jax.game import Game, Outcome, State
 from policy_jax.loops import loop_while
-from policy_jax.opponents import OpponentPool
-from policy_jax.policy import Act, Policy
-from policy_jax.pytrees import Traced
+from policy_jax.policy import Policy, checked_actions
 
 UNFINISHED = -1  # the ending of a game that broke its promise of `max_turns`
 
 
 class EpisodeState(NamedTuple):
-    """A batch of episodes: their games' states, their keys, and the turns played so far.
+    """A batch of episodes: their games' states, their keys, the turns played so far, and their player's memory.
 
     A key is only ever folded, never drawn from. One that moves between envs is raw data: JAX takes a move for a use.
     """
@@ -34,14 +31,23 @@ class EpisodeState(NamedTuple):
     state: State
     key: UInt32[Array, "envs 2"] | Key[Array, " envs"]
     turn: Int[Array, " envs"]
+    memory: PyTree = None
 
     @property
     def ended(self) -> Bool[Array, " envs"]:
         return self.state.terminated | self.state.truncated
 
 
+class Decision(NamedTuple):
+    """A player's actions, its memory for the next turn, and whatever else it wants kept."""
+
+    actions: Int[Array, "envs tokens"]
+    memory: PyTree = None
+    extras: PyTree = None
+
+
 class Turn(NamedTuple):
-    """One turn in every env. `extras` is whatever the player gave beside its actions."""
+    """One turn in every env."""
 
     before: EpisodeState
     actions: Int[Array, "envs tokens"]
@@ -49,26 +55,21 @@ class Turn(NamedTuple):
     after: EpisodeState
 
 
-Decide: TypeAlias = Callable[[PyTree, EpisodeState, Key[Array, " envs"]], tuple[Array, PyTree]]
-"""`(carry, episodes, keys) -> (actions, extras)`."""
+Decide: TypeAlias = Callable[[PyTree, EpisodeState, Key[Array, " envs"]], Decision]
+"""`(carry, episodes, keys) -> Decision`."""
 
 AfterTurn: TypeAlias = Callable[[PyTree, Turn], tuple[PyTree, EpisodeState, PyTree]]
 """`(carry, turn) -> (carry, the episodes to play next, a record of the turn)`."""
 
 
-def new_episodes(game: Game, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> EpisodeState:
-    """The openings of some episodes of the family that `root` names."""
-    return _new_episodes(Traced(game), root, numbers)
-
-
 @jax.jit(inline=True)
-def _new_episodes(traced: Traced, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> EpisodeState:
-    game, keys = traced.value, jax.vmap(randomness.game_key, (None, 0))(root, numbers)
-    if isinstance(game, OpponentPool):
-        states = game.init_envs(jax.random.key_data(keys))
-    else:
-        states = jax.vmap(game.init)(jax.vmap(randomness.start_key)(keys))
-    return EpisodeState(states, jax.random.key_data(keys), jnp.zeros(numbers.shape, jnp.int32))
+def new_episodes(
+    game: Game, root: Key[Array, ""], numbers: Int[Array, " envs"], policy: Policy | None = None
+) -> EpisodeState:
+    """The openings of some episodes of the family that `root` names, with the first memory of their policy."""
+    keys = jax.random.key_data(jax.vmap(randomness.game_key, (None, 0))(root, numbers))
+    memory = policy.first_memory(len(numbers)) if policy else None
+    return EpisodeState(game.init_envs(keys), keys, jnp.zeros(numbers.shape, jnp.int32), memory)
 
 
 @jax.jit(inline=True)
@@ -77,43 +78,23 @@ def turn_keys(key: Array, turn: Int[Array, " envs"]) -> tuple[Key[Array, " envs"
     return jax.vmap(randomness.turn_keys)(typed_keys(key), turn)
 
 
-def checked_actions(game: Game, actions: Int[Array, "envs ..."], envs: int) -> Int[Array, "envs tokens"]:
-    actions = jnp.asarray(actions)
-    if actions.shape == (envs,) and game.grammar.length == 1:
-        actions = actions[:, None]
-    wanted = (envs, game.grammar.length)
-    if actions.shape != wanted or not jnp.issubdtype(actions.dtype, jnp.integer):
-        raise UserError(
-            f"for {envs} games a policy must return integers of shape {list(wanted)}, "
-            f"not {actions.dtype}{list(actions.shape)}"
-        )
-    return int32_tokens(actions)
-
-
 @jax.jit(inline=True)
-def _step(
-    traced: Traced, episodes: EpisodeState, actions: Array, keys: Key[Array, " envs"]
-) -> tuple[State, Int[Array, " envs"], Int[Array, "envs tokens"]]:
-    game = traced.value
-    actions = checked_actions(game, actions, len(keys))
-    if isinstance(game, OpponentPool):
-        states = game.step_envs(episodes.key, episodes.state, actions, keys)
-    else:
-        states = jax.vmap(game.step)(episodes.state, actions, keys)
-    return states, episodes.turn + 1, actions
+def _step(game: Game, episodes: EpisodeState, actions: Array, keys: Key[Array, " envs"]) -> tuple[State, Array]:
+    return game.step_envs(episodes.key, episodes.state, actions, keys), episodes.turn + 1
 
 
 def play_turn(game: Game, decide: Decide, episodes: EpisodeState, carry: PyTree = None) -> Turn:
     """One turn. Its parts are compiled one by one, so that outside `jit` `decide` may be plain Python."""
     player_keys, world_keys = turn_keys(episodes.key, episodes.turn)
-    actions, extras = decide(carry, episodes, player_keys)
-    states, turn, actions = _step(Traced(game), episodes, actions, world_keys)
-    return Turn(episodes, actions, extras, EpisodeState(states, episodes.key, turn))
+    actions, memory, extras = decide(carry, episodes, player_keys)
+    actions = checked_actions(game.grammar, actions, len(player_keys))
+    states, turn = _step(game, episodes._replace(memory=None), actions, world_keys)
+    return Turn(episodes, actions, extras, EpisodeState(states, episodes.key, turn, memory))
 
 
-def acting(act: Act, params: PyTree) -> Decide:
-    """Decides by a policy's `act`."""
-    return lambda _, episodes, keys: (act(params, episodes.state, keys), None)
+def acting(game: Game, policy: Policy) -> Decide:
+    """Decides by a policy."""
+    return lambda _, episodes, keys: Decision(*policy.decide(game.grammar, episodes.state, keys, episodes.memory))
 
 
 def recording(record: Callable[[Turn], PyTree]) -> AfterTurn:
@@ -153,20 +134,34 @@ def play_turns(
     return last.carry, last.episodes, None
 
 
-@jax.jit
-def _compiled_act(act: Traced, params: PyTree, states: State, keys: Key[Array, " envs"]) -> Array:
-    return act.value(params, states, keys)
+_decide_compiled = jax.jit(Policy.decide, static_argnums=1)
 
 
-def play_from_host(game: Game, policy: Policy, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> Iterator[Turn]:
+def _decide_on_host(game: Game, policy: Policy, episodes: EpisodeState, keys: Key[Array, " envs"]) -> Decision:
+    """Asks only about the games that are still going, since an answer may be slow, or paid for."""
+    episodes, keys = jax.device_get((episodes, jax.random.key_data(keys)))
+    rows = np.flatnonzero(~episodes.ended)
+    states, own_keys, memory = take((episodes.state, keys, episodes.memory), rows)
+    answers = policy.decide(game.grammar, states, typed_keys(own_keys), memory)
+    everyones = np.zeros((len(keys), game.grammar.length), np.int32), jax.tree.map(np.array, episodes.memory)
+    for column, answer in zip(jax.tree.leaves(everyones), jax.tree.leaves(answers), strict=True):
+        column[rows] = answer
+    return Decision(*everyones)
+
+
+def play_from_host(game: Game, policy: Policy, episodes: EpisodeState) -> Iterator[Turn]:
     """Yields each turn until all the episodes have ended, for viewers and for policies that do not run in JAX."""
-    return continue_from_host(game, policy, new_episodes(game, root, numbers))
 
+    def decide(_: None, episodes: EpisodeState, keys: Key[Array, " envs"]) -> Decision:
+        if policy.on_host:
+            return _decide_on_host(game, policy, episodes, keys)
+        return Decision(*_decide_compiled(policy, game.grammar, episodes.state, keys, episodes.memory))
 
-def continue_from_host(game: Game, policy: Policy, episodes: EpisodeState) -> Iterator[Turn]:
-    """`play_from_host` for episodes that have begun."""
-    decide = acting(policy.act if policy.on_host else partial(_compiled_act, Traced(policy.act)), policy.params)
+    if episodes.memory is None:
+        episodes = episodes._replace(memory=policy.first_memory(len(episodes.turn)))
     while not np.logical_or(episodes.state.terminated, episodes.state.truncated).all():
+        if np.max(np.asarray(episodes.turn)) >= game.max_turns:
+            raise past_max_turns(game)
         turn = play_turn(game, decide, episodes)
         episodes = turn.after
         yield turn
@@ -182,9 +177,23 @@ class _Queue(NamedTuple):
     trajectories: PyTree
 
 
-def _outcomes(game: Game, states: State) -> Outcome:
-    won, *counts = jax.vmap(game.outcome)(states)
-    return Outcome(won.astype(bool), *(count.astype(jnp.int32) for count in counts))
+@jax.jit(inline=True)
+def outcomes_of(game: Game, episodes: EpisodeState) -> Outcome:
+    """In fixed types. An episode that has not ended has the ending `UNFINISHED`."""
+    won, score, turns, ending = jax.vmap(game.outcome)(episodes.state)
+    score = score.astype(jnp.int32 if jnp.issubdtype(score.dtype, jnp.integer) else jnp.float32)
+    ending = jnp.where(episodes.ended, ending, UNFINISHED)
+    return Outcome(won.astype(bool), score, turns.astype(jnp.int32), ending.astype(jnp.int32))
+
+
+def past_max_turns(game: Game) -> UserError:
+    return UserError(f"a {game.name} game went on past its max_turns of {game.max_turns}")
+
+
+def check_finished(game: Game, outcomes: Outcome) -> None:
+    """On the host. The loops cut such a game off, so that it cannot hang them."""
+    if np.any(outcomes.ending == UNFINISHED):
+        raise past_max_turns(game)
 
 
 def _write(columns: PyTree, index: PyTree, values: PyTree) -> PyTree:
@@ -216,7 +225,7 @@ def play_episodes(
 
     def refill(queue: _Queue, episodes: EpisodeState, ended: Bool[Array, " envs"]) -> tuple[_Queue, EpisodeState]:
         rows = jnp.where(ended, queue.numbers, capacity)
-        outcomes = _write(queue.outcomes, rows, _outcomes(game, episodes.state))
+        outcomes = _write(queue.outcomes, rows, outcomes_of(game, episodes))
         numbers = jnp.where(ended, queue.next_number + jnp.cumsum(ended, dtype=jnp.int32) - 1, queue.numbers)
         next_number = queue.next_number + ended.sum(dtype=jnp.int32)
         episodes = select(ended & (numbers < count), start(jnp.minimum(numbers, capacity - 1)), episodes)
@@ -227,39 +236,36 @@ def play_episodes(
         rows = jnp.where(is_busy, queue.numbers, capacity)
         written = _write(queue.trajectories, (rows, turn.before.turn), turn.extras)
         queue = queue._replace(turns=queue.turns + 1, trajectories=written)
-        ended = turn.after.ended & is_busy
+        ended = (turn.after.ended | (turn.after.turn >= game.max_turns)) & is_busy
         if refills:
             return *refill(queue, turn.after, ended), None
         return queue._replace(numbers=jnp.where(ended, capacity, queue.numbers)), turn.after, None
 
     first = jnp.arange(envs, dtype=jnp.int32)
-    blank = Outcome(jnp.zeros(capacity, bool), *jnp.zeros((3, capacity), jnp.int32))
+    openings = start(first)
+    blank = jax.tree.map(lambda leaf: jnp.zeros(capacity, leaf.dtype), outcomes_of(game, openings))
     queue, episodes, _ = play_turns(
         game,
         lambda queue, episodes, keys: decide(queue.numbers, episodes, keys),
         after_turn,
-        start(first),
+        openings,
         turns=None if refills else game.max_turns,
         carry=_Queue(first, jnp.int32(envs), blank, jnp.int32(0), trajectories),
         goes_on=lambda queue: (queue.numbers < count).any(),
     )
-    outcomes = queue.outcomes
-    if not refills:
-        outcomes = _outcomes(game, episodes.state)
-        outcomes = outcomes._replace(ending=jnp.where(queue.numbers < count, UNFINISHED, outcomes.ending))
+    outcomes = queue.outcomes if refills else outcomes_of(game, episodes)
     return outcomes, queue.turns * envs, queue.trajectories
 
 
 def play_range(
-    game: Game,
-    act: Act,
-    capacity: int,
     envs: int,
-    params: PyTree,
+    capacity: int,
+    game: Game,
+    policy: Policy,
     root: Key[Array, ""],
     first: Int[Array, ""],
     count: Int[Array, ""],
 ) -> Outcome:
     """Plays `count` consecutive episodes of the family that `root` names."""
-    waiting = new_episodes(game, root, first + jnp.arange(capacity, dtype=jnp.int32))
-    return play_episodes(game, acting(act, params), lambda numbers: take(waiting, numbers), count, capacity, envs)[0]
+    waiting = new_episodes(game, root, first + jnp.arange(capacity, dtype=jnp.int32), policy)
+    return play_episodes(game, acting(game, policy), lambda numbers: take(waiting, numbers), count, capacity, envs)[0]

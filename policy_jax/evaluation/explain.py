@@ -9,16 +9,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Key
+from jaxtyping import Array, Key, PyTree
 
 from mousehive_core.errors import UserError
-from policy_jax import randomness
+from policy_jax.batching import take
 from policy_jax.checks import check_one_game, one_key
+from policy_jax.evaluation.episodes import Turn, turn_keys
 from policy_jax.evaluation.explanation import LEAST_SHOWN_EFFECT, Effect, Explanation, LikelyAction
-from policy_jax.evaluation.probing import PolicyProbe, figures
-from policy_jax.evaluation.rollouts import as_policy, replay
+from policy_jax.evaluation.probing import PolicyProbe, Situation, figures
+from policy_jax.evaluation.rollouts import replay_turns
 from policy_jax.game import Game, State
-from policy_jax.policy import Act, Policy
+from policy_jax.policy import Act, Policy, as_policy
 from policy_jax.randomness import Purpose, root_key
 from policy_jax.render.viewing import Frame, View
 
@@ -47,6 +48,10 @@ def _saliency(shape: tuple[int, int], effects: list[Effect]) -> list[list[float 
     return largest.tolist() if placed else None
 
 
+def _before(turn: Turn) -> Situation:
+    return take(jax.device_get(Situation(turn.before.state, turn.before.memory)), 0)
+
+
 class Explainer:
     """Explains one policy in one game. It compiles once for all states, and for all games of the same shape."""
 
@@ -55,12 +60,17 @@ class Explainer:
         self.has_view, self.view = view is not None, view or View(game)
         self._probe = _probe(game, self.policy)
 
-    def values(self, states: Sequence[State]) -> list[float] | None:
-        """A network's value of each state; None for another policy."""
-        return self._probe.values(jax.device_get(list(states)))
+    def values(self, turns: Sequence[Turn]) -> list[float] | None:
+        """A network's value before each turn of one game; None for another policy."""
+        return self._probe.values([_before(turn) for turn in turns])
 
     def __call__(
-        self, state: State, key: Key[Array, ""] | None = None, top: int = 5, saliency: bool = True
+        self,
+        state: State,
+        key: Key[Array, ""] | None = None,
+        top: int = 5,
+        saliency: bool = True,
+        memory: PyTree = None,
     ) -> Explanation:
         """The decision in a state.
 
@@ -68,21 +78,25 @@ class Explainer:
             key: for a policy that is not a network, and draws.
             top: how many of the likeliest actions to give.
             saliency: whether to measure the effects of changes, which takes most of the time.
+            memory: what a policy with memory remembers before this state.
         """
         check_top(top)
         check_one_game(state)
         state, key = jax.device_get(state), root_key(0, Purpose.EVALUATION) if key is None else one_key(key)
         if state.terminated:
             raise UserError("this game is over, so there is no decision to explain")
+        if self.policy.initial_memory and memory is None:
+            raise UserError(f"{self.policy.name} decides by its memory too, which a state lacks: give a turn instead")
+        now = Situation(state, memory)
         view, probe, notes = self.view, self._probe, list(self._probe.notes)
-        likeliest = probe.likeliest(state, key, top)
+        likeliest = probe.likeliest(now, key, top)
         best = likeliest[0].tokens
         scene = Frame(state).scene(view) if self.has_view else None
-        values = probe.values([state])
-        attention = probe.attention(state, best, view)
+        values = probe.values([now])
+        attention = probe.attention(now, best, view)
         if values and not attention:
             notes.append(probe.without_attention)
-        effects = self._effects(state, key, best) if saliency else []
+        effects = self._effects(now, key, best) if saliency else []
         if saliency and not effects:
             notes.append(f"There is no saliency map: the {self.game.name} game has no view that gives `changes`.")
         if effects and effects[0].effect < LEAST_SHOWN_EFFECT:
@@ -103,11 +117,11 @@ class Explainer:
             notes=notes,
         )
 
-    def _effects(self, state: State, key: Key[Array, ""], best: np.ndarray) -> list[Effect]:
-        changes = list(self.view.changes(state))
+    def _effects(self, now: Situation, key: Key[Array, ""], best: np.ndarray) -> list[Effect]:
+        changes = list(self.view.changes(now.state))
         if not changes:
             return []
-        decisions, values = self._probe.effects(state, key, best, [change.state for change in changes])
+        decisions, values = self._probe.effects(now, key, best, [now._replace(state=each.state) for each in changes])
         value_changes = [None] * len(changes) if values is None else values.tolist()
         effects = (
             Effect(change.text, change.cell, change.target, effect, value_change)
@@ -116,15 +130,20 @@ class Explainer:
         # Of equal effects, those on pieces and bars come before those on bare cells.
         return sorted(effects, key=lambda effect: (-effect.effect, effect.target is None))
 
+    def of_turn(self, turn: Turn, top: int = 5) -> Explanation:
+        """The decision in a turn of a batch of one game."""
+        state, memory = _before(turn)
+        return self(state, turn_keys(turn.before.key, turn.before.turn)[0][0], top, memory=memory)
+
     def turn(self, seed: int = 0, index: int = 0, turn: int = 0, top: int = 5) -> Explanation:
         """The decision after `turn` turns of game `index` of a rollout."""
         check_top(top)
         if not isinstance(turn, Integral) or turn < 0:
             raise UserError(f"the turn must be a whole number from 0, not {turn}")
         number = -1
-        for number, (state, action, _, _) in enumerate(replay(self.game, self.policy, seed, index)):
+        for number, played in enumerate(replay_turns(self.game, self.policy, seed, index)):
             if number == turn:
-                key, _ = randomness.turn_keys(randomness.game_key(root_key(seed, Purpose.EVALUATION), index), turn)
-                return self(state, key, top)._replace(turn=int(turn), played=self.view.action_text(action))
+                text = self.view.action_text(jax.device_get(played.actions)[0])
+                return self.of_turn(played, top)._replace(turn=int(turn), played=text)
         turns = f"only turns 0 to {number}" if number >= 0 else "no turns"
         raise UserError(f"there is no turn {turn}: game {index} of seed {seed} has {turns}")

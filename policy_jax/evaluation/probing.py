@@ -1,7 +1,8 @@
 """Asks any policy what it would do, by letting it act."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,13 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Key, PyTree, UInt32
 
+from policy_jax.batching import in_batches
 from policy_jax.checks import typed_keys
-from policy_jax.evaluation.episodes import checked_actions
 from policy_jax.game import Game, State
 from policy_jax.policy import Policy
 from policy_jax.pytrees import Traced
 
 DRAWS, LARGEST_BATCH = 32, 16
+
+
+class Situation(NamedTuple):
+    """All that a decision rests on: a state, and the policy's memory if it has one."""
+
+    state: State
+    memory: PyTree
 
 
 class Likely(NamedTuple):
@@ -35,17 +43,8 @@ def stacked(rows: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.array(leaves, np.asarray(leaves[0]).dtype), *rows)
 
 
-def in_batches(function: Callable[..., PyTree], batch: int, *arguments: PyTree) -> PyTree:
-    """Calls `function` on exactly `batch` rows at a time, so that it is compiled once for any number of rows."""
-    count = len(jax.tree.leaves(arguments)[0])
-    batches = np.minimum(np.arange(-(-count // batch) * batch), count - 1).reshape(-1, batch)
-    results = [function(*jax.tree.map(lambda leaf, rows=rows: leaf[rows], arguments)) for rows in batches]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *jax.device_get(results))
-
-
-def _actions(traced: Traced, params: PyTree, states: State, keys: UInt32[Array, "batch 2"]) -> Int[Array, "batch _"]:
-    game, act = traced.value
-    return checked_actions(game, act(params, states, typed_keys(keys)), len(keys))
+def _actions(game: Game, policy: Policy, rows: Situation, keys: UInt32[Array, "batch 2"]) -> Int[Array, "batch _"]:
+    return policy.decide(game.grammar, rows.state, typed_keys(keys), rows.memory)[0]
 
 
 _compiled_actions = jax.jit(_actions)
@@ -79,25 +78,26 @@ class PolicyProbe:
             f"Its chances are counted over {DRAWS} draws, and a change either alters its action or does not.",
         ]
 
-    def _act(self, states: Sequence[State], keys: UInt32[np.ndarray, "rows 2"]) -> Int[np.ndarray, "rows length"]:
-        policy, traced = self.policy, Traced((self.game, self.policy.act))
-        act = _actions if policy.on_host else _compiled_actions
-        batch = min(policy.cpu_envs, LARGEST_BATCH)
-        actions = in_batches(lambda *rows: act(traced, policy.params, *rows), batch, stacked(states), keys)
+    def _act(
+        self, situations: Sequence[Situation], keys: UInt32[np.ndarray, "rows 2"]
+    ) -> Int[np.ndarray, "rows length"]:
+        policy, batch = self.policy, min(self.policy.cpu_envs, LARGEST_BATCH)
+        act = partial(_actions if policy.on_host else _compiled_actions, self.game, policy)
+        actions = in_batches(act, batch, stacked(situations), keys)
         return self.game.grammar.padded(actions)
 
-    def likeliest(self, state: State, key: Key[Array, ""], top: int) -> list[Likely]:
-        actions = self._act([state] * DRAWS, np.asarray(_key_and_others(key)))
+    def likeliest(self, now: Situation, key: Key[Array, ""], top: int) -> list[Likely]:
+        actions = self._act([now] * DRAWS, np.asarray(_key_and_others(key)))
         counts = Counter(map(tuple, actions.tolist()))
         return [Likely(np.array(tokens, np.int32), count / DRAWS) for tokens, count in counts.most_common(top)]
 
-    def effects(self, state: State, key: Key[Array, ""], best: np.ndarray, changed: Sequence[State]) -> Effects:
+    def effects(self, now: Situation, key: Key[Array, ""], best: np.ndarray, changed: Sequence[Situation]) -> Effects:
         keys = np.asarray(_key_and_others(key))[:1].repeat(1 + len(changed), 0)
-        actions = self._act([state, *changed], keys)
+        actions = self._act([now, *changed], keys)
         return Effects((actions[1:] != actions[0]).any(1).astype(float))
 
-    def values(self, states: Sequence[State]) -> list[float] | None:
+    def values(self, situations: Sequence[Situation]) -> list[float] | None:
         return None
 
-    def attention(self, state: State, best: np.ndarray, view: Any) -> list:
+    def attention(self, now: Situation, best: np.ndarray, view: Any) -> list:
         return []

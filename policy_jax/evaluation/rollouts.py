@@ -2,9 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
 from numbers import Integral
 
 import jax
@@ -20,44 +19,31 @@ from policy_jax.evaluation import episodes
 from policy_jax.evaluation.chunking import Chunked, plan_envs
 from policy_jax.evaluation.kinds import kinds_played
 from policy_jax.evaluation.results import Results
-from policy_jax.game import Game, Outcome, State
-from policy_jax.policy import Act, Policy
-from policy_jax.pytrees import Traced
+from policy_jax.game import Game, Outcome, State, check_is_game
+from policy_jax.policy import Act, Policy, as_policy
 from policy_jax.randomness import Purpose, root_key
 
 MAX_GAMES = 100_000_000
 
 
-def as_policy(game: Game, policy: Policy | Act) -> Policy:
-    if isinstance(policy, Policy):
-        return policy.for_game(game)
-    return Policy(policy, name=getattr(policy, "__name__", "custom"))
-
-
-@lru_cache(maxsize=32)
-def _program(static: Hashable, mesh: Mesh, envs: int, capacity: int) -> Chunked:
-    """One for each `static` part of a game and a player, so that those long unused are freed."""
-    return Chunked(mesh, capacity, lambda game, act, *rest: episodes.play_range(game, act, capacity, envs, *rest))
-
-
-def chunk_player(game: Game, act: Act, mesh: Mesh, envs: int, capacity: int) -> Chunked:
-    return _program(jax.tree.structure(Traced((game, act))), mesh, envs, capacity).given(game, act)
-
-
 def _host_chunks(game: Game, policy: Policy, root: Key[Array, ""], games: int) -> Iterator[Outcome]:
     for first in range(0, games, policy.cpu_envs):
-        indices = jnp.arange(first, min(first + policy.cpu_envs, games))
-        last_turn = deque(episodes.play_from_host(game, policy, root, indices), maxlen=1)[0]
-        yield jax.device_get(jax.vmap(game.outcome)(last_turn.after.state))
+        openings = episodes.new_episodes(game, root, jnp.arange(first, min(first + policy.cpu_envs, games)))
+        last_turn = deque(episodes.play_from_host(game, policy, openings), maxlen=1)[0]
+        yield jax.device_get(episodes.outcomes_of(game, last_turn.after._replace(memory=None)))
 
 
 def _compile_host_chunks(game: Game, envs: int, root: Key[Array, ""], games: int) -> None:
     """Plays one turn of blank actions at each size of chunk. The policy is not asked, since it may count its calls."""
     for size in {min(games, envs), games % envs} - {0}:
-        blank = np.zeros((size, game.grammar.length), np.int32)
+        blank = episodes.Decision(np.zeros((size, game.grammar.length), np.int32))  # type: ignore[arg-type]
         openings = episodes.new_episodes(game, root, jnp.arange(size))
-        turn = episodes.play_turn(game, lambda *_, blank=blank: (blank, None), openings)
-        jax.block_until_ready(jax.vmap(game.outcome)(turn.after.state))
+        turn = episodes.play_turn(game, lambda *_, blank=blank: blank, openings)
+        jax.block_until_ready(episodes.outcomes_of(game, turn.after))
+
+
+def chunked_rollout(game: Game, policy: Policy, mesh: Mesh, games: int) -> Chunked:
+    return Chunked(episodes.play_range, (game, policy), mesh, *plan_envs(policy, mesh, games), games * game.max_turns)
 
 
 def rollout(
@@ -80,27 +66,28 @@ def rollout(
     if not isinstance(games, Integral) or not 1 <= games <= MAX_GAMES:
         raise UserError(f"the batch must be a whole number of games from 1 to {MAX_GAMES:,}, not {games}")
     devices.use_all_cores()
+    check_is_game(game)
     policy = as_policy(game, policy)
+    policy = policy if params is None else replace(policy, params=params)
     mesh = devices.job_mesh(at_most=1 if policy.on_host else games)
-    params, root = policy.params if params is None else params, root_key(seed, purpose)
+    root = root_key(seed, purpose)
 
     began = time.perf_counter()
     if policy.on_host:
         _compile_host_chunks(game, policy.cpu_envs, root, games)
-        playing = _host_chunks(game, replace(policy, params=params), root, games)
+        playing = _host_chunks(game, policy, root, games)
     else:
-        player = chunk_player(game, policy.act, mesh, *plan_envs(policy, mesh, games, games_per_env=8))
-        player.compile(params, root)
-        playing = player.run(params, root, games)
+        player = chunked_rollout(game, policy, mesh, games)
+        player.compile(root)
+        playing = player.run(root, games)
     ready = time.perf_counter()
     chunks = []
     for chunk in playing:
+        episodes.check_finished(game, chunk)
         chunks.append(chunk)
         if progress:
             progress(len(chunk.won))
     outcomes: Outcome = jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
-    if (outcomes.ending == episodes.UNFINISHED).any():
-        raise UserError(f"a {game.name} game went on past its max_turns of {game.max_turns}")
     return Results(
         **outcomes._asdict(),
         endings=game.endings,
@@ -113,32 +100,34 @@ def rollout(
         compile_seconds=ready - began,
         device=devices.describe(mesh),
         kind=kinds_played(game, root, games),
-        kinds=getattr(game, "kinds", ()),
-        opponent=getattr(game, "opponent_name", None),
+        kinds=game.kinds,
+        opponent=game.opponent_name,
     )
+
+
+def replay_turns(game: Game, policy: Policy | Act, seed: int, index: int) -> Iterator[episodes.Turn]:
+    """Game `index` of a rollout, as a batch of one."""
+    if not 0 <= index < MAX_GAMES:
+        raise UserError(f"the index must be from 0 to {MAX_GAMES - 1:,}, not {index}")
+    opening = episodes.new_episodes(game, root_key(seed, Purpose.EVALUATION), jnp.array([index]))
+    return episodes.play_from_host(game, as_policy(game, policy), opening)
 
 
 def replay(
     game: Game, policy: Policy | Act, seed: int = 0, index: int = 0
 ) -> Iterator[tuple[State, Int[np.ndarray, " tokens"], Key[Array, ""], State]]:
     """Game `index` of a rollout, turn by turn: the state before, the action, the game's key, the state after."""
-    if not 0 <= index < MAX_GAMES:
-        raise UserError(f"the index must be from 0 to {MAX_GAMES - 1:,}, not {index}")
-    root = root_key(seed, Purpose.EVALUATION)
-    for turn in episodes.play_from_host(game, as_policy(game, policy), root, jnp.array([index])):
+    for turn in replay_turns(game, policy, seed, index):
         _, world_keys = episodes.turn_keys(turn.before.key, turn.before.turn)
         before, action, after = take(jax.device_get((turn.before.state, turn.actions, turn.after.state)), 0)
         yield before, action, world_keys[0], after
 
 
 @jax.jit
-def _turns_of(
-    played: Traced, params: PyTree, root: Key[Array, ""], numbers: Int[Array, " envs"]
-) -> tuple[State, Array]:
-    game, act = played.value
-    openings = episodes.new_episodes(game, root, numbers)
+def _turns_of(game: Game, policy: Policy, root: Key[Array, ""], numbers: Int[Array, " envs"]) -> tuple[State, Array]:
+    openings = episodes.new_episodes(game, root, numbers, policy)
     record = episodes.recording(lambda turn: (turn.before.state, turn.actions))
-    return episodes.play_turns(game, episodes.acting(act, params), record, openings, game.max_turns)[2]
+    return episodes.play_turns(game, episodes.acting(game, policy), record, openings, game.max_turns)[2]
 
 
 def sample_turns(
@@ -146,9 +135,9 @@ def sample_turns(
 ) -> tuple[State, Int[Array, "count tokens"]]:
     """States drawn evenly from the turns of real games, and the actions played in them."""
     policy, root, games = as_policy(game, policy), root_key(seed, Purpose.VALIDATION), max(count // 4, 1)
-    play = partial(_turns_of, Traced((game, policy.act)), policy.params, root)
     envs = max(games // 32, 16)  # so that all small samples share one program
-    parts = [play(np.arange(first, first + envs, dtype=np.int32)) for first in range(0, games, envs)]
+    blocks = np.arange(-(-games // envs) * envs, dtype=np.int32).reshape(-1, envs)
+    parts = [_turns_of(game, policy, root, numbers) for numbers in blocks]
     states, actions = jax.tree.map(lambda *leaves: np.concatenate(leaves, 1)[:, :games], *parts)
     live = np.random.default_rng(seed).permutation(np.argwhere(~states.terminated))
     turn, episode = np.resize(live, (count, 2)).T

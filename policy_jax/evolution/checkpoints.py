@@ -12,7 +12,7 @@ from mousehive_core.errors import UserError
 from mousehive_core.files import atomic, check_format, reporting_damage
 from policy_jax.evolution.algorithms import Stop
 from policy_jax.evolution.search import SearchState
-from policy_jax.resuming import check_same_work
+from policy_jax.identity import check_same_work
 
 History: TypeAlias = Float[np.ndarray, "generations columns"]
 FORMAT_VERSION = 1

@@ -19,7 +19,7 @@ from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.devices import AXIS
 from policy_jax.evaluation.chunking import GAMES_PER_ENV, Chunked, own_share, plan_envs
-from policy_jax.evaluation.episodes import EpisodeState, new_episodes, play_episodes
+from policy_jax.evaluation.episodes import Decision, EpisodeState, new_episodes, play_episodes
 from policy_jax.evolution.populations import member, members, population_size
 from policy_jax.game import Game, Outcome, State
 from policy_jax.policy import Policy
@@ -139,7 +139,7 @@ class GameFitness(PlayedFitness):
     handicap: Callable[[State, PyTree], State] = lambda states, _: states
     live_steps: int = field(default=0, init=False)
     env_steps: int = field(default=0, init=False)
-    _chunked: Chunked | None = field(default=None, init=False, repr=False)
+    _plan: tuple[Mesh, int, int] | None = field(default=None, init=False, repr=False)
 
     def _play(
         self, envs: int, capacity: int, entrants: tuple[PyTree, Any], root: Key[Array, ""], first: Array, count: Array
@@ -160,8 +160,8 @@ class GameFitness(PlayedFitness):
             episodes = take(openings, numbers % distinct)
             return episodes._replace(state=self.handicap(episodes.state, individuals(numbers)))
 
-        def decide(numbers: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, None]:
-            return self.policy.act(self.params(individuals(numbers)), episodes.state, keys), None
+        def decide(numbers: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> Decision:
+            return Decision(self.policy.act(self.params(individuals(numbers)), episodes.state, keys))
 
         outcomes, env_steps, _ = play_episodes(self.game, decide, start, count, capacity, envs)
         columns = [self.measure(outcomes), outcomes.turns, jnp.where(jnp.arange(capacity) == 0, env_steps, 0)]
@@ -179,24 +179,21 @@ class GameFitness(PlayedFitness):
         self.env_steps += int(totals[..., 2].sum())
         return super().read(totals)
 
-    def _program(self, population: PyTree, games: int, mesh: Mesh) -> tuple[Chunked, PyTree]:
+    def _program(self, population: PyTree, games: int, mesh: Mesh) -> Chunked:
         """The first one made, and its argument. Padding lets it play any population that is no larger than a chunk."""
         size = population_size(population)
-        if self._chunked is None or self._chunked.mesh != mesh:
-            envs, capacity = plan_envs(self.policy, mesh, max(size * games, FEWEST_JOBS_PLANNED), games_per_env=16)
-            self._chunked = Chunked(mesh, capacity, partial(self._play, envs, capacity))
-        places = max(size, self._chunked.capacity * mesh.size)
+        if self._plan is None or self._plan[0] != mesh:
+            self._plan = mesh, *plan_envs(self.policy, mesh, max(size * games, FEWEST_JOBS_PLANNED), games_per_env=16)
+        places = max(size, self._plan[2] * mesh.size)
         padded = jax.tree.map(lambda leaf: np.resize(leaf, (places, *leaf.shape[1:])), population)
-        return self._chunked, (padded, np.int32(games))
+        return Chunked(self._play, ((padded, np.int32(games)),), *self._plan, turns=0)
 
     def compile_rows(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> None:
-        program, entrants = self._program(population, self.games, mesh)
-        program.compile(entrants, key)
+        self._program(population, self.games, mesh).compile(key)
 
     def rows(self, population: PyTree, key: Key[Array, ""], games: int, mesh: Mesh) -> Int[np.ndarray, "size games 3"]:
         """From the host: what `totals` sums, for any number of games."""
-        program, entrants = self._program(population, games, mesh)
-        chunks = program.run(entrants, key, population_size(population) * games)
+        chunks = self._program(population, games, mesh).run(key, population_size(population) * games)
         return np.concatenate(list(chunks)).reshape(-1, games, 3)
 
     def each_game(self, population: PyTree, key: Key[Array, ""], games: int) -> Float[np.ndarray, "population games"]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.evaluation.chunking import plan_envs
-from policy_jax.evaluation.episodes import EpisodeState, new_episodes, play_episodes, play_range
+from policy_jax.evaluation.episodes import Decision, EpisodeState, new_episodes, play_episodes, play_range
 from policy_jax.evolution.fitness import PlayedFitness, Scores, Totals, sum_jobs
 from policy_jax.evolution.populations import Factors, LowRankPopulation, population_size
 from policy_jax.game import Outcome, State
@@ -109,7 +109,7 @@ class NetworkFitness(PlayedFitness):
             params = self.params(take(population, job // batches))
             first = job % batches * batch
             games = jnp.minimum(batch, self.games - first)
-            outcomes = play_range(self.game, self.policy.act, batch, envs, params, key, first, games)
+            outcomes = play_range(envs, batch, self.game, replace(self.policy, params=params), key, first, games)
             return _columns(outcomes).sum(0, jnp.int32, where=jnp.arange(batch)[:, None] < games)
 
         def play_all(first: Int[Array, ""], _: Int[Array, ""]) -> Int[Array, "capacity 3"]:
@@ -158,8 +158,8 @@ class NetworkFitness(PlayedFitness):
         def act(signs: Array, step: Array, state: State, key: Key[Array, ""]) -> Int[Array, " tokens"]:
             return self._act(FactoredLayers(population.mean, population.factors(signs, step)), state, key)
 
-        def decide(numbers: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, None]:
+        def decide(numbers: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> Decision:
             own = perturbations if envs == capacity else devices.fusion_barrier(take(perturbations, numbers))
-            return jax.vmap(act)(*own, episodes.state, keys), None
+            return Decision(jax.vmap(act)(*own, episodes.state, keys))
 
         return _columns(play_episodes(self.game, decide, partial(take, waiting), count, capacity, envs)[0])

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
-from policy_jax.game import Game, State, method_of, observation_shape
+from policy_jax.game import Game, State, observation_shape
 
 
 class ProgramSpace(MultiDiscrete):
@@ -46,7 +46,7 @@ def action_space(game: Game) -> Discrete | ProgramSpace:
 
 
 def observation_space(game: Game) -> Box:
-    bounds = method_of(game, "observation_bounds")()
+    bounds = game.observation_bounds()
     low, high = (np.full(observation_shape(game), bound, np.float32) for bound in bounds)
     return Box(low, high)
 
@@ -58,7 +58,7 @@ def observe(game: Game, state: State) -> Float[Array, "..."]:
 
 def action_mask(game: Game, state: State) -> Bool[Array, " mask"]:
     """The actions that would not set `invalid`. For programs, the tokens of each position, end to end."""
-    legal = method_of(game, "legal_actions")(state)
+    legal = game.legal_actions(state)
     if game.grammar.length > 1:
         return legal.ravel()
     return legal | state.terminated | state.truncated  # a masked sampler needs a choice, even when none counts

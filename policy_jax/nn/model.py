@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int, Key, PyTree
+from jaxtyping import Array, Float, Key, PyTree
 
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig, ModelSpec
 from mousehive_core.sampling import Sampling
-from policy_jax.game import Game, State, describe_game, observation_shape
+from policy_jax.game import Game, State, check_is_game, describe_game, observation_shape
 from policy_jax.nn import protocol, transfer
+from policy_jax.nn.agent import Agent
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.one_token import MLP, ConvolutionalNetwork
 from policy_jax.nn.precision import Precision, compute_dtype
@@ -85,8 +87,9 @@ class Model:
         name = name or ("transformer" if self.network is None else type(self.network).__name__)
         sampling, spec = sampling or Sampling(), replace(self.spec, source=name)
         model = replace(self, spec=spec).for_game(game)
+        player = NetworkPlayer(model.decoder(precision), sampling)
         return Policy(
-            Partial(_player(model.decoder(precision), sampling), game),
+            Partial(player, game),
             model.variables,
             name,
             "observation",
@@ -95,10 +98,11 @@ class Model:
             settings=asdict(sampling) | {"precision": precision},
             build=partial(self.policy, sampling=sampling, name=name, precision=precision),
             transfer=tuple(transfer.changed_rules(spec, game).values()),
+            initial_memory=Partial(Decoder.initial_memory, player.decoder) if player.decoder.has_memory else None,
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class NetworkPlayer:
     """The function in a network's `Policy.act`, which is how `explain` finds the network."""
 
@@ -106,12 +110,11 @@ class NetworkPlayer:
     sampling: Sampling
 
     def __call__(
-        self, game: Game, variables: PyTree, states: State, keys: Key[Array, " games"]
-    ) -> Int[Array, "games tokens"]:
-        return self.decoder.sample(variables, jax.vmap(game.observe)(states), keys, self.sampling).tokens
-
-
-_player = lru_cache(maxsize=32)(NetworkPlayer)  # compiled programs are found by their function
+        self, game: Game, variables: PyTree, states: State, keys: Key[Array, " games"], memory: PyTree = None
+    ) -> Any:
+        agent = Agent(game, self.decoder, variables, memory)
+        actions = agent.sample(states, keys, self.sampling).tokens
+        return (actions, agent.after(states).memory) if self.decoder.has_memory else actions
 
 
 def built_in_network(config: ModelConfig) -> nn.Module:
@@ -159,6 +162,7 @@ def _fits(params: PyTree, config: ModelConfig, tables: PyTree, network: nn.Modul
 
 def new_model(game: Game, config: ModelConfig | None = None, seed: int = 0, network: nn.Module | None = None) -> Model:
     """Random weights for a game. `network`, a Flax module that follows `nn.protocol`, replaces `config`."""
+    check_is_game(game)
     config = (config or ModelConfig()) if network is None else ModelConfig(cursor=False)
     features = game.features()
     features = features.for_network(config.reads_cursor or features.masks_actions)

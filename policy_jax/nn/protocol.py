@@ -200,23 +200,21 @@ def initial_params(module: nn.Module, config: ModelConfig, key: Key[Array, ""]) 
     return variables["params"]
 
 
-class Trial(NamedTuple):
+class _Trial(NamedTuple):
     """A module's logits and values side by side, from fixed random inputs and weights.
 
     Attributes:
         whole: row i has other tokens from position i on than the last row has.
         memories: for each of those rows, the next memory as one vector.
         cached: the last row again from cached decoding, if the module has that.
-        sown: the losses that it sows.
     """
 
     whole: Float[Array, "1+length batch length vocabulary+1"]
     memories: Float[Array, "1+length numbers"]
     cached: Float[Array, "batch length vocabulary+1"] | None
-    sown: dict[str, Float[Array, " batch"]]
 
 
-def _trial(network: UserNetwork, key: Key[Array, ""]) -> Trial:
+def _trial(network: UserNetwork, key: Key[Array, ""]) -> _Trial:
     config, length = network.config, network.config.max_program_length
     init_key, noise_key, observation_key, token_key = jax.random.split(key, 4)
     # Noise on every weight, since a layer that starts at zero would hide what lies behind it.
@@ -243,19 +241,19 @@ def _trial(network: UserNetwork, key: Key[Array, ""]) -> Trial:
         return cache, joined(logits, values)
 
     whole, memories = jax.lax.map(changed_from, jnp.arange(length + 1))
-    sown = network.sown_losses(variables, observations, tokens, *memory)
+    network.sown_losses(variables, observations, tokens, *memory)  # which refuses one of the wrong shape
     if not has_cache(network):
-        return Trial(whole, memories, None, sown)
+        return _Trial(whole, memories, None)
     logits, values, cache = network.apply(variables, observations, *memory, method="prefill")
     cached = joined(logits, values)[None]
     if length > 1:
         _, later = jax.lax.scan(decode_step, cache, jnp.arange(1, length, dtype=jnp.int32))
         cached = jnp.concatenate([cached, later])
-    return Trial(whole, memories, cached.swapaxes(0, 1), sown)
+    return _Trial(whole, memories, cached.swapaxes(0, 1))
 
 
 @lru_cache(maxsize=32)
-def check_network(module: nn.Module, config: ModelConfig) -> Trial:
+def check_network(module: nn.Module, config: ModelConfig) -> None:
     """Refuses a module that would train without an error, and then not play as it was trained."""
     name = type(module).__name__
     if hasattr(module, "prefill") != hasattr(module, "decode_step"):
@@ -268,7 +266,7 @@ def check_network(module: nn.Module, config: ModelConfig) -> Trial:
             f"deterministic=not self.has_rng('dropout'): {one_line(error):.80}"
         ) from error
 
-    whole, memories, cached, _ = trial
+    whole, memories, cached = trial
     expected = whole[-1]
     tolerance = TOLERANCE * np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).clip(max=10).max()
     agree = partial(np.allclose, rtol=TOLERANCE, atol=tolerance, equal_nan=True)
@@ -282,4 +280,3 @@ def check_network(module: nn.Module, config: ModelConfig) -> Trial:
         raise UserError(f"{name}'s prefill and decode_step give other logits or values than its __call__ does")
     if not agree(memories[0], memories[-1]):
         raise UserError(f"the memory that {name} returns reads the tokens, but it is needed before they are chosen")
-    return trial

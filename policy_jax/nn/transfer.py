@@ -8,7 +8,7 @@ import numpy as np
 
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig, ModelSpec
-from policy_jax.game import Features, Game, describe_game, method_of, observation_shape
+from policy_jax.game import Features, Game, describe_game, observation_shape
 
 LONGEST_SHOWN = 40  # characters of a rule's value
 
@@ -23,10 +23,12 @@ def changed_rules(spec: ModelSpec, game: Game) -> dict[str, str]:
         for rule in played | trained
         if trained.get(rule) != played.get(rule)
     }
-    for rule in changes.keys() & set(getattr(game, "token_rules", ())):
+    for rule in changes.keys() & set(game.token_rules):
         raise UserError(
             f"{spec.source} was made under other rules, which give its tokens another meaning: {changes[rule]}"
         )
+    if spec.game.get("class", game.class_name) != game.class_name:
+        changes["class"] = f"the game is {game.class_name}, and was {spec.game['class']} in training"
     return changes
 
 
@@ -45,7 +47,7 @@ def keeps_its_tables(spec: ModelSpec, game: Game) -> bool:
 def features_for(spec: ModelSpec, game: Game) -> Features:
     """The game's features, of the kind that the model reads."""
     try:
-        features = method_of(game, "features_like")(spec.config.table_shapes.keys())
+        features = game.features_like(spec.config.table_shapes.keys())
     except UserError as error:
         raise UserError(f"{spec.source} cannot play this game: {error}") from None
     return features.for_network(bool(spec.config.table_shapes))

@@ -44,7 +44,7 @@ def _expand(
 ) -> tuple[mctx.RecurrentFnOutput, _Node]:
     dice, later_dice, keys = jax.vmap(partial(jax.random.split, num=3), out_axes=1)(typed_keys(nodes.key))
     rewards, states = jax.vmap(simulator.step)(nodes.state, actions[:, None], dice)
-    prediction = simulator.predict(states)
+    prediction = simulator.agent.predict(states)
     values = simulator.play_on(states, later_dice) if simulator.settings.depth else prediction.values[:, 0]
     output = mctx.RecurrentFnOutput(
         reward=rewards,
@@ -87,7 +87,7 @@ def _search_one_game(
 
 def gumbel_search(simulator: Simulator, states: State, keys: Key[Array, " games"], noise: float = 0.0) -> Improved:
     """With no `noise` it tries the likeliest actions. With 1 it samples those that it tries, as training should."""
-    prediction = simulator.predict(states)
+    prediction = simulator.agent.predict(states)
     prior = _prior_logits(prediction), prediction.legal[:, 0], prediction.values[:, 0]
     with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):  # mctx is written for JAX's defaults
         logits = jax.vmap(partial(_search_one_game, simulator, noise))(states, prior, keys)

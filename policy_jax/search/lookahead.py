@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 from mousehive_core.errors import UserError
 from mousehive_core.sampling import Sampling
 from policy_jax.game import Game, SearchConfig, State
+from policy_jax.nn.agent import Agent
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model
 from policy_jax.nn.precision import Precision
@@ -19,7 +20,18 @@ from policy_jax.nn.transfer import changed_rules
 from policy_jax.policy import Policy, Sight
 from policy_jax.search.gumbel import gumbel_search
 from policy_jax.search.sampled import sampled_search
-from policy_jax.search.simulator import Simulator
+from policy_jax.search.simulator import Simulator, check_can_search
+from policy_jax.wrappers import Wrapper
+
+
+@dataclass(frozen=True)
+class _Revealing(Wrapper):
+    """The game, with an observation that shows part of the hidden state."""
+
+    reveal: Callable[[State], Float[Array, "..."]]
+
+    def observe(self, state: State) -> Float[Array, "..."]:
+        return self.reveal(state)
 
 
 @dataclass(frozen=True)
@@ -35,8 +47,10 @@ class _Search:
     def __call__(
         self, game: Game, variables: PyTree, states: State, keys: Key[Array, " games"], k: int
     ) -> Int[Array, "games k length"]:
-        observe = self.observe or game.observe
-        simulator = Simulator(game, self.decoder, variables, dict(self.reward), self.settings, observe)
+        agent = Agent(_Revealing(game, self.observe) if self.observe else game, self.decoder, variables)
+        weights = dict(self.reward)
+        discount = weights.pop("discount", 1.0)
+        simulator = Simulator(agent, weights, discount, self.settings)
         if game.grammar.length == 1:
             logits, legal, _ = gumbel_search(simulator, states, keys)
             worth = jnp.where(legal, logits, -jnp.inf)
@@ -53,6 +67,7 @@ class _Search:
 def with_lookahead(
     model: Model, game: Game, settings: SearchConfig, sampling: Sampling, name: str, precision: Precision
 ) -> Policy:
+    check_can_search(model.decoder())
     build = partial(with_lookahead, model, settings=settings, sampling=sampling, name=name, precision=precision)
     trained = replace(model.spec, source=name)
     model = replace(model, spec=trained).for_game(game)

@@ -18,21 +18,18 @@ def _candidates(
     simulator: Simulator, sampling: Sampling, states: State, keys: Key[Array, " games"]
 ) -> tuple[Int[Array, "games n length"], Float[Array, "games n"]]:
     """Actions and their log-probabilities. The first is greedy, so that the others may be drawn boldly."""
-    decoder, count = simulator.decoder, simulator.settings.candidates
-    observations = jax.vmap(simulator.observe)(states).repeat(count, 0)
+    agent, count = simulator.agent, simulator.settings.candidates
+    states = jax.tree.map(lambda leaf: leaf.repeat(count, 0), states)
     keys = jax.vmap(partial(jax.random.split, num=count))(keys)
     is_first = jnp.arange(keys.size) % count == 0
-    decoded = decoder.sample(simulator.variables, observations, keys.ravel(), sampling, is_first)
-    log_probabilities = (decoded.log_probabilities * decoder.is_live(decoded.tokens)).sum(-1)
+    decoded = agent.sample(states, keys.ravel(), sampling, is_first)
+    log_probabilities = (decoded.log_probabilities * agent.is_live(decoded.tokens)).sum(-1)
     return decoded.tokens.reshape(*keys.shape, -1), log_probabilities.reshape(keys.shape)
 
 
 def _simulate(simulator: Simulator, state: State, action: Int[Array, " length"], key: Key[Array, ""]) -> Futures:
     """In groups, of each of which the value head will judge two."""
-
-    def future(keys: Key[Array, "2"]) -> tuple[Array, State]:
-        return simulator.step(simulator.guess(state, keys[0]), action, keys[1])
-
+    future = partial(simulator.future, state, action)
     groups = max(simulator.settings.futures // FUTURES_PER_GROUP, 1)
     sample = partial(sample_futures, future, simulator.settings.futures // groups)
     return jax.vmap(sample)(jax.random.split(key, groups))

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 
 from mousehive_core.errors import UserError
 from policy_jax.game import Game, SearchConfig, State
+from policy_jax.nn.agent import Agent
 from policy_jax.nn.decoding import masked_log_softmax
 from policy_jax.search.gumbel import gumbel_search
 from policy_jax.search.simulator import Simulator
@@ -32,7 +33,9 @@ class ExpertIteration(PPO):
     def _sample(self, game: Game, variables: PyTree, states: State, keys: Key[Array, " envs"]) -> Searched:
         assert self.settings.search
         settings = SearchConfig(**self.settings.search.model_dump())
-        simulator = Simulator(game, self.decoder, variables, self.reward, settings, game.observe)
+        simulator = Simulator(
+            Agent(game, self.decoder, variables), self.settings.reward, self.settings.discount, settings
+        )
         search_keys, action_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
         logits, legal, values = gumbel_search(simulator, states, search_keys, noise=1.0)
         log_policy = masked_log_softmax(logits, legal)

@@ -15,7 +15,7 @@ from mousehive_core.sampling import Sampling
 from policy_jax import hosts
 from policy_jax.batching import select, take
 from policy_jax.devices import AXIS
-from policy_jax.evaluation.episodes import EpisodeState, Turn, new_episodes, play_turns
+from policy_jax.evaluation.episodes import Decision, EpisodeState, Turn, new_episodes, play_turns
 from policy_jax.game import Game, State
 from policy_jax.loops import short_scan
 from policy_jax.nn.decoding import Decoded, Scored
@@ -243,7 +243,7 @@ class PPO:
         def decide(_: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> tuple[Array, tuple]:
             action_keys, future_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
             decoded = self._sample(game, variables, episodes.state, action_keys)
-            return decoded.tokens, (decoded, future_keys)
+            return Decision(decoded.tokens, None, (decoded, future_keys))
 
         def after_turn(resets: Int[Array, " envs"], turn: Turn) -> tuple[Array, EpisodeState, _Played]:
             decoded, future_keys = turn.extras

@@ -19,14 +19,14 @@ from policy_jax import hosts
 from policy_jax.data.datasets import Dataset
 from policy_jax.data.recording import describe_source
 from policy_jax.game import Game
+from policy_jax.identity import cannot_resume, check_same_work
 from policy_jax.nn import checkpoints
 from policy_jax.nn.model import Model
 from policy_jax.opponents import OpponentPool
 from policy_jax.policy import Policy
-from policy_jax.resuming import cannot_resume, check_same_work, held
+from policy_jax.resuming import held
 from policy_jax.training.learner import TrainState
 from policy_jax.training.settings import TrainingSettings
-from policy_jax.two_player import describe_opponent
 
 if TYPE_CHECKING:
     from policy_jax.training.logs import Logs
@@ -72,9 +72,8 @@ def weight_shapes(model: Model) -> PyTree:
 def _opponents(game: Game) -> dict[str, Any]:
     """Those that the rules do not describe. A path's spelling is no part of them."""
     if isinstance(game, OpponentPool):
-        return game.describe()
-    opponent = describe_opponent(game)
-    return {"opponent": opponent | {"name": None}} if opponent else {}
+        return game.describe_opponents()
+    return game.describe_opponents()
 
 
 def _identity(

@@ -59,7 +59,7 @@ class Teacher:
         most_games = max(1, TURNS_PER_ROUND // game.max_turns)
         self.rounds = math.ceil(settings.games / most_games)
         self.games_per_round = math.ceil(settings.games / self.rounds)
-        self.recorder = make_recorder(game, policy, settings.top_k, mesh, self.games_per_round)
+        self.recorder = make_recorder(game, policy, settings.top_k, mesh, self.games_per_round, settings.games)
         self._gather = jax.jit(_one_row_a_turn, out_shardings=NamedSharding(mesh, P()))
         self._observe = jax.jit(self.observe)
         self._start(seed)
@@ -85,7 +85,7 @@ class Teacher:
         root = root_key(self.seed, Purpose.DATA)
         states: list[State] = []
         parts: list[Samples] = []
-        chunks = self.recorder.dispatch(self.policy.params, root, first + self.games_per_round, first)
+        chunks = self.recorder.dispatch(root, first + self.games_per_round, first)
         for (outcomes, (chunk, actions)), games in chunks:
             # Each game's place among the states of the whole round, which stay on the devices.
             earlier_places = len(states) * outcomes.won.size

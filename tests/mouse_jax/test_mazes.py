@@ -22,7 +22,7 @@ from mouse_jax.policies.baselines import random_program
 from mouse_jax.render import MouseView
 from mouse_jax.wanderers import Wanderer, draw_route
 from mousehive import make_game
-from mousehive.table import load_game
+from mousehive.table import stock_game
 from mousehive_core.errors import UserError
 from policy_jax import AutoReset, Purpose
 from policy_jax.batching import take
@@ -184,7 +184,7 @@ def test_limits_follow_the_floor_unless_they_are_given():
     assert (STANDARD.max_steps, STANDARD.max_runs) == limits(maze=TINY) == (200, 20)
     assert limits(maze=ROOM) == (411, 42)  # 156 cells against the card's 76
     assert limits(maze=ROOM, max_steps=200) == (200, 42) and limits(maze=ROOM, max_runs=20) == (411, 20)
-    saved = load_game(describe_game(make_game("mouse", max_runs=7)))
+    saved = stock_game(describe_game(make_game("mouse", max_runs=7)))
     assert (replace(saved.rules, maze=ROOM).max_steps, replace(saved.rules, maze=ROOM).max_runs) == (None, 7)
 
 
@@ -293,11 +293,11 @@ def test_every_source_of_mazes_survives_its_description(folder):
     sources = [{"maze": maze} for maze in (ROOM, folder, [folder / "tiny.txt", LEVEL_3], "random")]
     for rules in [*sources, {"maze": "Rooms", "maze_size": 15, "cats": 0, "moving_cheeses": 5, "max_runs": 20}]:
         game = make_game("mouse", **rules)
-        assert load_game(json.loads(json.dumps(describe_game(game)))) == game
+        assert stock_game(json.loads(json.dumps(describe_game(game)))) == game
     assert make_game("mouse", maze=folder).kinds == ("room", "tiny", "yard")
 
     own = make_game("mouse", maze=shuffled)
-    loaded = load_game(describe_game(own))
+    loaded = stock_game(describe_game(own))
     assert describe_game(loaded) == describe_game(own) and own == make_game("mouse", maze=shuffled) != loaded
     with pytest.raises(UserError, match=r"test_mazes:shuffled, and saved files hold no code"):
         loaded.init(KEY)

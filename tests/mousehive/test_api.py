@@ -182,7 +182,7 @@ def test_a_loaded_policy_is_one_type_and_loading_it_again_compiles_nothing(name,
 
 def test_a_model_that_is_opened_again_plays_by_the_same_function():
     first, second = (open_model("battle").policy(GAME) for _ in range(2))
-    assert first.act.func is second.act.func
+    assert first.act.func == second.act.func
 
 
 def test_other_settings_and_other_weights_are_not_mistaken_for_a_known_policy():

@@ -12,7 +12,7 @@ from mouse_jax import END, ORIGINAL, LightweightGameSimulator, Maze, Rules, get_
 from mousehive.api import conversion
 from mousehive.loading.models import SHIPPED_FOLDER, open_model
 from mousehive.loading.twin import to_torch
-from mousehive.table import load_game
+from mousehive.table import stock_game
 from mousehive_core.config import read_config
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig
@@ -80,7 +80,7 @@ def test_a_round_trip_is_bit_exact(command, tmp_path, name, suffix):
 
 @pytest.mark.parametrize("name", ["mouse", "hive"])
 def test_whole_games_win_as_often_in_every_runtime(name, files):
-    game = load_game(open_model(name).spec.game)
+    game = stock_game(open_model(name).spec.game)
     sources = name, files(name, "pt"), files(name, "tflite"), files(name, "tflite", "int8")
     flax, *copies, int8 = (rollout(game, mousehive.load_policy(source), 128) for source in sources)
     for copy in copies:  # they share the sampling noise, so only rounding can change a game

@@ -13,7 +13,6 @@ import mousehive
 from examples.dice import STOP, THROW, DiceGame, Rules
 from mousehive_core.errors import UserError
 from policy_jax import Game, TimeLimit, check_game
-from tests.reference import released_dice
 
 DICE, COUNTER = DiceGame(), count()
 
@@ -23,8 +22,8 @@ def test_our_games_keep_the_contract(name):
     check_game(mousehive.make_game(name), games=16)
 
 
-def test_so_does_a_game_with_no_base_class_even_under_a_time_limit():
-    check_game(TimeLimit(released_dice.DiceGame(), 2))
+def test_so_does_a_game_under_a_time_limit():
+    check_game(TimeLimit(DiceGame(), 2))
 
 
 def test_a_plain_step_gets_the_finished_game_rule_even_from_a_mixin():
@@ -75,9 +74,30 @@ class ListedRules(Rules):
     faces: frozenset = frozenset()
 
 
+class Restless(DiceGame, core="unused"):
+    """The rule for finished games goes on a core that its step does not call."""
+
+    def unused(self, state):
+        return state
+
+    def step(self, state, action, key):
+        return DICE.step(state, action, key)._replace(turns=state.turns + 1)
+
+
+class Peeking(DiceGame):
+    """`won` is no part of the observation."""
+
+    def legal_actions(self, state):
+        return jnp.stack([~state.won, jnp.bool(True)])
+
+    def imagine(self, state, key):
+        return state._replace(won=~state.won)
+
+
 BROKEN = {
     "not its class": DiceGame,
-    "has no name, endings": object(),
+    "a subclass of policy_jax.Game, not an instance of object": object(),
+    "has no name, endings": changed(Game, **dict.fromkeys(Game.__abstractmethods__, print)),
     "hashable": changed(__hash__=None),
     "JSON": DiceGame(ListedRules()),
     "'luck' is not one": changed(opponent_rules=("luck",)),
@@ -90,13 +110,14 @@ BROKEN = {
     "array of floats": after("observe", lambda seen: seen.astype(int)),
     r"legal_actions must return bool\[2\]": changed(legal_actions=lambda *_: jnp.ones(3, bool)),
     "new game must not be finished": after("init", lambda state: state._replace(terminated=jnp.bool(True))),
-    "stay as it is": after("step", lambda state: state._replace(turns=state.turns + 1), released_dice.DiceGame),
+    "stay as it is": Restless(),
     "never truncate": after("step", lambda state: state._replace(truncated=state.turns > 1)),
     "within max_turns": changed(max_turns=2),
     "observations must be finite": after("observe", jnp.log),
     "within observation_bounds": changed(observation_bounds=lambda _: (0, 0.5)),
     "imagine must not change": after("imagine", lambda state: state._replace(total=state.total + 1)),
     "do not set invalid": changed(legal_actions=lambda *_: np.array([False, True])),
+    "depend on the observation alone": Peeking(),
     "index into endings": changed(endings=("won",)),
     "count the actions": after("outcome", lambda outcome: outcome._replace(turns=outcome.turns + 1)),
     "total reward": after("outcome", lambda outcome: outcome._replace(score=outcome.score + 1)),

@@ -58,7 +58,7 @@ def test_an_interrupted_dataset_resumes_to_the_same_rows(tmp_path, monkeypatch):
 
 
 def test_a_stream_visits_each_row_once_an_epoch_splits_by_game_and_seeks(tmp_path):
-    with Dataset.writing(tmp_path, {}, {}) as dataset:
+    with Dataset.writing(tmp_path, {"game": {"name": "any", "rules": {}}}, {}) as dataset:
         for rows in np.arange(1100).reshape(11, 100):
             dataset.append(
                 Samples(rows[:, None], rows[:, None], rows // 10, np.ones(100), np.ones(100)), rows[-1] == 1099
@@ -74,7 +74,7 @@ def test_a_stream_visits_each_row_once_an_epoch_splits_by_game_and_seeks(tmp_pat
 
 def test_a_cut_or_altered_shard_is_named(tmp_path):
     rows = np.random.default_rng(0).random((500, 9))
-    with Dataset.writing(tmp_path, {}, {}) as dataset:
+    with Dataset.writing(tmp_path, {"game": {"name": "any", "rules": {}}}, {}) as dataset:
         dataset.append(Samples(rows, rows, *np.ones((3, 500))), True)
     (path,) = tmp_path.glob("shard*")
     whole = path.read_bytes()

@@ -12,7 +12,7 @@ import pytest
 import mousehive
 from examples.dice import DiceGame
 from mousehive.loading.models import open_model
-from mousehive.table import load_game
+from mousehive.table import stock_game
 from mousehive_core.errors import UserError
 from mousehive_core.sampling import Sampling
 from policy_jax import devices, rollout
@@ -116,7 +116,7 @@ def test_a_game_that_outlasts_its_max_turns_is_an_error_and_not_a_loss():
 @pytest.mark.parametrize("name", ["mouse", "hive"])
 def test_networks_decode_the_same_actions_with_the_same_chances(name):
     model = open_model(name)
-    game = load_game(model.spec.game)
+    game = stock_game(model.spec.game)
     observations = jax.jit(jax.vmap(game.observe))(sample_turns(game, mousehive.load_policy("random"), 64)[0])
     sample, keys = jax.jit(model.decoder().sample, static_argnums=3), states_and_keys(game, 64)[1]
     expected, found = jax.device_get(on_both_paths(lambda: sample(model.variables, observations, keys, Sampling(1, 0))))

@@ -10,9 +10,8 @@ from examples.dice import DiceGame
 from mousehive_core.errors import UserError
 from policy_jax import Policy, TimeLimit, replay, rollout
 from policy_jax.data.recording import generate
-from policy_jax.pytrees import ByValue, Traced
+from policy_jax.pytrees import ByValue
 from tests.mousehive.test_api import counting_compiles
-from tests.reference import released_dice
 
 NOTHING = ByValue(None)
 
@@ -54,12 +53,6 @@ def test_params_are_the_leaves_and_tell_games_apart():
     assert jax.tree.leaves(DiceGame()) == []
     with pytest.raises(UserError, match="takes no params"):
         DiceGame().with_params(1)
-
-
-def test_a_game_that_is_no_subclass_is_static():
-    game = TimeLimit(released_dice.DiceGame(), 2)
-    assert jax.tree.leaves(Traced(game)) == []
-    assert Traced(game).value == game
 
 
 def test_new_params_change_the_games_and_compile_nothing(tmp_path):

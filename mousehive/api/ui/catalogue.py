@@ -23,7 +23,7 @@ from policy_jax import Game, Policy, Purpose
 from policy_jax.evaluation.episodes import EpisodeState, new_episodes
 from policy_jax.randomness import root_key
 from policy_jax.render.viewing import View
-from policy_jax.two_player import HasTwoSides
+from policy_jax.two_player import other_game
 
 NETWORK = "transformer"
 
@@ -65,7 +65,7 @@ def _saved_game(name: str) -> Game | None:
 
 
 def _opposite_game(game: Game) -> Game | None:
-    return game.two_player.one_player(1 - game.side) if isinstance(game, HasTwoSides) else None
+    return other_game(game) if game.two_player else None
 
 
 def _without_map(game: Game) -> Game:

@@ -12,7 +12,7 @@ from mousehive.api.ui.controls import controls_for
 from mousehive.api.ui.requests import Hint, Play
 from mousehive.api.ui.turns import film_data, is_over, outcome_data, state_of, states_through
 from mousehive_core.errors import UserError
-from policy_jax.evaluation.episodes import EpisodeState, Turn, continue_from_host, play_turn
+from policy_jax.evaluation.episodes import Decision, EpisodeState, Turn, play_from_host, play_turn
 from policy_jax.render.scene import to_json
 
 Draft = tuple[int, ...]
@@ -50,7 +50,7 @@ def _after(position: Position, move: Draft) -> Position:
     if not position.is_whole_action(move):
         raise UserError(f"the move of turn {int(position.episodes.turn[0]) + 1} is not finished")
     actions = jnp.asarray(position.controls.action(move)[None])
-    turn = play_turn(position.match.game, lambda *_: (actions, None), position.episodes)
+    turn = play_turn(position.match.game, lambda *_: Decision(actions), position.episodes)
     return Position(position.match, turn.after, turn)
 
 
@@ -99,11 +99,16 @@ def play(catalogue: Catalogue, request: Play) -> dict[str, Any]:
 
 def hint(catalogue: Catalogue, request: Hint) -> dict[str, Any]:
     """What a policy would play after the moves."""
-    now = _positions(catalogue.match(request.setup), request)[-1]
+    positions = _positions(catalogue.match(request.setup), request)
+    now = positions[-1]
     if is_over(now.state):
         raise UserError("the game is over, so there is no move to hint at")
     match, policy = catalogue.player(request.setup, request.policy)
-    action = jax.device_get(next(continue_from_host(match.game, policy, now.episodes)).actions)[0]
+    memory = None
+    for position in positions if policy.initial_memory else [now]:  # one that remembers must see the game so far
+        turn = next(play_from_host(match.game, policy, position.episodes._replace(memory=memory)))
+        memory = turn.after.memory
+    action = jax.device_get(turn.actions)[0]
     draft = now.controls.draft_of(action)
     now.is_whole_action(tuple(draft))  # a user's own policy may choose an illegal action
     return {

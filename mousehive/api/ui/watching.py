@@ -14,7 +14,7 @@ from mousehive.api.ui.requests import BLOCK, Explain, Rate, Watch
 from mousehive.api.ui.turns import film_data, outcome_data, state_of, states_through
 from mousehive_core.errors import UserError
 from policy_jax import Policy
-from policy_jax.evaluation.episodes import Turn, continue_from_host, turn_keys
+from policy_jax.evaluation.episodes import Turn, play_from_host
 from policy_jax.evaluation.explain import Explainer
 from policy_jax.evaluation.rollouts import MAX_GAMES
 from policy_jax.evaluation.statistics import wilson_interval
@@ -28,7 +28,7 @@ SEARCH_SECONDS = 0.5
 
 @lru_cache(maxsize=32)
 def turns_of(match: Match, policy: Policy, seed: int, index: int) -> list[Turn]:
-    return list(continue_from_host(match.game, policy, match.openings(seed, np.array([index]))))
+    return list(play_from_host(match.game, policy, match.openings(seed, np.array([index]))))
 
 
 def watch_game(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
@@ -57,8 +57,8 @@ def watch_game(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
 def values(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
     """The value before each turn, or None for a policy without a value head."""
     match, policy = catalogue.player(request.setup, request.policy)
-    states = [state_of(turn.before) for turn in turns_of(match, policy, request.seed, request.index)]
-    return {"values": Explainer(match.game, policy, match.view).values(states)}
+    turns = turns_of(match, policy, request.seed, request.index)
+    return {"values": Explainer(match.game, policy, match.view).values(turns)}
 
 
 def explain_turn(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
@@ -67,9 +67,7 @@ def explain_turn(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
     turns = turns_of(match, policy, request.seed, request.index)
     if request.turn >= len(turns):
         raise UserError(f"this game ends after {len(turns)} turns, so no decision follows turn {request.turn}")
-    before = turns[request.turn].before
-    player_keys, _ = turn_keys(before.key, before.turn)
-    explanation = Explainer(match.game, policy, match.view)(state_of(before), player_keys[0], SHOWN_ACTIONS)
+    explanation = Explainer(match.game, policy, match.view).of_turn(turns[request.turn], SHOWN_ACTIONS)
     return explanation._replace(scene=None).to_dict()
 
 
@@ -82,7 +80,7 @@ def _won(game: Traced, states: State) -> Bool[Array, " games"]:
 def _wins(match: Match, policy: Policy, seed: int, block: int) -> Bool[np.ndarray, " games"]:
     """Games are played in small blocks, so that the page can show progress, and drop what it no longer needs."""
     openings = match.openings(seed, block * BLOCK + np.arange(BLOCK))
-    (last_turn,) = deque(continue_from_host(match.game, policy, openings), maxlen=1)
+    (last_turn,) = deque(play_from_host(match.game, policy, openings), maxlen=1)
     return np.asarray(_won(Traced(match.game), last_turn.after.state), bool)
 
 

@@ -13,7 +13,7 @@ from mouse_jax import END, ORIGINAL, MouseGame
 from mousehive.table import GAMES
 from mousehive_core.errors import UserError
 from policy_jax import AutoReset, Purpose, TimeLimit, devices, replay, rollout
-from policy_jax.evaluation.rollouts import chunk_player
+from policy_jax.evaluation.rollouts import chunked_rollout
 from tests.conftest import script
 
 every_game = pytest.mark.parametrize("name", GAMES)
@@ -52,10 +52,10 @@ def test_one_and_four_devices_give_the_same_games(name, command, monkeypatch, tm
 def test_no_key_is_reused_and_rollouts_lower_for_accelerators(name, policy):
     game = mousehive.make_game(name)
     policy = mousehive.load_policy(policy, game)
-    player = chunk_player(game, policy.act, devices.job_mesh(), 4, 8)
-    arguments = player.inputs(policy.params), jax.random.key(0), np.int32(0), np.int32(16)
+    player = chunked_rollout(game, policy, devices.job_mesh(), 16)
+    arguments = player.inputs, jax.random.key(0), np.int32(0), np.int32(16)
     with jax.debug_key_reuse(True):
-        exported = jax.export.export(player.on_all, platforms=("cuda", "tpu"))(*arguments)
+        exported = jax.export.export(player.program, platforms=("cuda", "tpu"))(*arguments)
     assert "callback" not in exported.mlir_module()
 
 

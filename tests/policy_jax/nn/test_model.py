@@ -11,7 +11,7 @@ import pytest
 import mousehive
 from mouse_jax import END, ORIGINAL, MouseGame
 from mousehive.loading.models import SHIPPED_FOLDER, open_model, searching
-from mousehive.table import load_game
+from mousehive.table import stock_game
 from mousehive_core.card import DECODER_GRAMMAR
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig
@@ -178,7 +178,7 @@ def test_the_hives_mask_is_its_legal_actions(cursor):
 )
 def test_shipped_models_win(name, at_least, optimised):
     """Each bound is a few standard errors below the documented rate."""
-    game = load_game(open_model(name).spec.game)
+    game = stock_game(open_model(name).spec.game)
     results = rollout(game, mousehive.load_policy("transformer"), 1024)
     assert (results.sees, results.win_rate > at_least) == ("observation", True)
 

@@ -10,6 +10,7 @@ from mousehive_core.model_spec import ModelConfig
 from policy_jax import devices
 from policy_jax.data.datasets import Dataset, Samples
 from policy_jax.data.recording import generate
+from policy_jax.game import describe_game
 from policy_jax.nn.model import new_model
 from policy_jax.training import teaching
 from policy_jax.training.optimisers import make_optimiser
@@ -77,7 +78,7 @@ def test_many_steps_a_call_give_the_weights_of_one_a_call_on_either_path_and_wri
 def test_rows_count_whatever_their_games_are_numbered(tmp_path):
     samples, weights = generate(GAME, TACTICIAN, tmp_path / "data", 8).read(0), []
     for offset in 0, 2**31:  # logs and the original generator's files number games by a CRC-32
-        with Dataset.writing(tmp_path / f"data-{offset}", {}, {}) as dataset:
+        with Dataset.writing(tmp_path / f"data-{offset}", {"game": describe_game(GAME)}, {}) as dataset:
             dataset.append(samples._replace(game=samples.game + offset), is_last=True)
         weights.append(trained(tmp_path / f"run-{offset}", dataset, validation=0)[0])
     chex.assert_trees_all_equal(*weights)

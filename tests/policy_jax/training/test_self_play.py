@@ -45,7 +45,7 @@ def replies(game, envs):
 
     def play():
         episodes = new_episodes(game, root_key(0, Purpose.TRAINING), jnp.arange(envs))
-        return play_turns(game, acting(repeat, 1), recording(lambda turn: turn.after.state.reply), episodes, 4)[2]
+        return play_turns(game, acting(game, always(1)), recording(lambda turn: turn.after.state.reply), episodes, 4)[2]
 
     return np.asarray(jax.jit(play)())
 
