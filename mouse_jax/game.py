@@ -13,11 +13,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, UInt, UInt8
 from mouse_jax import features, observation
 from mouse_jax.board import Board, as_cell
 from mouse_jax.layout import Layout, check_layout
-from mouse_jax.limits import Limits, highest_limits
 from mouse_jax.maze import LEVEL_3, SIZE
 from mouse_jax.maze_sources import TracedMazes, stored_layouts
 from mouse_jax.programs import MAX_MOVES, Plan, check_program, expand
-from mouse_jax.rules import STANDARD, Rules
+from mouse_jax.rules import STANDARD, Limits, Rules, highest_limits
 from mouse_jax.starts import moving_cheese_cells
 from mouse_jax.state import MouseState, board_of
 from mouse_jax.wanderers import Route, Wanderer, draw_routes, move_cats, move_cheeses, with_unknown_heading

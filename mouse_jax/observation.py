@@ -5,10 +5,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from mouse_jax.layout import MAX_CATS, MAX_MOVING_CHEESES
-from mouse_jax.limits import Limits, highest_limits
 from mouse_jax.maze import Maze
 from mouse_jax.programs import MAX_MOVES
-from mouse_jax.rules import Rules
+from mouse_jax.rules import Limits, Rules, highest_limits
 from mouse_jax.state import MouseState, board_of
 from mousehive_core.card import CATS, MOUSE, PADDING, SCALARS, SCALE, STATE_DIM
 from policy_jax.checks import check_one_game

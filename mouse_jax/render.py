@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Int, Key, UInt
 
 from mouse_jax.game import MouseGame
 from mouse_jax.layout import Layout
-from mouse_jax.limits import Limits
 from mouse_jax.programs import MAX_MOVES, expand, program_to_text, token_words
+from mouse_jax.rules import Limits
 from mouse_jax.state import MouseState, board_of
 from mouse_jax.wanderers import Wanderer
 from mousehive_core.card import END, FIRST_NUM, LOOP

@@ -13,13 +13,13 @@ from mousehive_core.config import LOWER_CASE
 MAX_SEEDS = 1024
 
 
-def _numbers(value: Any) -> list[str]:
+def _split_numbers(value: Any) -> list[str]:
     """`5,5 6,6`, `(5, 5), (6, 6)` and nested lists all give the same flat list."""
     return re.findall(r"[^\s,;:()\[\]']+", str(value))
 
 
 def _pairs(value: Any) -> list[tuple[str, str]]:
-    numbers = _numbers(value)
+    numbers = _split_numbers(value)
     if len(numbers) % 2:
         raise ValueError("numbers must come in pairs, such as 5,5 6,6")
     return list(zip(numbers[::2], numbers[1::2], strict=True))
@@ -36,7 +36,7 @@ def _texts(value: Any) -> list[Any]:
 def as_weights(value: Any) -> list[float]:
     """The numbers in a text such as `1,-0.2,2`, or none if it holds anything else."""
     try:
-        return [float(number) for number in _numbers(value)]
+        return [float(number) for number in _split_numbers(value)]
     except ValueError:
         return []
 
@@ -48,9 +48,9 @@ def _swarms(value: Any) -> list[Any]:
         if not as_weights(item):
             swarms.append(item)
         elif swarms and 0 < len(as_weights(swarms[-1])) < 3:
-            swarms[-1] = ",".join([swarms[-1], *_numbers(item)])
+            swarms[-1] = ",".join([swarms[-1], *_split_numbers(item)])
         else:
-            swarms.append(",".join(_numbers(item)))
+            swarms.append(",".join(_split_numbers(item)))
     return swarms
 
 
@@ -83,7 +83,7 @@ def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
 
 Name = Annotated[str, LOWER_CASE]
 Precision = Annotated[Literal["float32", "bfloat16"], LOWER_CASE]
-Numbers = Annotated[tuple[float, ...], BeforeValidator(_numbers)]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_split_numbers)]
 NamesOrPaths = Annotated[tuple[str, ...], BeforeValidator(_texts)]
 Swarms = Annotated[tuple[str, ...], BeforeValidator(_swarms)]
 Places = Annotated[tuple[tuple[int, int], ...], BeforeValidator(_pairs)]
