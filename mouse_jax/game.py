@@ -196,14 +196,14 @@ class MouseGame(Game, core="play"):
         steps_left = jnp.clip(self.limits(state).steps - state.step, 0, MAX_MOVES + 1).astype(jnp.uint8)
         run = RunState(plan.moves, zero, zero, state.mouse, state.cats, state.moving_cheese, state.small_cheese)
 
-        def move(first: int, i: Int[Array, ""], run: RunState, routes: Routes) -> RunState:
+        def move(first: int, routes: Routes, i: Int[Array, ""], run: RunState) -> RunState:
             return self._move(board, run, first + i, plan, routes, steps_left)
 
         # Some routes end after `MAX_TOKENS` moves, so the later moves are a loop of their own, with less to do.
         for first, last in (0, MAX_TOKENS), (MAX_TOKENS, MAX_MOVES):
             groups = draws.cat_routes, draws.cheese_routes
             routes = [[route if route.moves > first else None for route in group] for group in groups]
-            run = repeat(jnp.clip(plan.moves, first, last) - first, last - first, partial(move, first), run, routes)
+            run = repeat(jnp.clip(plan.moves, first, last) - first, last - first, partial(move, first, routes), run)
         return run
 
     @jax.jit

@@ -148,7 +148,7 @@ def draw_routes(
         legs = draw_route(board, stacked, stream(word, np.arange(len(wanderers))), max(moves)).legs
         return tuple(Route(legs[: -(-count // LEG), index]) for index, count in enumerate(moves))
 
-    return one_by_one() if board.fixed or not wanderers else by_platform(cpu=one_by_one, accelerator=in_one_loop)
+    return by_platform(cpu=one_by_one, accelerator=in_one_loop) if wanderers else ()
 
 
 def with_unknown_heading(board: Board, wanderer: Wanderer, word: UInt32[Array, "..."]) -> Wanderer:

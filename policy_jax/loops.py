@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Int, PyTree
 
 from policy_jax.batching import select, take
@@ -18,7 +17,6 @@ from policy_jax.devices import by_platform, fusion_barrier, unrolls
 
 T = TypeVar("T")
 LONGEST_FIXED_LOOP, ROUNDS_PER_CHECK = 128, 8
-ROUNDS_PER_KERNEL = 2  # with more, XLA works values out twice, and compiles for longer
 
 
 def short_scan(body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any, reverse: bool = False) -> tuple[T, Any]:
@@ -27,42 +25,31 @@ def short_scan(body: Callable[[T, Any], tuple[T, Any]], carry: T, inputs: Any, r
 
 
 @jax.custom_batching.custom_vmap
-def _batch_max(value: Int[Array, ""]) -> Int[Array, ""]:
+def _batch_max(value: Array) -> Array:
     return value
 
 
 @_batch_max.def_vmap
-def _(size: int, batched: list[bool], values: Int[Array, " batch"]) -> tuple[Int[Array, ""], bool]:
+def _(size: int, batched: list[bool], values: Array) -> tuple[Array, bool]:
     return _batch_max(values.max()), False
 
 
-def repeat(needed: Int[Array, ""], most: int, body: Callable[..., T], carry: T, tables: PyTree) -> T:
+def repeat(needed: Int[Array, ""], most: int, body: Callable[[Int[Array, ""], T], T], carry: T) -> T:
     """A short loop of at least `needed` and at most `most` rounds, whose body must do nothing in spare rounds.
 
-    A CPU stops when the whole `vmap` batch is done, with no masking.
-
-    Args:
-        body: `(round, carry, tables) -> carry`.
-        tables: arrays from which a round picks rows.
+    A CPU stops when the whole `vmap` batch is done, so that no round has to mask its carry.
     """
-    body, batch_needs = jax.jit(body), _batch_max(needed.astype(jnp.int32))  # jit lets both paths share one trace
-
-    def needed_rounds() -> T:
-        return jax.lax.fori_loop(jnp.int32(0), batch_needs, lambda index, carry: body(index, carry, tables), carry)
-
-    def one_round(carry: T, index: Any) -> tuple[T, None]:
-        return body(index, carry, tables), None
-
-    def one_kernel(carry: T, indices: Any) -> tuple[T, None]:
-        return fusion_barrier(jax.lax.scan(one_round, carry, indices, unroll=True)[0]), None
-
-    def every_round() -> T:
-        rounds = np.arange(-(-most // ROUNDS_PER_KERNEL) * ROUNDS_PER_KERNEL, dtype=np.int32)
-        if not unrolls():
-            return jax.lax.scan(one_round, carry, rounds[:most])[0]
-        return jax.lax.scan(one_kernel, carry, rounds.reshape(-1, ROUNDS_PER_KERNEL), unroll=True)[0]
-
-    return by_platform(cpu=needed_rounds, accelerator=every_round)
+    if unrolls():
+        body = jax.jit(body)  # so that it is traced once
+        for index in range(most):
+            carry = body(jnp.int32(index), carry)
+            if index % 2 == 1:  # with more rounds in a kernel, XLA works values out twice, and compiles for longer
+                carry = fusion_barrier(carry)
+        return carry
+    return by_platform(
+        cpu=lambda: jax.lax.fori_loop(0, _batch_max(needed.astype(jnp.int32)), body, carry),
+        accelerator=lambda: jax.lax.fori_loop(jnp.int32(0), most, body, carry),
+    )
 
 
 def loop_while(
@@ -70,22 +57,21 @@ def loop_while(
 ) -> T:
     """A `while` loop of at most `most` rounds, whose body must change no result once `goes_on` is false.
 
-    An accelerator runs them all, and in a long job `unroll` at a time. If they are many or unknown, it asks `goes_on`
-    after every few.
+    A `vmap` batch stops together. An accelerator runs every round, and in a long job `unroll` at a time. If they are
+    many or unknown, it asks `goes_on` after every few.
     """
-    body, unroll = jax.jit(body), unroll if unrolls() else 1
+    body = jax.jit(body)  # so that the two paths share one trace
+
+    def any_goes_on(carry: T) -> Bool[Array, ""]:
+        return _batch_max(jnp.asarray(goes_on(carry)))
 
     def rounds(count: int, carry: T) -> T:
-        return jax.lax.scan(lambda carry, _: (body(carry), None), carry, length=count, unroll=unroll)[0]
+        return jax.lax.scan(lambda carry, _: (body(carry), None), carry, length=count, unroll=unrolls() and unroll)[0]
 
     def on_accelerator() -> T:
         if most is not None and most <= LONGEST_FIXED_LOOP:
             return rounds(most, carry)
-        return jax.lax.while_loop(goes_on, partial(rounds, ROUNDS_PER_CHECK), carry)
-
-    def any_goes_on(carry: T) -> Bool[Array, ""]:
-        """Under `vmap` the whole batch stops together, so that no round has to mask its carry."""
-        return _batch_max(jnp.asarray(goes_on(carry), jnp.int32)) > 0
+        return jax.lax.while_loop(any_goes_on, partial(rounds, ROUNDS_PER_CHECK), carry)
 
     return by_platform(cpu=lambda: jax.lax.while_loop(any_goes_on, body, carry), accelerator=on_accelerator)
 

@@ -201,13 +201,8 @@ def _as_programs(
 ) -> Int[Array, "games k 12"]:
     """The `k` most valuable walks, of any length and to any cell."""
     _, cells, games = values.shape
-    by_move, values = values, values.reshape(-1, games)
-    if k == 1:
-        highest = reduce(jnp.maximum, by_move).max(0, keepdims=True)  # a plain `max` takes a kernel for each move
-        index = jnp.arange(len(values), dtype=jnp.int32)[:, None]
-        best = jnp.where(values == highest, index, len(values)).min(0)[:, None]
-    else:
-        best = jax.lax.top_k(values.T.astype(jnp.float32), k)[1]
+    values = values.reshape(-1, games).T
+    best = values.argmax(1, keepdims=True) if k == 1 else jax.lax.top_k(values.astype(jnp.float32), k)[1]
     packed = jnp.take_along_axis(directions.reshape(-1, games), best.T, 0).T.astype(jnp.int32)
     positions = jnp.arange(MAX_TOKENS, dtype=jnp.int32)[None, None]
     tokens = (packed[..., None] >> 2 * positions) & 3
