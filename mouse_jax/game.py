@@ -25,7 +25,7 @@ from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
 from policy_jax.batching import select, take
 from policy_jax.checks import check_one_game, check_shape, int32_tokens, one_key
-from policy_jax.devices import cpu_fusion_barrier, for_each_platform
+from policy_jax.devices import for_each_platform
 from policy_jax.game import Features, Game, Outcome
 from policy_jax.grid import bitboard
 from policy_jax.grid.bitboard import Bitboard
@@ -219,8 +219,7 @@ class MouseGame(Game, core="play"):
         index, (cat_routes, cheese_routes) = i.astype(jnp.uint8), routes
         running, within_length = index < run.moves, index < plan.length
 
-        direction = cpu_fusion_barrier(plan.direction(index))
-        mouse = cpu_fusion_barrier(jnp.where(running, board.neighbour(run.mouse, direction), run.mouse))
+        mouse = jnp.where(running, board.neighbour(run.mouse, plan.direction(index)), run.mouse)
         steps = run.steps + (mouse != run.mouse)
 
         cats = move_cats(board, run.cats, cat_routes, i, running, within_length)

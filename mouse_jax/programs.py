@@ -23,7 +23,6 @@ from mousehive_core.card import (
     VOCABULARY,
 )
 from mousehive_core.errors import UserError
-from policy_jax.devices import cpu_fusion_barrier
 from policy_jax.loops import short_scan
 
 DIRECTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
@@ -107,10 +106,9 @@ def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
     successors |= repeats << STATE_BITS  # one look-up then gives both
 
     def read(carry: tuple, inputs: tuple) -> tuple[tuple, None]:
-        (plan, state, count), (position, successor) = carry, inputs
-        token = cpu_fusion_barrier(jax.lax.dynamic_index_in_dim(tokens, position, keepdims=False))
-        index = cpu_fusion_barrier(state.astype(jnp.int32) * successor.shape[1] + token)
-        next_count, state = divmod(cpu_fusion_barrier(look_up(successor, index)), np.uint8(2**STATE_BITS))
+        (plan, state, count), (token, successor) = carry, inputs
+        entry = look_up(successor, state.astype(jnp.int32) * successor.shape[1] + token)
+        next_count, state = divmod(entry, np.uint8(2**STATE_BITS))
         is_direction = state == READY
         moves = plan.moves + jnp.where(is_direction, count, 0)
         slot = 2 * (plan.length - 2 * plan.loops).astype(jnp.uint32)
@@ -126,5 +124,5 @@ def expand(program: Int[Array, "12"], rules: Rules) -> Plan:
     tokens = jnp.where((program >= 0) & (program < VOCABULARY), program, VOCABULARY).astype(jnp.uint8)
     zero, word = jnp.uint8(0), jnp.uint32(0)
     start: tuple = Plan(jnp.bool(True), zero, zero, zero, word, word), jnp.uint8(READY), jnp.uint8(1)
-    (plan, state, _), _ = short_scan(read, start, (np.arange(MAX_TOKENS, dtype=np.int32), successors))
+    (plan, state, _), _ = short_scan(read, start, (tokens, successors))
     return plan._replace(valid=state != broken, moves=jnp.where(state != broken, plan.moves, 0))

@@ -110,8 +110,7 @@ def _looked_up_route(maze: Maze, wanderer: Wanderer, seed: UInt32[Array, ""], le
 def _walk(board: Board, wanderer: Wanderer, throw: UInt8[Array, ""]) -> Wanderer:
     sides = cpu_fusion_barrier(board.open_sides(wanderer.cell))
     direction = cpu_fusion_barrier(turn(sides, wanderer.heading, throw))
-    cell = jnp.where(sides == 0, wanderer.cell, board.beside(wanderer.cell, direction))
-    return Wanderer(cpu_fusion_barrier(cell), direction)
+    return Wanderer(jnp.where(sides == 0, wanderer.cell, board.beside(wanderer.cell, direction)), direction)
 
 
 def _walked_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], legs: Int[np.ndarray, " legs"]) -> Route:

@@ -46,8 +46,7 @@ class Cells(NamedTuple):
         if maze:
             return cls(size, numbers, neighbours, is_open, maze.distances[np.ix_(*[numbers[:, 0]] * 2)])
         is_floor = _members(board.floor, numbers)
-        is_open = fusion_barrier(is_open & is_floor[None] & is_floor[neighbours])
-        return cls(size, numbers, neighbours, is_open)
+        return cls(size, numbers, neighbours, is_open & is_floor[None] & is_floor[neighbours])
 
     @property
     def exits(self) -> Int[Array, "cells #games"]:
@@ -87,4 +86,4 @@ class Cells(NamedTuple):
 
 def _members(things: Bitboard, numbers: Int[np.ndarray, "cells 1"]) -> Bool[Array, "cells games"]:
     word, bit = divmod(numbers, bitboard.WORD_BITS)
-    return fusion_barrier(jnp.stack(things)[word[:, 0]] >> bit.astype(np.uint32) & 1 == 1)
+    return jnp.stack(things)[word[:, 0]] >> bit.astype(np.uint32) & 1 == 1

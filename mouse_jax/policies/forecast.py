@@ -36,7 +36,7 @@ def _first_move(board: Board, cells: Cells, cats: tuple[Wanderer, ...], blind: b
     for cat in cats:
         sides = board.open_sides(cat.cell).astype(jnp.int32)
         table, row = (_GUESSED_MOVES, sides) if blind else (_FIRST_MOVES, sides * 4 + cat.heading)
-        chances = fusion_barrier([look_up(table[..., side].astype(np.uint16), row) for side in range(4)])
+        chances = [look_up(table[..., side].astype(np.uint16), row) for side in range(4)]
         leaving = [total + cells.at(cat.cell) * chance[None] for total, chance in zip(leaving, chances, strict=True)]
     return tuple(leaving)
 
@@ -48,7 +48,7 @@ def forecast(board: Board, cells: Cells, cats: tuple[Wanderer, ...], blind: bool
     never_back = (up & down) | (left & right)
     ways = cells.exits - never_back
     share = jnp.where(ways == 3, -(-(2**SHARE_BITS) // 3), 2**SHARE_BITS >> (ways == 2)).astype(jnp.uint16)
-    never_back, shares = fusion_barrier((never_back, [is_open * share for is_open in cells.is_open]))
+    shares = [is_open * share for is_open in cells.is_open]
 
     def move(leaving: tuple[Array, ...], _: Int[Array, ""]) -> tuple[tuple[Array, ...], Forecast]:
         entering = [is_open * cells.beside(leaving[side ^ 1])[side] for side, is_open in enumerate(cells.is_open)]

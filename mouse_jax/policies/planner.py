@@ -151,7 +151,7 @@ def _catch_cost(weights: PlannerWeights, life: Array, pace: Array, runs_left: Ar
 def _prices(
     game: MouseGame, weights: PlannerWeights, states: MouseState, cells: Cells, has_cheese: Array, cheese_beside: Array
 ) -> _Prices:
-    exits, mean_distance = cells.exits, fusion_barrier(_mean_distance(cells, has_cheese))
+    exits, mean_distance = cells.exits, _mean_distance(cells, has_cheese)
 
     # Splitting is half the growth of the cheese's outline, which sums to nothing over a game however open the maze.
     splitting = _whole(weights.splitting_cheese)
@@ -163,7 +163,7 @@ def _prices(
     # A cost that is relaxed over the maze falls all the way to a cheese, so it has no other local minimum.
     distance = jnp.maximum(_whole(weights.distance_to_cheese), 1)
     at_cheese = jnp.where(has_cheese, _whole(weights.distance_to_all_cheese * mean_distance), NO_CHEESE)
-    way_on = fusion_barrier(cells.cheapest_way(at_cheese, distance))
+    way_on = cells.cheapest_way(at_cheese, distance)
 
     # About how many steps are still needed: one for each cheese, more where it is scattered, and the way there.
     outline = (has_cheese * (exits - cheese_beside)).sum(0, keepdims=True)
@@ -201,8 +201,13 @@ def _as_programs(
 ) -> Int[Array, "games k 12"]:
     """The `k` most valuable walks, of any length and to any cell."""
     _, cells, games = values.shape
-    values = values.reshape(-1, games).T
-    best = values.argmax(1, keepdims=True) if k == 1 else jax.lax.top_k(values.astype(jnp.float32), k)[1]
+    by_move, values = values, values.reshape(-1, games)
+    if k == 1:  # a CPU vectorises these, but not `argmax` or `top_k`
+        highest = reduce(jnp.maximum, by_move).max(0, keepdims=True)
+        index = jnp.arange(len(values), dtype=jnp.int32)[:, None]
+        best = jnp.where(values == highest, index, len(values)).min(0)[:, None]
+    else:
+        best = jax.lax.top_k(values.T.astype(jnp.float32), k)[1]
     packed = jnp.take_along_axis(directions.reshape(-1, games), best.T, 0).T.astype(jnp.int32)
     positions = jnp.arange(MAX_TOKENS, dtype=jnp.int32)[None, None]
     tokens = (packed[..., None] >> 2 * positions) & 3
@@ -218,7 +223,7 @@ def best_programs(
     cells = Cells.of(board)
     weights = with_rank(PlannerWeights(*(jnp.asarray(weight, jnp.float32) for weight in weights)), 2)
     has_cheese = cells.holding(states.small_cheese)
-    cheese_beside = fusion_barrier(_count_beside(cells, has_cheese))
+    cheese_beside = _count_beside(cells, has_cheese)
     prices = fusion_barrier(_prices(game, weights, states, cells, has_cheese, cheese_beside))
     cats = forecast(board, cells, states.cats, blind, WALK_MOVES + 1)
     mark, marks_beside = _marks(cells, ((0, 0),)), _marks(cells, OFFSETS)
