@@ -18,6 +18,7 @@ from policy_jax.randomness import below, random_word, stream
 SIZE = 10
 CELLS = SIZE * SIZE
 MAX_MONSTERS = 6
+SYMBOLS = "#.HGE012345"
 OFFSETS = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)], np.int16)  # north, east, south, west, stay
 WALL_ROWS = np.array([1, 3, 5, 7])
 
@@ -77,7 +78,7 @@ class Map:
     @classmethod
     def from_text(cls, text: str) -> Self:
         """Reads `#` wall, `.` floor, `H` hero, `G` gem, `E` exit, and monsters 0-5, which act in that order."""
-        rows = tuple(read_rectangle(text, SIZE, SIZE, "#.HGE012345"))
+        rows = tuple(read_rectangle(text, SIZE, SIZE, SYMBOLS))
         places = (find_one(rows, name[0].upper(), name) for name in ("hero", "gem", "exit"))
         monsters = (find_one(rows, digit, f"monster {digit}") for digit in "012345" if digit in "".join(rows))
         return cls(tuple(find(rows, "#")), next(places), next(places), next(places), tuple(monsters))

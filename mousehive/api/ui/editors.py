@@ -1,8 +1,8 @@
 """What the editor needs to know of a mouse's maze and of a hive's map. The games themselves judge a drawing."""
 
 import re
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -39,60 +39,26 @@ class Tool(NamedTuple):
     is_single: bool = False
 
 
-class Editor(ABC):
-    """Its first two tools are the wall and the floor."""
+class Editor(NamedTuple):
+    """One kind of board.
 
-    noun: ClassVar[str]
-    legend: ClassVar[dict[str, Look]]
-    tools: ClassVar[tuple[Tool, ...]]
-    sides: ClassVar[tuple[int, int]]
-    generators: ClassVar[tuple[str, ...]]
-    generators_in_play: ClassVar[tuple[str, ...]] = ()
+    Attributes:
+        tools: the first two are the wall and the floor.
+        read: the rows in a file's text, which need not be playable.
+        rules_for: the changes of rules that play on such a text.
+        generate: `(kind, size, key) -> rows`.
+    """
 
-    @property
-    def symbols(self) -> str:
-        return "".join(dict.fromkeys("".join(symbol for tool in self.tools for symbol in tool.symbols)))
-
-    @abstractmethod
-    def read(self, text: str) -> list[str]:
-        """The rows in a file, which need not be playable."""
-
-    @abstractmethod
-    def rules_for(self, text: str) -> dict[str, Any]:
-        """The changes of rules that play on it."""
-
-    @abstractmethod
-    def example(self) -> list[str]: ...
-
-    @abstractmethod
-    def generate(self, kind: str, size: int, key: Key[Array, ""]) -> list[str]: ...
-
-
-class MazeEditor(Editor):
-    noun = "maze"
-    legend = MAZE_LEGEND
-    tools = (
-        Tool("wall", ("#",)),
-        Tool("floor", (".",)),
-        Tool("mouse", ("M",), is_single=True),
-        Tool("cat", tuple(maze.CATS)),
-        Tool("still cheese", ("C",)),
-        Tool("moving cheese", maze.MOVING_CHEESES),
-    )
-    sides = MIN_SIZE, MAX_SIZE
-    generators = generators_in_play = GENERATORS
-
-    def read(self, text: str) -> list[str]:
-        return read_rectangle(text, *self.sides, maze.SYMBOLS)
-
-    def rules_for(self, text: str) -> dict[str, Any]:
-        return {"maze": maze.Maze.from_text(text)}
-
-    def example(self) -> list[str]:
-        return list(maze.LEVEL_3.rows)
-
-    def generate(self, kind: str, size: int, key: Key[Array, ""]) -> list[str]:
-        return list(maze.Maze.from_layout(MazeGenerator(kind, size)(key)).rows)
+    noun: str
+    legend: dict[str, Look]
+    tools: tuple[Tool, ...]
+    sides: tuple[int, int]
+    example: Sequence[str]
+    read: Callable[[str], list[str]]
+    rules_for: Callable[[str], dict[str, Any]]
+    generate: Callable[[str, int, Key[Array, ""]], Sequence[str]]
+    generators: tuple[str, ...]
+    generators_in_play: tuple[str, ...] = ()
 
 
 _random_board = jax.jit(RANDOM_MAPS.board)
@@ -105,39 +71,53 @@ def _map_rows(layout: maps.Map) -> list[str]:
     return ["".join(row) for row in symbols]
 
 
-class MapEditor(Editor):
-    noun = "map"
-    legend = MAP_LEGEND
-    tools = (
+def _random_map(kind: str, size: int, key: Key[Array, ""]) -> list[str]:
+    if kind != "random" or size != maps.SIZE:
+        raise UserError(f"the hive has one generator, random, whose maps have a side of {maps.SIZE}")
+    board, starts = jax.device_get(_random_board(key)), RANDOM_MAPS.layout
+    floor = bitboard.unpack_on_host(board.floor, maps.CELLS).reshape(size, size)
+    walls = tuple((row, column) for row, column in np.argwhere(~floor).tolist())
+    return _map_rows(maps.Map(walls, starts.hero, place(board.gem), place(board.exit), starts.monsters))
+
+
+MAZE_EDITOR = Editor(
+    noun="maze",
+    legend=MAZE_LEGEND,
+    tools=(
+        Tool("wall", ("#",)),
+        Tool("floor", (".",)),
+        Tool("mouse", ("M",), is_single=True),
+        Tool("cat", tuple(maze.CATS)),
+        Tool("still cheese", ("C",)),
+        Tool("moving cheese", maze.MOVING_CHEESES),
+    ),
+    sides=(MIN_SIZE, MAX_SIZE),
+    example=maze.LEVEL_3.rows,
+    read=lambda text: read_rectangle(text, MIN_SIZE, MAX_SIZE, maze.SYMBOLS),
+    rules_for=lambda text: {"maze": maze.Maze.from_text(text)},
+    generate=lambda kind, size, key: maze.Maze.from_layout(MazeGenerator(kind, size)(key)).rows,
+    generators=GENERATORS,
+    generators_in_play=GENERATORS,
+)
+MAP_EDITOR = Editor(
+    noun="map",
+    legend=MAP_LEGEND,
+    tools=(
         Tool("wall", ("#",)),
         Tool("floor", (".",)),
         Tool("hero", ("H",), is_single=True),
         Tool("monster", tuple(map(str, range(maps.MAX_MONSTERS)))),
         Tool("gem", ("G",), is_single=True),
         Tool("exit", ("E",), is_single=True),
-    )
-    sides = maps.SIZE, maps.SIZE
-    generators = ("random",)
-
-    def read(self, text: str) -> list[str]:
-        return read_rectangle(text, *self.sides, self.symbols)
-
-    def rules_for(self, text: str) -> dict[str, Any]:
-        return {"map": maps.Map.from_text(text), "monsters": None}
-
-    def example(self) -> list[str]:
-        return _map_rows(maps.DEFAULT_MAP)
-
-    def generate(self, kind: str, size: int, key: Key[Array, ""]) -> list[str]:
-        if kind not in self.generators or size != maps.SIZE:
-            raise UserError(f"the hive has one generator, random, whose maps have a side of {maps.SIZE}")
-        board, starts = jax.device_get(_random_board(key)), RANDOM_MAPS.layout
-        floor = bitboard.unpack_on_host(board.floor, maps.CELLS).reshape(size, size)
-        walls = tuple((row, column) for row, column in np.argwhere(~floor).tolist())
-        return _map_rows(maps.Map(walls, starts.hero, place(board.gem), place(board.exit), starts.monsters))
-
-
-EDITORS: dict[str, Editor] = {"mouse": MazeEditor(), "hive": MapEditor(), "swarm": MapEditor()}
+    ),
+    sides=(maps.SIZE, maps.SIZE),
+    example=_map_rows(maps.DEFAULT_MAP),
+    read=lambda text: read_rectangle(text, maps.SIZE, maps.SIZE, maps.SYMBOLS),
+    rules_for=lambda text: {"map": maps.Map.from_text(text), "monsters": None},
+    generate=_random_map,
+    generators=("random",),
+)
+EDITORS = {"mouse": MAZE_EDITOR, "hive": MAP_EDITOR, "swarm": MAP_EDITOR}
 
 
 def editor_of(game: str) -> Editor:
@@ -155,7 +135,7 @@ def describe_editor(request: OfGame) -> dict[str, Any]:
         "tools": to_json(editor.tools),
         "sides": editor.sides,
         "generators": editor.generators,
-        "example": editor.example(),
+        "example": editor.example,
         "limits": {"board_characters": MAX_BOARD_CHARACTERS, "rated_block": BLOCK, "rated_games": MAX_RATED_GAMES},
     }
 
