@@ -127,7 +127,7 @@ def test_a_drawn_map_plays_as_its_file_does_and_compiles_only_its_opening(server
     server.ask("watch", setup=HIVE, policy="random")
     with counting_compiles() as compiled:
         watched = server.ask("watch", setup=drawn("hive", MAP), policy="random", index=4)
-    assert compiled == ["jit(_new_episodes)"]
+    assert compiled == ["jit(new_episodes)"]
 
     game = make_game("hive", map=Map.from_text(MAP))
     fights = [after.fight for *_, after in replay(game, load_policy("random", game), 0, 4)]
@@ -199,7 +199,7 @@ def test_saved_policies_are_offered_in_their_own_game_with_their_own_rules(tmp_p
         ("play", {"setup": HIVE | {"opponent": "1,2,3"}}, "unknown swarm policy"),
         ("play", {"setup": MOUSE | {"opponent": "random"}}, "takes no opponent"),
         ("play", {"setup": MOUSE | {"board": str(ROOT / "examples/courtyard.txt")}}, "unknown board"),
-        ("play", {"setup": drawn("mouse", str(ROOT / "examples/courtyard.txt"))}, "line 1"),
+        ("play", {"setup": drawn("mouse", str(ROOT / "examples/courtyard.txt"))}, "0 rows"),
         ("play", {"setup": drawn("battle", MAP)}, "no board to draw"),
         ("play", {"setup": {"game": "chess"}}, "unknown game 'chess'"),
         ("play", {"setup": BATTLE, "seed": -1}, "seed"),
