@@ -1,6 +1,7 @@
 """The tables behind the cursor of a network for one maze: facts about it, and how wanderers spread through it."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +20,7 @@ from policy_jax.game import Features, PrivilegedFeatures
 
 SCENT_DECAYS = (0.1, 0.5, 0.8)  # per move: from "the nearest cheese" to "where most of it is"
 HORIZON, ESCAPE_MOVES = 12, 4
+HEADING_SLOTS = card.PADDING + 1 + np.arange(4).reshape(2, 2)
 
 
 def _presence(
@@ -99,6 +101,18 @@ def _one_maze_features(rules: Rules) -> Features:
     return Features(tables, walls, segments=CARD_SEGMENTS)
 
 
+@dataclass(frozen=True)
+class _ObserveHeadings:
+    """Not a closure, so that a search can be pickled."""
+
+    rules: Rules
+    rows_per_heading: int
+
+    def __call__(self, state: MouseState) -> Float[Array, "828"]:
+        places = [[cat.cell // SIZE + self.rows_per_heading * (1 + cat.heading), cat.cell % SIZE] for cat in state.cats]
+        return observe(state, self.rules).at[HEADING_SLOTS].set(jnp.array(places, jnp.float32))
+
+
 def privileged_features(rules: Rules) -> PrivilegedFeatures:
     """The same features, worked out from the cats' true headings.
 
@@ -109,13 +123,7 @@ def privileged_features(rules: Rules) -> PrivilegedFeatures:
     cells, node_at = np.append(np.flatnonzero(maze.floor), GONE), tables["node_at"]
     known = (_presence(maze, cells, np.tile(heading, (len(cells), 1))) for heading in np.eye(4))
     encounters = [_encounters(presence, tables["around"][:, 1:], tables["distances"]) for presence in known]
-    slots = card.PADDING + 1 + np.arange(4).reshape(2, 2)
-    tables["places"][1:3] = slots
+    tables["places"][1:3] = HEADING_SLOTS
     tables["node_at"] = np.concatenate([node_at + len(cells) * block for block in range(5)])
     tables["encounters"] = np.concatenate([tables["encounters"], *encounters])
-
-    def observe_headings(state: MouseState) -> Float[Array, "828"]:
-        places = [[cat.cell // SIZE + len(node_at) * (1 + cat.heading), cat.cell % SIZE] for cat in state.cats]
-        return observe(state, rules).at[slots].set(jnp.array(places, jnp.float32))
-
-    return PrivilegedFeatures(tables, observe_headings)
+    return PrivilegedFeatures(tables, _ObserveHeadings(rules, len(node_at)))

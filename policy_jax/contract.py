@@ -13,24 +13,34 @@ from jaxtyping import Array, Bool, Key, PyTree
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.grammar import Grammar
 from mousehive_core.model_spec import check_observation_shape
+from policy_jax.batching import take
 from policy_jax.evaluation.episodes import Decision, EpisodeState, Turn, new_episodes, play_turns, recording
 from policy_jax.game import Features, Game, Outcome, State, check_is_game, describe_game, random_action
 from policy_jax.randomness import Purpose, root_key
+from policy_jax.render.scene import Scene
+from policy_jax.render.viewing import View
 
 FACTS = "name", "endings", "grammar", "rules", "max_turns"
 STATE_FIELDS = {"reward": jnp.floating, "terminated": jnp.bool, "truncated": jnp.bool, "invalid": jnp.bool}
 OUTCOME_FIELDS = {"won": jnp.bool, "score": jnp.number, "turns": jnp.integer, "ending": jnp.integer}
 ILLEGAL_LOGIT = -2.0  # illegal actions are tried too, but less often, so that games get somewhere
+MOST_SCENES = 512
 
 
-def check_game(game: Game, games: int = 64, seed: int = 0) -> None:
-    """Raises a `UserError` that names the first promise that the game breaks. It plays `games` games at random."""
+def check_game(game: Game, games: int = 64, seed: int = 0, view: View | Callable[[Game], View] | None = None) -> None:
+    """Raises a `UserError` that names the first promise that the game breaks. It plays `games` games at random.
+
+    Args:
+        view: the game's view, or its class, to check that a scene shows its player nothing that is hidden.
+    """
     if not isinstance(games, Integral) or games < 1:
         raise UserError(f"games must be a whole number of at least 1, not {games}")
     root = root_key(seed, Purpose.VALIDATION)
     _check_facts(game)
     _check_types(game)
-    _check_play(game, games, root)
+    states = _check_play(game, games, root)
+    if view is not None:
+        _check_scenes(game, view if isinstance(view, View) else view(game), states, root)
 
 
 def _require(holds: Any, promise: str) -> None:
@@ -141,7 +151,9 @@ def _promises_kept(game: Game, turn: Turn) -> dict[str, Bool[Array, ""]]:
     legal = jnp.asarray(game.legal_actions(before)).reshape(len(turn.actions), -1)
     is_mask_blind = (game.legal_actions(guess).reshape(legal.shape) == legal).all()
     is_finite = jnp.isfinite(observations).all()
-    agrees = legal[jnp.arange(len(legal)), turn.actions].all() != after.invalid
+    is_offered = legal[jnp.arange(len(legal)), turn.actions].all()
+    # Where something hidden decides, the mask can only be right for the guess.
+    agrees = (is_offered != after.invalid) | (is_offered != game.step(guess, turn.actions, jax.random.key(0)).invalid)
     return {
         "a new game must not be finished": ~was_over | (turn.before.turn > 0),
         "a finished game must stay as it is, with reward 0": ~was_over | _equal(frozen, after),
@@ -157,12 +169,15 @@ def _promises_kept(game: Game, turn: Turn) -> dict[str, Bool[Array, ""]]:
     }
 
 
-def _check_play(game: Game, games: int, root: Key[Array, ""]) -> None:
+def _check_play(game: Game, games: int, root: Key[Array, ""]) -> State:
+    """Returns every state in which an action was played."""
+
     def decide(_: None, episodes: EpisodeState, keys: Key[Array, " games"]) -> Decision:
         return Decision(jax.vmap(partial(random_action, game, illegal_logit=ILLEGAL_LOGIT))(episodes.state, keys))
 
-    def record(turn: Turn) -> tuple[dict[str, Array], Array, Array]:
-        return jax.vmap(partial(_promises_kept, game))(turn), turn.after.state.reward, ~turn.before.ended
+    def record(turn: Turn) -> tuple[dict[str, Array], State, Array, Array]:
+        promises = jax.vmap(partial(_promises_kept, game))(turn)
+        return promises, turn.before.state, turn.after.state.reward, ~turn.before.ended
 
     @jax.jit
     def play(root: Key[Array, ""]) -> tuple[Outcome, tuple]:
@@ -171,7 +186,7 @@ def _check_play(game: Game, games: int, root: Key[Array, ""]) -> None:
         _, last, records = play_turns(game, decide, recording(record), openings, game.max_turns + 1)
         return jax.vmap(game.outcome)(last.state), records
 
-    outcomes, (promises, rewards, was_played) = jax.device_get(play(root))
+    outcomes, (promises, states, rewards, was_played) = jax.device_get(play(root))
     broken = [(*np.argwhere(~kept)[0], promise) for promise, kept in promises.items() if not kept.all()]
     if broken:
         turn, number, promise = min(broken)  # the earliest, since it may have caused the others
@@ -184,3 +199,20 @@ def _check_play(game: Game, games: int, root: Key[Array, ""]) -> None:
     slack = 1 if is_rounded else 1e-4 * (1 + abs(rewards).sum(0))
     is_total = abs(outcomes.score - rewards.sum(0, np.float64)) < slack
     _require(is_total.all(), "the outcome's score must be the total reward" + ", rounded" * is_rounded)
+    return take(states, was_played)
+
+
+def _check_scenes(game: Game, view: View, states: State, root: Key[Array, ""]) -> None:
+    count = len(states.reward)
+    guesses = jax.device_get(jax.jit(jax.vmap(game.imagine))(states, jax.random.split(root, count)))
+    for index in range(0, count, -(-count // MOST_SCENES)):
+        real, guessed = (
+            _attempt("its view must draw", partial(_seen, view, each, index)) for each in (states, guesses)
+        )
+        for part in Scene._fields:
+            promise = f"a scene must show its player only the observation, but imagine changes its {part}"
+            _require(getattr(real, part) == getattr(guessed, part), promise)
+
+
+def _seen(view: View, states: State, index: int) -> Scene:
+    return view.scene(take(states, index)).as_seen()

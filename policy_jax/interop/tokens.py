@@ -71,10 +71,14 @@ class TokenGame:
         written = jnp.full(self.game.grammar.choices, UNWRITTEN, jnp.int32)
         return TokenState(state, written, jnp.int32(0), state.invalid, state.reward, state.terminated, state.truncated)
 
+    def legal_actions(self, state: TokenState) -> Bool[Array, " actions"]:
+        position = (state.written != UNWRITTEN).sum()
+        return jnp.asarray(self.game.grammar.used_masks)[position, state.grammar_state]
+
     def step(self, state: TokenState, action: Int[Array, "1"], key: Key[Array, ""]) -> TokenState:
         grammar, end = self.game.grammar, self.game.grammar.end_token
         position = (state.written != UNWRITTEN).sum()
-        allowed = jnp.asarray(grammar.used_masks)[position, state.grammar_state]
+        allowed = self.legal_actions(state)
         is_allowed = (allowed & (jnp.arange(len(self.tokens)) == action[0])).any()
         replacement = jnp.argmax(allowed.cumsum() > action[0] % allowed.sum())
         choice = jnp.where(is_allowed, action[0], replacement).astype(jnp.int32)

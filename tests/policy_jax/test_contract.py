@@ -11,15 +11,42 @@ import pytest
 
 import mousehive
 from examples.dice import STOP, THROW, DiceGame, Rules
+from mousehive.table import GAMES
 from mousehive_core.errors import UserError
 from policy_jax import Game, TimeLimit, check_game
+from policy_jax.render.scene import Piece, Scene
+from policy_jax.render.viewing import View
 
 DICE, COUNTER = DiceGame(), count()
 
 
-@pytest.mark.parametrize("name", ["mouse", "hive", "battle"])
-def test_our_games_keep_the_contract(name):
-    check_game(mousehive.make_game(name), games=16)
+@pytest.mark.parametrize(
+    ("name", "rules"),
+    [
+        ("mouse", {}),
+        ("battle", {}),
+        ("hive", {"vision": 0, "range": 8}),  # monsters that it cannot see spot it, block it, and can be shot
+        ("swarm", {"monster_vision": 2}),  # the hero can take the gem unseen
+    ],
+)
+def test_our_games_keep_the_contract(name, rules):
+    check_game(mousehive.make_game(name, **rules), view=GAMES[name].view)
+
+
+def test_a_scene_may_show_what_is_hidden_only_to_a_watcher():
+    class Hiding(DiceGame):
+        def imagine(self, state, key):
+            return state._replace(won=~state.won)
+
+    def view(hidden):
+        def scene(self, state):
+            return Scene({}, pieces=(Piece("secret", "secret", 0, int(state.won), hidden=hidden),))
+
+        return type("Showing", (View,), {"scene": scene})
+
+    check_game(Hiding(), view=view(hidden=True)(Hiding()))
+    with pytest.raises(UserError, match="imagine changes its pieces"):
+        check_game(Hiding(), view=view(hidden=False))
 
 
 def test_so_does_a_game_under_a_time_limit():
