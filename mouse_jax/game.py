@@ -14,7 +14,7 @@ from mouse_jax import features, observation
 from mouse_jax.board import Board, as_cell
 from mouse_jax.layout import Layout, check_layout
 from mouse_jax.maze import LEVEL_3, SIZE
-from mouse_jax.maze_sources import TracedMazes, stored_layouts
+from mouse_jax.maze_sources import MazeList, TracedMazes, maze_checksums, stored_layouts
 from mouse_jax.programs import MAX_MOVES, Plan, check_program, expand
 from mouse_jax.rules import STANDARD, Limits, Rules, highest_limits
 from mouse_jax.starts import moving_cheese_cells
@@ -109,6 +109,15 @@ class MouseGame(Game, core="play"):
     @cached_property
     def _without_params(self) -> Self:
         return self if self.params is None else self.with_params(None)
+
+    def levels_in(self, rules: dict[str, Any]) -> tuple[str, ...]:
+        return maze_checksums(rules["maze"])
+
+    def split_for_validation(self) -> tuple[Self, Self]:
+        if not isinstance(self.rules.maze, MazeList):
+            return self, self
+        training, validation = (replace(self.rules, maze=mazes) for mazes in self.rules.maze.split_for_validation())
+        return self.with_rules(training), self.with_rules(validation)
 
     def board(self, state: MouseState) -> Board:
         """The maze of a game, or of each game in a batch."""

@@ -4,6 +4,7 @@ Each source is a frozen dataclass whose fields are its description in saved file
 `kinds`. A maze and a list hold layouts, and the others are called with a key to make one.
 """
 
+import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
+import numpy as np
 from jaxtyping import Array, Key
 
 from mouse_jax.generators import GENERATORS, MazeGenerator
@@ -20,10 +22,12 @@ from mouse_jax.layout import Generator, Layout, check_layout
 from mouse_jax.maze import SIZE, SYMBOLS, Maze
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path, printable, read_text
+from policy_jax.batching import take
 from policy_jax.grid.text import holds_a_row
 from policy_jax.pytrees import ByValue
 
 MAX_MAZES = 10_000
+VALIDATION_PART = 5  # one maze in this many is held out
 MAZE_SUFFIXES = (".txt", ".csv", ".tsv")
 
 
@@ -53,6 +57,36 @@ class MazeList:
         each = [maze.layout for maze in self.mazes]
         cats, cheeses = max(len(one.cats) for one in each), max(len(one.moving_cheese) for one in each)
         return Layout.stack([one.padded(max(self.size, SIZE), cats, cheeses) for one in each])
+
+    def split_for_validation(self) -> tuple["MazeList", "MazeList"]:
+        """The mazes to train on, and those to validate on. Their content decides, so copies of a maze stay together."""
+        checksums = [_checksum(maze.rows) for maze in self.mazes]
+        distinct = sorted(set(checksums))
+        held_out = set(distinct[: len(distinct) // VALIDATION_PART])
+        if not held_out:
+            return self, self
+        training = tuple(index for index, checksum in enumerate(checksums) if checksum not in held_out)
+        validation = tuple(index for index, checksum in enumerate(checksums) if checksum in held_out)
+        return MazeSubset(self.mazes, self.names, training), MazeSubset(self.mazes, self.names, validation)
+
+
+@dataclass(frozen=True)
+class MazeSubset(MazeList):
+    """Only the `chosen` mazes are played. They keep the whole list's size and counts, so that one network fits all."""
+
+    chosen: tuple[int, ...]
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return tuple(self.names[index] for index in self.chosen)
+
+    @cached_property
+    def layouts(self) -> Layout:
+        chosen = take(MazeList(self.mazes, self.names).layouts, np.array(self.chosen))
+        return chosen._replace(kind=np.arange(len(self.chosen), dtype=np.int32))
+
+    def split_for_validation(self) -> tuple[MazeList, MazeList]:
+        return self, self
 
 
 @dataclass(frozen=True)
@@ -112,6 +146,17 @@ def stored_layouts(source: MazeSource) -> Layout | None:
     if isinstance(source, TracedMazes):
         return source.layouts.value
     return source.layouts if isinstance(source, MazeList) else None
+
+
+def _checksum(rows: Sequence[str]) -> str:
+    """Without the walls to the right and below, which only pad a maze."""
+    return hashlib.sha256("\n".join(row.rstrip("#") for row in rows).rstrip().encode()).hexdigest()[:12]
+
+
+def maze_checksums(description: Mapping[str, Any]) -> tuple[str, ...]:
+    """One for each maze that a source plays, from its description in a saved file. Generated mazes have none."""
+    mazes = description.get("mazes", [description] if "rows" in description else [])
+    return tuple(_checksum(mazes[index]["rows"]) for index in description.get("chosen", range(len(mazes))))
 
 
 def read_mazes(given: Any) -> MazeSource:
@@ -203,7 +248,8 @@ def _listed(items: Sequence[Any]) -> MazeList:
 def _from_description(data: Mapping[str, Any]) -> MazeSource:
     try:
         if "mazes" in data:
-            return MazeList(tuple(Maze(**maze) for maze in data["mazes"]), tuple(map(str, data["names"])))
+            mazes, names = tuple(Maze(**maze) for maze in data["mazes"]), tuple(map(str, data["names"]))
+            return MazeSubset(mazes, names, tuple(data["chosen"])) if "chosen" in data else MazeList(mazes, names)
         if "function" in data:
             return MazeFunction(str(data["function"]), int(data["size"]), tuple(data["kinds"]))
         return MazeGenerator(**data) if "name" in data else Maze(**data)

@@ -254,6 +254,10 @@ class Game(ABC):
         """The opponents that the rules do not describe, as JSON data."""
         return {}
 
+    def levels_in(self, rules: dict[str, Any]) -> tuple[str, ...]:
+        """Checksums of the fixed levels, such as mazes, in described rules: one for each kind, or the only one."""
+        return ()
+
     def split_for_validation(self) -> tuple["Game", "Game"]:
         """The game to train on and the game to validate on. They differ if there are levels to hold out."""
         return self, self
@@ -351,6 +355,10 @@ def check_is_game(game: Any) -> None:
 def describe_game(game: Game) -> dict[str, Any]:
     """The game, its class and its rules as JSON data, which every saved file carries."""
     return json.loads(json.dumps({"name": game.name, "class": game.class_name, "rules": asdict(game.rules)}))
+
+
+def levels_of(game: Game) -> tuple[str, ...]:
+    return game.levels_in(describe_game(game)["rules"])
 
 
 def check_made_for(description: dict[str, Any], game: Game, name: str) -> None:

@@ -44,6 +44,7 @@ class Policy:
         settings: what decides its play besides `params`, such as a temperature, as JSON data.
         build: builds the policy for another game that it is given to, if it can play one.
         transfer: for a network, how `game` differs from the one that it was trained on.
+        trained_on: the checksums of the fixed levels, such as mazes, that its `params` were trained on.
         initial_memory: for a policy that remembers, `(params, games) -> memory`: arrays with a row for each game,
             from which each episode starts. `act` is then `(params, states, keys, memory) -> (actions, memory)`.
     """
@@ -61,6 +62,7 @@ class Policy:
     build: "Callable[[Game], Policy] | None" = field(default=None, repr=False)
     transfer: tuple[str, ...] = ()
     initial_memory: Callable[[PyTree, int], PyTree] | None = None
+    trained_on: frozenset[str] = field(default=frozenset(), repr=False)
 
     def tree_flatten(self) -> tuple[tuple[Traced, PyTree], None]:
         functions = vars(self).get("_functions") or Traced((self.act, self.propose, self.initial_memory))

@@ -69,7 +69,8 @@ class ExternalModel:
         if not transfer.keeps_its_tables(spec, game):
             transfer.check_same_inputs(spec, stock_game(spec.game), game)
         act = jax.tree_util.Partial(ExternalModel._act, self, game, sampling)
-        return Policy(act, None, name, "observation", on_host=True, game=game, transfer=changes)
+        levels = transfer.levels_trained_on(spec, game)
+        return Policy(act, None, name, "observation", on_host=True, game=game, transfer=changes, trained_on=levels)
 
 
 def _open_torch(path: Path) -> ExternalModel:

@@ -21,7 +21,7 @@ from mousehive_core.config import differences
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import local_path
 from policy_jax import Game, Policy
-from policy_jax.game import describe_game
+from policy_jax.game import describe_game, levels_of
 from policy_jax.two_player import other_game
 
 HIVE, SWARM = "hive", "swarm"
@@ -127,7 +127,7 @@ def _evolved(path: Path) -> _Source:
                 f"{path} holds the swarm's weights, which are rules: play `.game`",
                 in_a_command=", or give it as --swarm",
             )
-        return replace(policy, name=str(path))
+        return replace(policy, name=str(path), trained_on=frozenset(levels_of(saved.game)))
 
     def builder(game: Game) -> Callable[..., Policy]:
         if saved.target == game.name == SWARM:

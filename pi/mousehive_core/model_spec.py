@@ -196,6 +196,8 @@ class ModelSpec:
     reward: what the value head predicts: weights on the game's progress measures, and a `discount`.
     source: the file that this was read from, for errors to name.
     network: the class and fields of a user's own module, as text. Only the game's keys of `config` then apply.
+    trained_on: checksums of the fixed levels, such as mazes, that it has trained on. None, in an older file, stands for
+        all those of its game.
     """
 
     config: ModelConfig
@@ -205,6 +207,7 @@ class ModelSpec:
     reward: dict[str, float] = field(default_factory=dict)
     source: str = "the model"
     network: str | None = None
+    trained_on: tuple[str, ...] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         data = {
@@ -216,7 +219,7 @@ class ModelSpec:
             "constants": list(self.constants),
             "reward": self.reward,
         }
-        optional = {"game_class": self.game.get("class"), "network": self.network}
+        optional = {"game_class": self.game.get("class"), "network": self.network, "trained_on": self.trained_on}
         return data | {key: value for key, value in optional.items() if value is not None}
 
     @classmethod
@@ -233,7 +236,9 @@ class ModelSpec:
                 game["class"] = data["game_class"]
             indices, values = data["constants"]
             config, grammar = ModelConfig.from_stored(data["model_config"]), Grammar.from_dict(data["grammar"])
-            return cls(config, grammar, game, (indices, values), data["reward"], str(path), data.get("network"))
+            trained_on = tuple(map(str, data["trained_on"])) if "trained_on" in data else None
+            network = data.get("network")
+            return cls(config, grammar, game, (indices, values), data["reward"], str(path), network, trained_on)
         except (KeyError, TypeError, ValueError) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else one_line(error)
             raise UserError(f"{path} is damaged, or does not describe a mousehive model: {cause}") from error

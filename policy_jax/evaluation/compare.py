@@ -13,7 +13,7 @@ from mousehive_core.files import atomic, local_path, printable
 from policy_jax.evaluation.results import Results
 from policy_jax.evaluation.rollouts import rollout
 from policy_jax.evaluation.statistics import paired_scores, paired_wins
-from policy_jax.evaluation.tables import aligned, figure_cells, kinds_to_list
+from policy_jax.evaluation.tables import aligned, figure_cells, kinds_to_list, training_mazes_note
 from policy_jax.game import Game, check_made_for, describe_game
 from policy_jax.policy import Act, Policy, as_policy
 
@@ -49,9 +49,14 @@ def _by_kind(rows: list[dict[str, Any]]) -> list[str]:
     return [*notes, *aligned(lines)]
 
 
-def transfer_notes(rows: list[dict[str, Any]]) -> list[str]:
-    """How the game differs from the one that each network was trained on."""
-    notes = [f"Transfer of {row['policy']}: {'; '.join(row['transfer'])}" for row in rows if "transfer" in row]
+def training_notes(rows: list[dict[str, Any]]) -> list[str]:
+    """How the game differs from the one that each policy was trained on, and whether it has met these mazes."""
+    notes = []
+    for row in rows:
+        if "transfer" in row:
+            notes.append(f"Transfer of {row['policy']}: {'; '.join(row['transfer'])}")
+        if "games_on_training_mazes" in row:
+            notes.append(f"Mazes of {row['policy']}: {training_mazes_note(row)}")
     return list(map(printable, notes))
 
 
@@ -118,7 +123,7 @@ class Comparison:
             [f"The same {self.games:,} {self.game['name']} games for each policy{against} (seed {self.seed})"],
             aligned(lines),
             _by_kind(rows) if "by_kind" in rows[0] else [],
-            transfer_notes(rows),
+            training_notes(rows),
         ]
         return "\n\n".join("\n".join(block) for block in blocks if block)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mousehive_core.errors import UserError
 from mousehive_core.files import printable
-from policy_jax.evaluation.compare import Comparison, check_players, play_each, save_figure, transfer_notes
+from policy_jax.evaluation.compare import Comparison, check_players, play_each, save_figure, training_notes
 from policy_jax.evaluation.statistics import mean_interval
 from policy_jax.evaluation.tables import aligned, figure_cells
 from policy_jax.game import Game, describe_game
@@ -84,7 +84,7 @@ class CrossTable:
         for metric, label in self._labels().items():
             rows = [[row[0]["policy"], *(_text(cell, metric, " ") for cell in row)] for row in cells]
             lines += ["", label.capitalize(), *aligned([header, *rows])]
-        notes = transfer_notes([row[0] for row in cells])
+        notes = training_notes([row[0] for row in cells])
         return "\n".join([*lines, "", *notes] if notes else lines)
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int, Real
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic, printable
 from policy_jax.evaluation.statistics import mean_interval, wilson_interval
-from policy_jax.evaluation.tables import aligned, figure_cells, kinds_to_list
+from policy_jax.evaluation.tables import aligned, figure_cells, kinds_to_list, training_mazes_note
 
 FORMAT_VERSION = 1
 FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
@@ -42,6 +42,7 @@ class Results:
         kind: indices into `kinds`, if the game names some, such as the mazes of a list.
         opponent: who played the other side, if the game names one.
         transfer: for a network, how the game differs from the one that it was trained on.
+        trained_on: if the policy trained on any of the game's mazes, which: a flag for each kind, or for the only maze.
     """
 
     won: Bool[np.ndarray, " games"]
@@ -60,6 +61,7 @@ class Results:
     kinds: tuple[str, ...] = ()
     opponent: str | None = None
     transfer: tuple[str, ...] = ()
+    trained_on: Bool[np.ndarray, " kinds"] | None = None
 
     @property
     def games(self) -> int:
@@ -94,7 +96,17 @@ class Results:
         if self.kind is None:
             return {}
         groups = np.split(np.argsort(self.kind, kind="stable"), np.bincount(self.kind).cumsum()[:-1])
-        return {name: self._figures(games) for name, games in zip(self.kinds, groups, strict=False) if len(games)}
+        is_known = np.zeros(len(self.kinds), bool) if self.trained_on is None else self.trained_on
+        played = zip(self.kinds, groups, is_known.tolist(), strict=False)
+        return {name: self._figures(games) | {"trained_on": known} for name, games, known in played if len(games)}
+
+    def _training_mazes(self) -> dict[str, Any]:
+        """How many games were on mazes that the policy trained on, and the figures of the others."""
+        if self.trained_on is None:
+            return {}
+        is_known = self.trained_on[np.zeros(self.games, int) if self.kind is None else self.kind]
+        others = {} if is_known.all() else {"on_other_mazes": self._figures(np.flatnonzero(~is_known))}
+        return {"games_on_training_mazes": int(is_known.sum()), **others}
 
     def summary(self) -> dict[str, Any]:
         """What `rollout --json` prints: the figures with their 95% intervals, and how the games were played."""
@@ -105,6 +117,7 @@ class Results:
         if self.kind is not None:
             by_kind = self.by_kind()
             summary |= {"by_kind": by_kind, "unplayed_kinds": len(self.kinds) - len(by_kind)}
+        summary |= self._training_mazes()
         optional = {"opponent": self.opponent, "transfer": list(self.transfer)}
         return summary | {name: value for name, value in optional.items() if value}
 
@@ -121,6 +134,8 @@ class Results:
         lines = [REPORT.format(**summary | words)]
         if self.transfer:
             lines.append(f"  transfer    {'; '.join(self.transfer)}")
+        if self.trained_on is not None:
+            lines.append(f"  mazes       {training_mazes_note(summary)}")
         if self.kind is not None:
             lines += ["", *(f"  {line}" for line in _kind_table(summary))]
         return "\n".join(lines)
@@ -166,9 +181,9 @@ def _as_csv_text(name: str) -> str:
 
 def _kind_table(summary: dict[str, Any]) -> list[str]:
     kinds, notes = kinds_to_list([summary])
-    lines = [["", "games", "win rate", "95% interval", "mean score", "95% interval"]]
+    lines = [["", "games", "win rate", "95% interval", "mean score", "95% interval", ""]]
     for kind in kinds:
         row = summary["by_kind"][kind]
         figures = *figure_cells(row, "win_rate", ".1%"), *figure_cells(row, "mean_score", ",.2f")
-        lines.append([kind, f"{row['games']:,}", *figures])
+        lines.append([kind, f"{row['games']:,}", *figures, "trained on" if row["trained_on"] else ""])
     return [*notes, *aligned(lines)]

@@ -17,7 +17,7 @@ from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.evaluation import episodes
 from policy_jax.evaluation.chunking import Chunked, plan_envs
-from policy_jax.evaluation.kinds import kinds_played
+from policy_jax.evaluation.kinds import kinds_played, kinds_trained_on
 from policy_jax.evaluation.results import Results
 from policy_jax.game import Game, Outcome, State, check_is_game
 from policy_jax.policy import Act, Policy, as_policy
@@ -101,6 +101,7 @@ def rollout(
         device=devices.describe(mesh),
         kind=kinds_played(game, root, games),
         kinds=game.kinds,
+        trained_on=kinds_trained_on(game, policy),
         opponent=game.opponent_name,
     )
 

@@ -43,3 +43,12 @@ def kinds_to_list(summaries: Sequence[dict[str, Any]]) -> tuple[list[str], list[
 
     worst = f"These are the worst {WORST_KINDS_LISTED}. The summary, as from --json, has them all."
     return sorted(kinds, key=merit)[:WORST_KINDS_LISTED], [played, worst]
+
+
+def training_mazes_note(summary: dict[str, Any]) -> str:
+    """For a rollout's summary that has `games_on_training_mazes`."""
+    if "on_other_mazes" not in summary:
+        return "every game was on a maze that the policy trained on"
+    rate, interval = figure_cells(summary["on_other_mazes"], "win_rate", ".1%")
+    known = f"{summary['games_on_training_mazes']:,} games were on mazes that the policy trained on"
+    return f"{known}; of the other {summary['on_other_mazes']['games']:,} it won {rate} ({interval})"

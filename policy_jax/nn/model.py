@@ -98,6 +98,7 @@ class Model:
             settings=asdict(sampling) | {"precision": precision},
             build=partial(self.policy, sampling=sampling, name=name, precision=precision),
             transfer=tuple(transfer.changed_rules(spec, game).values()),
+            trained_on=transfer.levels_trained_on(spec, game),
             initial_memory=Partial(Decoder.initial_memory, player.decoder) if player.decoder.has_memory else None,
         )
 
@@ -175,5 +176,5 @@ def new_model(game: Game, config: ModelConfig | None = None, seed: int = 0, netw
         description = protocol.describe(network)
     key = root_key(seed, Purpose.OPTIMISER)
     params = jax.jit(initial_params, static_argnums=(0, 3))(config, features.tables, key, network)
-    spec = ModelSpec(config, game.grammar, describe_game(game), features.constants, network=description)
+    spec = ModelSpec(config, game.grammar, describe_game(game), features.constants, network=description, trained_on=())
     return Model(spec, {"params": params, "tables": features.tables}, network)

@@ -1,6 +1,7 @@
 """Lets a network play other rules than it was trained under. Its weights stay, and its tables become the game's."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -39,6 +40,15 @@ def _describe_change(rule: str, trained: Any, played: Any) -> str:
     return f"{rule} is {new}, and was {old} in training"
 
 
+def levels_trained_on(spec: ModelSpec, game: Game) -> frozenset[str]:
+    return frozenset(game.levels_in(spec.game["rules"]) if spec.trained_on is None else spec.trained_on)
+
+
+def with_levels(spec: ModelSpec, game: Game, levels: Iterable[str] = ()) -> ModelSpec:
+    """The spec with a full record of what it has trained on, to which these levels are added."""
+    return replace(spec, trained_on=tuple(sorted(levels_trained_on(spec, game).union(levels))))
+
+
 def keeps_its_tables(spec: ModelSpec, game: Game) -> bool:
     """Whether at most the opponent differs from the model's training."""
     return changed_rules(spec, game).keys() <= set(game.opponent_rules)
@@ -57,6 +67,7 @@ def fitted(spec: ModelSpec, tables: dict[str, Any], game: Game) -> tuple[ModelSp
     """The spec and the tables with which a model's weights play this game. Whether they fit is still to be checked."""
     if keeps_its_tables(spec, game):
         return replace(spec, game=describe_game(game)), tables
+    spec = with_levels(spec, game)  # while `spec.game` still says where it trained
     features = features_for(spec, game)
     if "encounters" in tables:
         features = features._replace(tables=features.tables | _node_inputs(tables, features.tables))

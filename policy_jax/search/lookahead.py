@@ -16,7 +16,7 @@ from policy_jax.nn.agent import Agent
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model
 from policy_jax.nn.precision import Precision
-from policy_jax.nn.transfer import changed_rules
+from policy_jax.nn.transfer import changed_rules, levels_trained_on
 from policy_jax.policy import Policy, Sight
 from policy_jax.search.gumbel import gumbel_search
 from policy_jax.search.sampled import sampled_search
@@ -81,7 +81,7 @@ def with_lookahead(
     envs = max(1, model.cpu_envs // side_by_side)
     sees: Sight = "observation" if settings.blind else "state"
     given = asdict(sampling) | {"precision": precision}
-    transfer = tuple(changed_rules(trained, game).values())
+    origin = {"transfer": tuple(changed_rules(trained, game).values()), "trained_on": levels_trained_on(trained, game)}
     return Policy.from_search(
-        Partial(search, game), variables, name, envs, sees, game=game, settings=given, transfer=transfer, build=build
+        Partial(search, game), variables, name, envs, sees, game=game, settings=given, build=build, **origin
     )
