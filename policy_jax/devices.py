@@ -6,7 +6,9 @@ Traced code is chosen by `by_platform`. Sizes are chosen by `tuning`, from the m
 
 import logging
 import os
+import re
 import shutil
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
@@ -197,6 +199,21 @@ def cache_compiles() -> None:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "mousehive" / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    warnings.showwarning = partial(_drop_torn_entries, warnings.showwarning)
+
+
+def _drop_torn_entries(show: Callable[..., None], warning: Warning | str, *details: Any) -> None:
+    """JAX only warns of an entry that a kill or a full disk cut short, and never replaces it.
+
+    The warning names the function and not the entry, so all of that function's entries go, to be compiled again.
+    """
+    torn = re.match(r"Error (?:reading|writing) persistent compilation cache entry for '(\w+)'", str(warning))
+    if not torn:
+        return show(warning, *details)
+    _log.warning("%s", warning)
+    for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{torn[1]}-*-cache"):  # type: ignore[attr-defined]
+        with suppress(OSError):
+            entry.unlink()
 
 
 def job_mesh(at_most: int | None = None) -> Mesh:

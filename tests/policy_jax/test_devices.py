@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 
 import chex
 import jax
@@ -18,6 +19,7 @@ from mousehive_core.sampling import Sampling
 from policy_jax import devices, rollout
 from policy_jax.evaluation.rollouts import sample_turns
 from policy_jax.loops import loop_while, scan_first, short_scan
+from tests.conftest import finish, process
 
 
 def on_both_paths(work):
@@ -66,6 +68,28 @@ def test_compiling_is_said_once_for_each_program_and_only_where_it_is_asked_for(
     assert capsys.readouterr() == ("", "Compiling the doubling...\n")
 
 
+CACHED_PROGRAMS = """
+import jax
+from policy_jax import devices
+
+devices.cache_compiles()
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+print(jax.jit(jax.numpy.negative)(3), jax.jit(jax.numpy.square)(3))
+"""
+
+
+def test_a_torn_entry_of_the_compile_cache_is_named_once_and_replaced(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+    finish(process("-c", CACHED_PROGRAMS))
+    (torn,), (other,) = tmp_path.glob("jit_negative-*"), tmp_path.glob("jit_square-*")
+    torn.write_bytes(torn.read_bytes()[:100])
+    written = other.stat().st_mtime_ns
+
+    output, errors = process("-c", CACHED_PROGRAMS).communicate()
+    assert output == "-3 9\n" and errors.count("compilation cache") == 1
+    assert torn.stat().st_size > 100 and other.stat().st_mtime_ns == written
+
+
 def test_a_job_traces_only_the_path_of_its_devices():
     with devices.compiling_for(devices.local_mesh(1), turns=1):
         assert jax.jit(lambda: devices.by_platform(cpu=lambda: 0, accelerator=pytest.fail))() == 0
@@ -86,6 +110,15 @@ def test_the_path_can_be_forced_even_for_a_function_that_is_compiled_already():
 def test_whole_games_have_the_same_states_and_actions(name, rules, player):
     game = mousehive.make_game(name, rules)
     chex.assert_trees_all_equal(*on_both_paths(lambda: sample_turns(game, mousehive.load_policy(player), 256)))
+
+
+def test_a_long_jobs_unrolled_step_gives_the_same_states():
+    game = mousehive.make_game("mouse")
+    states, programs = sample_turns(game, mousehive.load_policy("random"), 64)
+    step = partial(jax.jit(jax.vmap(game.step)), states, programs, states_and_keys(game, 64)[1])
+    expected = step()
+    with devices.accelerator_path(), devices.compiling_for(devices.local_mesh(1), turns=10**9):
+        chex.assert_trees_all_equal(step(), expected)
 
 
 def test_the_planner_picks_the_same_programs():
