@@ -82,7 +82,7 @@ def _best_grown(
     game: MouseGame, _: None, states: MouseState, keys: Key[Array, " games"], k: int
 ) -> Int[Array, "games k 12"]:
     # As in the card's generator, the program bonus is no gain: it would pay for looping into walls.
-    simulated = MouseGame(replace(game.rules, program_bonus=0))
+    simulated = game.with_rules(replace(game.rules, program_bonus=0))
 
     def best_programs(state: MouseState, key: Key[Array, ""]) -> Int[Array, "k 12"]:
         programs, rewards = jax.vmap(partial(_grow, simulated, state))(jax.random.split(key, CANDIDATES))

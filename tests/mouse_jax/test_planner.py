@@ -1,13 +1,14 @@
 """The planner on any maze, and its forecast of the cats."""
 
 from collections import Counter
+from dataclasses import dataclass
 from functools import cache, partial
 
 import jax
 import numpy as np
 import pytest
 
-from mouse_jax import LEVEL_3, Maze, MouseGame, planner
+from mouse_jax import LEVEL_3, Maze, MouseGame, blind_planner, planner, random_player, running_max
 from mouse_jax.policies.cells import Cells
 from mouse_jax.policies.forecast import CERTAIN, forecast
 from mouse_jax.policies.planner import DEFAULT_WEIGHTS, best_programs
@@ -123,3 +124,20 @@ def test_a_maze_in_the_state_gives_the_programs_of_the_compiled_one_on_either_pa
     assert len(np.unique(expected, axis=0)) > 4  # so that the comparison is of varied programs
     with devices.accelerator_path():
         np.testing.assert_array_equal(programs(in_state), expected)
+
+
+@pytest.mark.parametrize("build", [random_player, planner, blind_planner, running_max])
+def test_a_player_that_is_built_again_is_the_same_argument_to_a_compiled_program(build):
+    first, second = (jax.tree.structure(build(make_game("mouse", maze="random"))) for _ in range(2))
+    assert first == second and hash(first) == hash(second)
+
+
+def test_running_max_simulates_the_game_that_it_is_given():
+    @dataclass(frozen=True)
+    class PaidForLeft(MouseGame):
+        def step(self, state, action, key):
+            return state._replace(reward=100 * (action == 2).sum().astype(np.float32))
+
+    game = PaidForLeft()
+    programs = jax.jit(running_max(game))(None, jax.jit(jax.vmap(game.init))(KEYS[:1]), KEYS[:1])
+    assert programs[0, :10].tolist() == [2] * 10
