@@ -94,6 +94,7 @@ class Board:
         is_open = up & (cell != self.gone), down, left & (column > 0), right & (column < size - 1)
         return reduce(or_, (side.astype(jnp.uint8) << direction for direction, side in enumerate(is_open)))
 
+    @jax.jit  # so that it is traced once, and not for each piece
     def neighbour(self, cell: UInt[Array, "..."], direction: UInt8[Array, "..."]) -> UInt[Array, "..."]:
         """Where a step leads: the same cell at a wall or the edge."""
         target = self.beside(cell, direction)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt, UInt8, UInt16, UInt32
 
-from mouse_jax.board import Board, fixed_board, look_up
+from mouse_jax.board import Board, look_up
 from mouse_jax.maze import Maze
 from policy_jax.devices import by_platform, cpu_fusion_barrier
 from policy_jax.loops import short_scan
@@ -87,10 +87,6 @@ def _leg_table(maze: Maze) -> UInt16[np.ndarray, " poses*throws"]:
     return (pose << 2 * LEG | directions).astype(np.uint16).ravel()
 
 
-def _as_board(board: Board | Maze) -> Board:
-    return fixed_board(board) if isinstance(board, Maze) else board
-
-
 def _throws(seed: UInt32[Array, ""], leg: Int[Array, ""]) -> Int[Array, ""]:
     """A leg's `LEG` throws of the die, as the digits of one number."""
     return below(stream(seed, leg), DIE**LEG)
@@ -106,7 +102,7 @@ def _looked_up_route(maze: Maze, wanderer: Wanderer, seed: UInt32[Array, ""], le
     return Route(short_scan(draw_leg, pose << 2 * LEG, legs)[1])
 
 
-@jax.jit(inline=True)  # so that it is traced once
+@jax.jit  # so that it is traced once
 def _walk(board: Board, wanderer: Wanderer, throw: UInt8[Array, ""]) -> Wanderer:
     sides = cpu_fusion_barrier(board.open_sides(wanderer.cell))
     direction = cpu_fusion_barrier(turn(sides, wanderer.heading, throw))
@@ -126,9 +122,10 @@ def _walked_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], leg
     return Route(jax.lax.scan(draw_leg, wanderer, jnp.asarray(legs))[1])
 
 
+@jax.jit(static_argnames="moves")  # so that routes of one length share a trace
 def draw_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], moves: int) -> Route:
     """A seed gives the same route whether or not the board is fixed."""
-    board, legs = _as_board(board), np.arange(-(-moves // LEG), dtype=np.uint32)
+    legs = np.arange(-(-moves // LEG), dtype=np.uint32)
     if board.fixed:
         return _looked_up_route(board.fixed, wanderer, seed, legs)
     return _walked_route(board, wanderer, seed, legs)
@@ -137,7 +134,7 @@ def draw_route(board: Board, wanderer: Wanderer, seed: UInt32[Array, ""], moves:
 def draw_routes(
     board: Board, wanderers: tuple[Wanderer, ...], word: UInt32[Array, ""], moves: list[int]
 ) -> tuple[Route, ...]:
-    """A route for each wanderer of one game."""
+    """A route for each wanderer of one game. A CPU is up to twice as fast with a loop for each."""
 
     def one_by_one() -> tuple[Route, ...]:
         return tuple(draw_route(board, one, stream(word, index), moves[index]) for index, one in enumerate(wanderers))
@@ -152,7 +149,7 @@ def draw_routes(
 
 def with_unknown_heading(board: Board, wanderer: Wanderer, word: UInt32[Array, "..."]) -> Wanderer:
     """A guess for one who sees only its cell: it came from any of the open sides."""
-    sides = _as_board(board).open_sides(wanderer.cell)
+    sides = board.open_sides(wanderer.cell)
     return wanderer._replace(heading=look_up(ARRIVALS, sides.astype(jnp.int32) * 12 + below(word, 12)))
 
 
@@ -184,7 +181,7 @@ def move_cats(
     within_length: Bool[Array, ""],
 ) -> tuple[Wanderer, ...]:
     """Cats 1, 2 and so on move, and then cat 0, but only on a run's first `length` moves."""
-    board, moved = _as_board(board), list(cats)
+    moved = list(cats)
     for index in np.roll(range(len(cats)), -1):
         may_move = running & within_length if index == 0 else running
         others = moved[:index] + moved[index + 1 :]

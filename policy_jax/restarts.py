@@ -18,11 +18,6 @@ RESTART_BLOCK = 128
 SLOW_BLOCK_SHARE = 32  # a block of slow starts is this part of the batch, so that few of them go unused
 
 
-def has_slow_init(game: Game) -> bool:
-    """A game says so with an attribute, as one that generates a maze does."""
-    return getattr(game, "slow_init", False)
-
-
 def restart(start: Callable[[Array], T], mask: Bool[Array, " envs"], seeds: Array, old: T, is_slow: bool) -> T:
     """`start(seed)` in the envs under the mask. Few end in any one step, so a CPU makes only those, in blocks."""
     start_all, envs = jax.vmap(start), len(mask)
@@ -66,4 +61,4 @@ def _(envs: int, is_batched: list[PyTree], game: Traced, *rest: PyTree) -> tuple
 
 def init_if_ended(game: Game, ended: Bool[Array, ""], key: Key[Array, ""], state: State) -> State:
     """`game.init(key)` if the game has ended, and else `state`."""
-    return (_init_if_ended if has_slow_init(game) else _init_always)(Traced(game), ended, key, state)
+    return (_init_if_ended if game.slow_init else _init_always)(Traced(game), ended, key, state)

@@ -77,6 +77,7 @@ def first_with_cells(*choices: Rows) -> Rows:
     return cpu_fusion_barrier(reduce(lambda later, choice: jnp.where(choice.any(), choice, later), reversed(choices)))
 
 
+@jax.jit  # so that it is traced once, and not for each piece
 def pick(word: UInt32[Array, ""], cells: Rows) -> Rows:
     """One of the cells, uniformly; or none, if there is none."""
     order, counts = np.arange(len(cells)), jax.lax.population_count(cells).astype(jnp.int32)

@@ -13,7 +13,6 @@ from mousehive_core.grammar import Grammar
 from policy_jax.batching import select
 from policy_jax.game import Game, Outcome, State
 from policy_jax.interop.spaces import observation_space
-from policy_jax.restarts import has_slow_init
 
 UNWRITTEN = -1
 
@@ -51,7 +50,7 @@ class TokenGame:
 
     @property
     def slow_init(self) -> bool:
-        return has_slow_init(self.game)
+        return self.game.slow_init
 
     @property
     def max_turns(self) -> int:

@@ -21,7 +21,7 @@ from policy_jax.interop import spaces
 from policy_jax.interop.packing import Episode, Packed, draw_seeds
 from policy_jax.interop.single import METADATA, check_render_mode, render_state
 from policy_jax.render.viewing import View
-from policy_jax.restarts import has_slow_init, restart
+from policy_jax.restarts import restart
 
 Seeds = int | Sequence[int | None] | None
 AHEAD = 32  # a call to a generator costs more than a game's step, so each call draws this many
@@ -79,7 +79,7 @@ def _reset(
     if episodes is None:
         after = jax.vmap(packed.start)(seeds)
     else:
-        after = restart(packed.start, mask, seeds, episodes, has_slow_init(packed.game))
+        after = restart(packed.start, mask, seeds, episodes, packed.game.slow_init)
     return after, _observe(packed, after)
 
 
