@@ -83,7 +83,7 @@ class MazeSubset(MazeList):
     @cached_property
     def layouts(self) -> Layout:
         chosen = take(MazeList(self.mazes, self.names).layouts, np.array(self.chosen))
-        return chosen._replace(kind=np.arange(len(self.chosen), dtype=np.int32))
+        return chosen._replace(kind=np.arange(len(self.chosen), dtype=np.int32))  # type: ignore[arg-type]
 
     def split_for_validation(self) -> tuple[MazeList, MazeList]:
         return self, self

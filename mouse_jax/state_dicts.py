@@ -40,7 +40,8 @@ def to_dict(
     def place(cell: Any) -> list[int]:
         return [-1, -1] if cell == board.gone else list(divmod(int(cell), size))
 
-    mouse_last, *cats_last = map(place, last_cells or [state.mouse, *(cat.cell for cat in state.cats)])
+    cells = [int(state.mouse), *(int(cat.cell) for cat in state.cats)]
+    mouse_last, *cats_last = map(place, last_cells or cells)
     return dict(zip(GRIDS, grids.tolist(), strict=True)) | {
         "level": LEVEL,
         "mouse": place(state.mouse),
