@@ -16,8 +16,8 @@ from mousehive_core.config import differences
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import atomic, local_path
 from mousehive_core.model_spec import ModelSpec
-from policy_torch.card import StructureAwareTransformer2B
 from policy_torch.network import Twin
+from policy_torch.transformer import StructureAwareTransformer2B
 
 UNPUBLISHED = (
     "looks like the model card's own checkpoint, whose architecture is unpublished: "

@@ -1,5 +1,7 @@
 """The twin of `policy_jax.nn.transformer`."""
 
+from typing import Any
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
@@ -8,6 +10,9 @@ from torch.nn import functional
 from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN, ModelConfig
 from policy_torch.layers import Block, Convolutions
 from policy_torch.network import DecodeCache, Prediction, Twin
+from policy_torch.one_token import MLP, ConvolutionalNetwork
+
+OTHER_TYPES = {"mlp": MLP, "convolution": ConvolutionalNetwork}
 
 
 class PictureEncoder(nn.Module):
@@ -106,3 +111,14 @@ class Transformer(Twin):
             filled.append(keys_values)
         x = self.norm(x[:, 0])
         return self.policy_head(x), self.value_head(x), DecodeCache(filled, cache.summary, cursor_state)
+
+
+class StructureAwareTransformer2B(Transformer):
+    """The model card's class. It is built from a checkpoint's `model_config`, or from the card's bare one.
+
+    The bare one gives a model with no cursor. A config of another `type` gives that type's twin.
+    """
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Any:
+        other = OTHER_TYPES.get(ModelConfig(type=settings["type"]).type) if "type" in settings else None
+        return super().__new__(cls) if other is None else other(*arguments, **settings)

@@ -33,7 +33,7 @@ from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model
 from policy_jax.pytrees import Traced
 from policy_torch import Twin
-from policy_torch.export.quantizing import Quantize
+from policy_torch.export.graphs import Quantize
 
 TOLERANCE = 1e-4  # for logits up to 10 in size, and in proportion above
 STORED_SAMPLES, NEWEST_LOGGED_STATES = 8, 100_000
@@ -171,18 +171,21 @@ def outputs(model: Model | Twin | runtime.Model, probe: Probe) -> Float[np.ndarr
     return np.concatenate([np.asarray(part).reshape(*probe.actions.shape, -1) for part in (logits, values)], -1)
 
 
-def errors(expected: np.ndarray, found: np.ndarray) -> dict[str, float]:
-    gaps = abs(expected - found)
-    return {"logit_error": float(gaps[..., :-1].max()), "value_error": float(gaps[..., -1].max())}
-
-
-def agree(expected: np.ndarray, found: np.ndarray) -> bool:
-    """Whether two float32 models differ only by rounding."""
-    return bool(abs(expected - found).max() <= TOLERANCE * max(1, abs(expected).max() / 10))
-
-
 def relative_error(expected: np.ndarray, found: np.ndarray) -> float:
     return float(np.sqrt(np.mean((expected - found) ** 2)) / max(expected.std(), 1e-30))
+
+
+def checked_gaps(expected: np.ndarray, found: np.ndarray, quantize: Quantize = None) -> dict[str, float]:
+    """The largest differences between two models' `outputs`, which must be no more than rounding."""
+    gaps = abs(expected - found)
+    largest = {"logit_error": float(gaps[..., :-1].max()), "value_error": float(gaps[..., -1].max())}
+    if quantize:
+        agrees = relative_error(expected, found) <= QUANTIZED_TOLERANCE[quantize]
+    else:
+        agrees = gaps.max() <= TOLERANCE * max(1, abs(expected).max() / 10)
+    if not agrees:
+        raise UserError(f"the result disagrees with its source ({largest}), so nothing was written")
+    return largest
 
 
 def size_of(path: Path) -> int:
@@ -229,10 +232,7 @@ def run_conversion(options: ConvertOptions) -> Converted:
     expected = outputs(model, seen)
     if is_torch == isinstance(model, Model):
         model = to_torch(model) if isinstance(model, Model) else from_torch(model, spec)
-    found = outputs(model, seen)
-    gaps = errors(expected, found)
-    if not agree(expected, found):
-        raise UserError(f"the converted model disagrees with its source ({gaps}), so nothing was written")
+    gaps = checked_gaps(expected, outputs(model, seen))
     if isinstance(model, Model):
         save_model(model, destination)
     else:
@@ -274,16 +274,12 @@ def run_export(options: ExportOptions) -> Exported | PreparedForHailo:
     content = serialised(twin, spec, seen.observations[:STORED_SAMPLES], suffix, quantize)
 
     exported = runtime.Model(content, seed=options.seed)
-    expected, found = outputs(twin, seen), outputs(exported, seen)
-    gaps = errors(expected, found)
-    agrees = relative_error(expected, found) <= QUANTIZED_TOLERANCE[quantize] if quantize else agree(expected, found)
-    if not agrees:
-        raise UserError(f"the exported model disagrees with its source ({gaps}), so nothing was written")
+    gaps = checked_gaps(outputs(twin, seen), outputs(exported, seen), quantize)
     with atomic(destination, overwrite) as draft:
         draft.write_bytes(content)
 
     latency = exported.latency(repeats=20 if len(content) > 50e6 else 200)
-    return Exported(destination, len(content), len(expected), quantize=quantize, **gaps, **latency)
+    return Exported(destination, len(content), len(seen.actions), quantize=quantize, **gaps, **latency)
 
 
 def _calibration_and_trial(options: ExportOptions, spec: ModelSpec) -> tuple[Probe, Probe]:
@@ -312,10 +308,8 @@ def _prepare_for_hailo(options: ExportOptions) -> PreparedForHailo:
     content = to_static_onnx(twin, spec)
     calibration, trial = _calibration_and_trial(options, spec)
     inputs = graph_inputs(spec, trial.observations)
-    expected, found = outputs(twin, trial), hailo.graph_outputs(content, inputs)
-    gaps = errors(expected, found)
-    if not agree(expected, found):
-        raise UserError(f"the exported model disagrees with its source ({gaps}), so nothing was written")
+    expected = outputs(twin, trial)
+    gaps = checked_gaps(expected, hailo.graph_outputs(content, inputs))
 
     rounded = hailo.graph_outputs(hailo.in_int8(content, graph_inputs(spec, calibration.observations)), inputs)
     error = relative_error(expected, rounded)

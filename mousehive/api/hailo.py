@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mousehive_core.files import atomic
-from mousehive_pi.backends.onnx_runtime import open_session  # first, since it turns ONNX Runtime's telemetry off
+from mousehive_pi.backends import open_session  # first, since it turns ONNX Runtime's telemetry off
 from policy_torch.export.hailo import COMMANDS
 
 # isort: split

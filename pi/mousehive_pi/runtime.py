@@ -50,11 +50,11 @@ class Model:
     def prefill(self, observation: Any) -> dict[str, np.ndarray]:
         """`logits` and `legal` for the first token, the state's `value`, and the `memory` for `decode_step`."""
         batch = check_observations([observation], self.spec.config.observation_shape, self._constants)
-        return self._backend.prefill(batch)
+        return self._backend.run("prefill", observation=batch)
 
     def decode_step(self, previous: dict[str, np.ndarray], token: int, position: int) -> dict[str, np.ndarray]:
         """The outputs at `position`, from the previous ones and the token that was chosen from them."""
-        return self._backend.decode(previous["memory"], np.array([token, position], np.int32))
+        return self._backend.run("decode", memory=previous["memory"], step=np.array([token, position], np.int32))
 
     def sample(
         self, observation: Any, sampling: Sampling, noise: np.ndarray, *, legal: ArrayLike | None = None

@@ -7,7 +7,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from policy_torch.export.quantizing import SMALLEST_QUANTIZED, Quantize, to_int8
+from policy_torch.export.graphs import SMALLEST_QUANTIZED, Quantize, to_int8
 
 TYPE_NAMES = {
     "float32": "FLOAT32",

@@ -1,18 +1,20 @@
-"""What every export holds: a `prefill` graph, a cached `decode` graph if actions are longer, and a description."""
+"""What both formats hold: a `prefill` graph, a `decode` graph for longer actions, a description, and int8 weights."""
 
 import json
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Int8
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from mousehive_core.model_spec import ModelSpec
-from policy_torch.export.quantizing import Quantize
 from policy_torch.files import build, weights
 from policy_torch.network import DecodeCache, Twin
+
+Quantize: TypeAlias = Literal["fp16", "int8"] | None
+SMALLEST_QUANTIZED = 1024  # weights; smaller matrices save nothing
 
 
 class Signature(NamedTuple):
@@ -23,13 +25,10 @@ class Signature(NamedTuple):
     outputs: tuple[str, ...]
 
 
-def _tensors(cache: DecodeCache | None) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(cache) if leaf is not None]
-
-
-def _packed(cache: DecodeCache) -> Float[Tensor, " memory"]:
-    """One vector, since each tensor that crosses into the interpreter costs more than a layer does."""
-    return torch.cat([leaf.flatten().float() for leaf in _tensors(cache)])
+def _packed(cache: DecodeCache) -> Float[Tensor, "batch memory"]:
+    """One row for each game, since each tensor that crosses into the interpreter costs more than a layer does."""
+    leaves = [leaf for leaf in pytree.tree_leaves(cache) if leaf is not None]
+    return torch.cat([leaf.reshape(-1, leaf.shape[1:].numel()).float() for leaf in leaves], 1)
 
 
 class _Prefill(nn.Module):
@@ -37,7 +36,7 @@ class _Prefill(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, observation: Float[Tensor, "1 ..."]) -> tuple[Tensor, ...]:
+    def forward(self, observation: Float[Tensor, "batch ..."]) -> tuple[Tensor, ...]:
         (logits, value, legal), cache = self.model.prefill(observation)
         outputs = logits[:, 0], value, legal
         return outputs if cache is None else (*outputs, _packed(cache))
@@ -48,14 +47,14 @@ class _Decode(nn.Module):
         super().__init__()
         leaves, self.structure = pytree.tree_flatten(example)
         self.model = model
-        self.layout = [None if leaf is None else (leaf.shape, leaf.dtype) for leaf in leaves]
+        self.layout = [None if leaf is None else (leaf.shape[1:], leaf.dtype) for leaf in leaves]
 
-    def forward(self, memory: Float[Tensor, " memory"], step: Int[Tensor, "2"]) -> tuple[Tensor, ...]:
-        """`step` is the previous token, and the position to predict."""
-        logits, value, after = self.model.decode_step(self._unpacked(memory), step[:1], step[1:])
+    def forward(self, memory: Float[Tensor, "batch memory"], step: Int[Tensor, " batch+1"]) -> tuple[Tensor, ...]:
+        """`step` is each game's previous token, and then the position to predict."""
+        logits, value, after = self.model.decode_step(self._unpacked(memory), step[:-1], step[-1:])
         return logits, value, _packed(after)
 
-    def _unpacked(self, memory: Float[Tensor, " memory"]) -> DecodeCache:
+    def _unpacked(self, memory: Float[Tensor, "batch memory"]) -> DecodeCache:
         leaves: list[Any] = []
         start = 0
         for entry in self.layout:
@@ -63,18 +62,18 @@ class _Decode(nn.Module):
                 leaves.append(None)
                 continue
             shape, dtype = entry
-            leaves.append(memory[start : start + shape.numel()].reshape(shape).to(dtype))
+            leaves.append(memory[:, start : start + shape.numel()].reshape(-1, *shape).to(dtype))
             start += shape.numel()
         return pytree.tree_unflatten(leaves, self.structure)
 
 
-def signatures(model: nn.Module, spec: ModelSpec, samples: Float[np.ndarray, "samples ..."]) -> dict[str, Signature]:
+def signatures(model: nn.Module, spec: ModelSpec, batch: int) -> dict[str, Signature]:
     twin = build(spec, weights(model, spec))
-    inputs = {"observation": torch.tensor(samples[:1], dtype=torch.float32)}
+    inputs = {"observation": torch.zeros((batch, *spec.config.observation_shape), dtype=torch.float32)}
     _, cache = twin.prefill(inputs["observation"])
     if cache is None:
         return {"prefill": Signature(_Prefill(twin), inputs, ("logits", "value", "legal"))}
-    later_inputs = {"memory": _packed(cache), "step": torch.ones(2, dtype=torch.int32)}
+    later_inputs = {"memory": _packed(cache), "step": torch.ones(batch + 1, dtype=torch.int32)}
     return {
         "prefill": Signature(_Prefill(twin), inputs, ("logits", "value", "legal", "memory")),
         "decode": Signature(_Decode(twin, cache), later_inputs, ("logits", "value", "memory")),
@@ -83,3 +82,11 @@ def signatures(model: nn.Module, spec: ModelSpec, samples: Float[np.ndarray, "sa
 
 def describe(spec: ModelSpec, samples: Float[np.ndarray, "samples ..."], quantize: Quantize) -> str:
     return json.dumps(spec.to_dict() | {"samples": samples.tolist(), "quantize": quantize})
+
+
+def to_int8(
+    matrix: Float[np.ndarray, "outputs inputs"],
+) -> tuple[Int8[np.ndarray, "outputs inputs"], Float[np.ndarray, " outputs"]]:
+    """Whole numbers, and a scale for each output."""
+    scales = np.maximum(abs(matrix).max(1), 1e-12) / 127
+    return np.round(matrix / scales[:, None]).astype(np.int8), scales

@@ -12,11 +12,10 @@ from torch import Tensor, nn
 
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelSpec
-from policy_torch.convolution import ConvolutionalNetwork
 from policy_torch.export.graphs import Signature
 from policy_torch.export.onnx_file import export_graph
-from policy_torch.mlp import MLP
 from policy_torch.network import Twin
+from policy_torch.one_token import MLP, ConvolutionalNetwork
 
 OPSET = 18  # the oldest that torch writes
 COMMANDS = """\

@@ -11,6 +11,8 @@ import onnx
 import torch
 from jaxtyping import Float
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
+from onnxscript import rewriter
+from onnxscript.rewriter.rules.common import collapse_slice2_rule
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
@@ -18,8 +20,7 @@ from torch.utils import _pytree as pytree
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelSpec
 from mousehive_core.seal import METADATA_NAME, sealed_onnx
-from policy_torch.export.graphs import Signature, describe, signatures
-from policy_torch.export.quantizing import SMALLEST_QUANTIZED, Quantize, to_int8
+from policy_torch.export.graphs import SMALLEST_QUANTIZED, Quantize, Signature, describe, signatures, to_int8
 
 OPSET = 20  # the first with Gelu
 MAX_WEIGHT_BYTES = 2_000_000_000  # a protobuf message ends at 2 GiB
@@ -48,9 +49,11 @@ class _Int64Indices(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def export_graph(signature: Signature, opset: int, optimize: bool) -> ModelProto:
+def export_graph(signature: Signature, opset: int, optimize: bool, any_batch: bool = False) -> ModelProto:
     """In ONNX an output cannot share an input's name, so `memory` comes out as `next_memory`."""
     module, inputs, outputs = signature
+    batch = torch.export.Dim("batch")
+    shapes = [{0: batch + 1 if name == "step" else batch} for name in inputs] if any_batch else None
     with _quietly(), _Int64Indices():
         program = torch.onnx.export(
             module.eval(),
@@ -58,12 +61,16 @@ def export_graph(signature: Signature, opset: int, optimize: bool) -> ModelProto
             input_names=list(inputs),
             output_names=["next_memory" if name == "memory" else name for name in outputs],
             opset_version=opset,
+            dynamic_shapes=shapes,
             dynamo=True,
             optimize=optimize,
             verbose=False,
         )
     assert program is not None
+    # With any batch, torch writes the `:` of `x[:, 1:]` as a Slice, which a runtime would carry out as a copy.
+    rewriter.rewrite(program.model, [collapse_slice2_rule])
     model = program.model_proto
+    model.ir_version = helper.find_min_ir_version_for(model.opset_import)  # older tools refuse a newer one
     graph = model.graph
     for part in graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer:
         del part.metadata_props[:]  # stack traces, which hold the paths of this machine
@@ -84,12 +91,13 @@ def _joined(prefill: GraphProto, decode: GraphProto) -> GraphProto:
     weights = {weight.name: weight for graph in (prefill, decode) for weight in graph.initializer}
     # Both branches must have the same outputs. Only the grammar limits a later token, so all of those are legal.
     legal = prefill.output[2]
-    everything = np.ones([size.dim_value for size in legal.type.tensor_type.shape.dim], bool)
-    decode.node.append(helper.make_node("Constant", [], [legal.name], value=numpy_helper.from_array(everything)))
+    logits, true = decode.output[0].name, numpy_helper.from_array(np.array([True]))
+    decode.node.append(helper.make_node("Shape", [logits], ["legal_shape"]))
+    decode.node.append(helper.make_node("ConstantOfShape", ["legal_shape"], [legal.name], value=true))
     decode.output.insert(2, legal)
     branches = {"then_branch": _branch(decode, "decode"), "else_branch": _branch(prefill, "prefill")}
     nodes = [
-        helper.make_node("Constant", [], ["position_index"], value_int=1),
+        helper.make_node("Constant", [], ["position_index"], value_int=-1),
         helper.make_node("Gather", ["step", "position_index"], ["position"]),
         helper.make_node("Cast", ["position"], ["is_decoding"], to=TensorProto.BOOL),
         helper.make_node("If", ["is_decoding"], [output.name for output in prefill.output], **branches),
@@ -131,7 +139,8 @@ def to_onnx(
     if 4 * sum(weight.numel() for weight in model.parameters()) > MAX_WEIGHT_BYTES:
         raise UserError(f"{spec.source} has more than the {MAX_WEIGHT_BYTES:,} bytes of weights that ONNX can hold")
     # The optimiser would copy weights into each graph, and would drop the cursor's `+ FAINT` as if it added 0.
-    parts = [export_graph(signature, OPSET, optimize=False) for signature in signatures(model, spec, samples).values()]
+    examples = signatures(model, spec, batch=2)  # torch would take a size of 1 to be fixed
+    parts = [export_graph(signature, OPSET, optimize=False, any_batch=True) for signature in examples.values()]
     graph = parts[0].graph if len(parts) == 1 else _joined(parts[0].graph, parts[1].graph)
     if quantize:
         graph = _quantized(graph, quantize)

@@ -51,6 +51,11 @@ def test_a_damaged_file_is_refused_and_the_checksum_is_plain_metadata(battle_fil
             runtime.Model(bad)
 
 
+def test_the_file_claims_the_lowest_ir_version_that_its_opset_allows(battle_file):
+    file = onnx.load(battle_file)
+    assert (file.opset_import[0].version, file.ir_version) == (20, 9)
+
+
 def test_rollout_and_the_service_play_either_file(battle_file, command, tmp_path):
     path, served = battle_file, tmp_path / "served.onnx"
     flags = "--difficulty", 0.6, "--batch", 128
@@ -79,6 +84,9 @@ def check_hailo_folder(folder, model, as_observations):
     assert {path.name for path in folder.iterdir()} == {"model.onnx", "calibration.npy", "compile.sh"}
     graph, calibration = onnx.load(folder / "model.onnx"), np.load(folder / "calibration.npy")
     assert {node.op_type for node in graph.graph.node} <= {"Gemm", "Conv", "Relu", "Reshape", "Flatten"}
+    assert graph.ir_version == 8
+    convolutions = [node for node in graph.graph.node if node.op_type == "Conv"]
+    assert all(onnx.helper.get_node_attr_value(node, "kernel_shape") == [3, 3] for node in convolutions)
     observations = as_observations(calibration[:4])
     inputs = observations if observations.ndim == 2 else observations.transpose(0, 3, 1, 2)
     logits = [ReferenceEvaluator(graph).run(["logits"], {"observation": one[None]})[0][0] for one in inputs]

@@ -43,6 +43,23 @@ def check_sampled_actions(twin, exported, observations):
     np.testing.assert_array_equal(found, expected)
 
 
+def check_onnx_takes_a_batch(content, probe, expected):
+    """As a user would call the file, without the Pi runtime."""
+    import onnxruntime  # only now, since the Pi runtime has turned its telemetry off
+
+    session, (states, length) = onnxruntime.InferenceSession(content), probe.actions.shape
+    inputs = {"observation": probe.observations}
+    if length > 1:
+        inputs["memory"] = np.zeros((states, session.get_inputs()[1].shape[1]), np.float32)
+        inputs["step"] = np.zeros(states + 1, np.int32)
+    for position in range(length):
+        logits, value, legal, *memory = session.run(None, inputs)
+        np.testing.assert_allclose(np.hstack([logits, value]), expected[:, position], atol=1e-4, rtol=0)
+        assert legal.shape == logits.shape
+        if memory:
+            inputs |= {"memory": memory[0], "step": np.int32([*probe.actions[:, position], position + 1])}
+
+
 @pytest.mark.parametrize("name", SHIPPED)
 def test_flax_torch_tflite_and_onnx_agree_on_real_states(name, tmp_path):
     model = open_model(name)
@@ -64,5 +81,7 @@ def test_flax_torch_tflite_and_onnx_agree_on_real_states(name, tmp_path):
         first = conversion.Probe(*(part[:states] for part in probe))
         check_outputs_and_greedy_actions(exported, spec.grammar, first, legal[:states], expected[:states])
         check_sampled_actions(twin, exported, probe.observations[:SAMPLED_STATES])
+        if suffix == ".onnx":
+            check_onnx_takes_a_batch(content, first, expected[:states])
 
     chex.assert_trees_all_equal(from_torch(twin, spec).variables, open_model(name).variables, strict=True)
