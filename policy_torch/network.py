@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mousehive_core import card
+from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
 from mousehive_core.model_spec import START_TOKEN, ModelConfig, check_observations
 from mousehive_core.sampling import Sampling, check_legal, decode
@@ -65,6 +66,8 @@ class Twin(nn.Module):
     def __init__(self, grammar: dict[str, Any] | None = None, constants: Any = ([], []), **settings: Any) -> None:
         super().__init__()
         self.config = ModelConfig.from_stored(settings)
+        if self.config.memory:
+            raise UserError("the PyTorch twin cannot carry memory from one turn to the next")
         self.grammar = Grammar.from_dict(grammar) if grammar else card.DECODER_GRAMMAR
         self.constants = constants
         shapes = self.config.table_shapes

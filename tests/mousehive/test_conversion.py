@@ -107,9 +107,8 @@ def test_quantising_shrinks_the_weights_and_stores_them_once(files):
 def test_the_pis_own_model_is_the_shipped_one():
     model = open_model("battle")
     probe = conversion.probe(model.spec, 64, 0)
-    assert conversion.agree(
-        conversion.outputs(model, probe), conversion.outputs(runtime.Model.load(SHIPPED_MODEL), probe)
-    )
+    found = conversion.outputs(runtime.Model.load(SHIPPED_MODEL), probe)
+    np.testing.assert_allclose(found, conversion.outputs(model, probe), atol=1e-4, rtol=0)
 
 
 def test_a_failed_check_leaves_no_file(mistake, monkeypatch, tmp_path):

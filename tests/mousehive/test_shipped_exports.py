@@ -17,12 +17,13 @@ from mousehive_core.sampling import Sampling, decode
 from mousehive_pi import runtime
 
 STATES, ONNX_STATES, SAMPLED_STATES = 2000, 64, 32
+LARGE_MODELS_STATES = {"mouse-plain": 128}
 
 
-def greedy_probe(model):
+def greedy_probe(model, states):
     """Real states with Flax's greedy actions, so that one pass of a copy checks its outputs and its own choices."""
-    observations = conversion.probe(model.spec, STATES, 0).observations
-    keys = jax.random.split(jax.random.key(0), STATES)
+    observations = conversion.probe(model.spec, states, 0).observations
+    keys = jax.random.split(jax.random.key(0), states)
     greedy = jax.jit(model.decoder().sample, static_argnums=3)(model.variables, observations, keys, Sampling(0))
     return conversion.Probe(observations, np.array(greedy.tokens))
 
@@ -63,7 +64,7 @@ def check_onnx_takes_a_batch(content, probe, expected):
 @pytest.mark.parametrize("name", SHIPPED)
 def test_flax_torch_tflite_and_onnx_agree_on_real_states(name, tmp_path):
     model = open_model(name)
-    probe = greedy_probe(model)
+    probe = greedy_probe(model, LARGE_MODELS_STATES.get(name, STATES))
     expected = conversion.outputs(model, probe)
     policy_torch.save(to_torch(open_model(name)), model.spec, tmp_path / "model.pt")
     twin, spec = policy_torch.load(tmp_path / "model.pt")
@@ -85,3 +86,10 @@ def test_flax_torch_tflite_and_onnx_agree_on_real_states(name, tmp_path):
             check_onnx_takes_a_batch(content, first, expected[:states])
 
     chex.assert_trees_all_equal(from_torch(twin, spec).variables, open_model(name).variables, strict=True)
+
+
+def test_mouse_plain_wins_in_the_pi_runtime_after_convert_and_export(command, tmp_path):
+    assert not open_model("mouse-plain").spec.config.cursor
+    command("convert", "mouse-plain", tmp_path / "plain.pt", "--states", 8)
+    command("export", tmp_path / "plain.pt", tmp_path / "plain.tflite", "--quantize", "int8", "--states", 8)
+    assert command("rollout", "--policy", tmp_path / "plain.tflite", "--batch", 32)["win_rate"] > 0.85
