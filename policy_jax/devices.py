@@ -23,10 +23,11 @@ from jax.sharding import Mesh
 
 T = TypeVar("T")
 AXIS = "devices"
-# Unrolling takes about 25 s more to compile for an H100, and saves about that much in this many turns on one.
-LONG_JOB_TURNS = 2**26
+# On an H100, unrolling adds 25 to 60 s of compiling, which rollouts and PPO win back in 90 to 200 million turns.
+LONG_JOB_TURNS = 2**27
 
 _log = logging.getLogger(__name__)
+_log.propagate = False  # some libraries give the root logger a handler, which would repeat each line
 
 
 class Tuning(NamedTuple):

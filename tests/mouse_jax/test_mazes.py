@@ -286,7 +286,7 @@ def test_any_file_name_gives_a_name_that_can_be_shown(tmp_path):
         TINY.save(tmp_path / os.fsdecode(name + b".txt"))
     game = make_game("mouse", maze=tmp_path)
     assert game.kinds == ("-", r"caf\xe9", "random", r"two\x0alines", "เขาวงกต")
-    assert load_game(json.loads(json.dumps(describe_game(game)))) == game
+    assert stock_game(json.loads(json.dumps(describe_game(game)))) == game
 
 
 def test_every_source_of_mazes_survives_its_description(folder):
