@@ -45,9 +45,12 @@ def whole_row(size: int) -> np.uint32:
 
 
 def sides(cells: Rows) -> tuple[Rows, Rows, Rows, Rows]:
-    """The cells that have one of `cells` above them, below them, to their left, and to their right."""
-    padded = jnp.pad(cells, 1)
-    return padded[:-2], padded[2:], cells << 1 & whole_row(len(cells)), cells >> 1
+    """The cells that have one of `cells` above them, below them, to their left, and to their right.
+
+    Here, in `beside` and in `dead_ends`, the words may be narrower, and later axes may hold many sets.
+    """
+    padded = jnp.pad(cells, [(1, 1)] + [(0, 0)] * (cells.ndim - 1))
+    return padded[:-2], padded[2:], cells << 1 & int(whole_row(len(cells))), cells >> 1
 
 
 def beside(cells: Rows) -> Rows:

@@ -1,25 +1,33 @@
 """A cursor for any maze: its features are worked out from the observation's own walls.
 
-Arrays have cells first and games last, so that every operation is a plain vector one. The last cell stands for
-everywhere off the board.
+Arrays have games last, so that every operation is a plain vector one, and a step over the board is a shift. A set of
+cells is a word for each row, as in `grid.rows`. The cell after the last stands for everywhere off the board.
 """
 
 import math
 from collections.abc import Iterable
 from functools import reduce
+from itertools import pairwise
 from operator import or_
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, Shaped, UInt
 
 from mousehive_core.model_spec import FORECAST_MOVES, RISK_DISCOUNT, region_radii
-from policy_jax.devices import fusion_barrier
+from policy_jax.devices import cpu_fusion_barrier, fusion_barrier
+from policy_jax.grid.rows import beside, dead_ends, sides
 from policy_jax.loops import short_scan
 
-DIRECTIONS = np.arange(4)  # up, down, left, right; `direction ^ 1` reverses
+STEPS = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])  # up, down, left, right; `direction ^ 1` reverses
+DIRECTIONS = range(4)
+ODDS = 12  # a fair choice among up to four ways has its chances in twelfths, which fit a byte
+# A shift cannot be made in place, so a loop whose rounds were one step would copy the board in each.
+MOVES_PER_ROUND, RINGS_PER_ROUND = 3, 2
+
+Cells: TypeAlias = UInt[Array, "size batch"]
 
 
 class Forecast(NamedTuple):
@@ -49,19 +57,15 @@ class Walker(NamedTuple):
     cell: Int[Array, " batch"]
     moves: Int[Array, " batch"]
     repeats: Int[Array, " batch"]
-    items: Bool[Array, "cells batch"]
+    items: Cells
     exposure: Float[Array, " batch"]
 
 
 class MazeCursorState(NamedTuple):
-    floor: Bool[Array, "cells batch"]
+    floor: Cells
+    wanderers: Cells
     forecast: Forecast
     walker: Walker
-
-
-def _per_game(table: Array, *indices: Array | np.ndarray) -> Array:
-    """`table[*indices, game]`, where the indices' last axis is the game."""
-    return table[(*indices, np.arange(table.shape[-1]))]
 
 
 def _total(terms: Iterable[Array]) -> Array:
@@ -69,37 +73,100 @@ def _total(terms: Iterable[Array]) -> Array:
     return reduce(jnp.add, terms)
 
 
-def _as_rows(cells: Bool[Array, "cells batch"]) -> UInt32[Array, "size batch"]:
-    """A word for each row of the board, with a bit for each column."""
-    size = math.isqrt(len(cells))
-    grid = cells[:-1].reshape(size, size, -1).astype(jnp.uint32)
-    return (grid << np.arange(size, dtype=np.uint32)[None, :, None]).sum(1, dtype=jnp.uint32)
+def _ahead(grids: Iterable[Shaped[Array, "size size batch"]], steps: np.ndarray = STEPS) -> Shaped[Array, "4 ..."]:
+    """For each step and each cell of that step's grid, what lies there; 0 off the board."""
+    shifted = [
+        jax.lax.pad(grid, np.zeros((), grid.dtype), [(-down, down, 0), (-right, right, 0), (0, 0, 0)])
+        for grid, (down, right) in zip(grids, steps.tolist(), strict=True)
+    ]
+    return cpu_fusion_barrier(jnp.stack(shifted))  # a CPU would not vectorise whatever reads the stack
 
 
-def _beside(rows: UInt32[Array, "sets size batch"]) -> tuple[UInt32[Array, "sets size batch"], ...]:
-    """The cells that have one of a set's on each side."""
-    padded = jnp.pad(rows, ((0, 0), (1, 1), (0, 0)))
-    return padded[:, :-2], padded[:, 2:], rows << 1, rows >> 1
+def _word(size: int) -> np.dtype:
+    """The narrowest type that holds a row."""
+    return np.min_scalar_type(2**size - 1)
 
 
-def _ends(rows: UInt32[Array, "size batch"]) -> UInt32[Array, "size batch"]:
-    """The cells of a set that have at most one neighbour in it."""
-    up, down, left, right = (side[0] for side in _beside(rows[None]))
-    return rows & ~(up & down | left & right | (up | down) & (left | right))
+def _pack(grid: Bool[Array, "rows size batch"]) -> UInt[Array, "rows batch"]:
+    word = _word(grid.shape[1])
+    return (grid.astype(word) << np.arange(grid.shape[1], dtype=word)[None, :, None]).sum(1, dtype=word)
 
 
-def _regions(
-    floor: UInt32[Array, "size batch"], first_steps: UInt32[Array, "4 size batch"]
-) -> UInt32[Array, "radii 4 size batch"]:
+def _set_of(cells: Int[Array, "n batch"], size: int) -> Cells:
+    rows, columns = jnp.divmod(cells[:, None].astype(jnp.uint32), size)
+    bits = (rows == np.arange(size)[None, :, None]).astype(_word(size)) << columns.astype(_word(size))
+    return jnp.bitwise_or.reduce(bits, 0)
+
+
+def _per_game(table: Array, *indices: Array | np.ndarray) -> Array:
+    """`table[*indices, game]`, where the indices' last axis is the game; 0 off the board."""
+    places = table.at[(*indices, np.arange(table.shape[-1]))]
+    return places.get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def _contains(members: Cells, cells: Int[Array, "... batch"]) -> Bool[Array, "... batch"]:
+    rows, columns = jnp.divmod(cells.astype(jnp.uint32), len(members))
+    return _per_game(members, rows) >> columns & 1 == 1
+
+
+def _count(members: UInt[Array, "size ..."]) -> Float[Array, "..."]:
+    return jax.lax.population_count(members).sum(0, dtype=members.dtype).astype(jnp.float32)
+
+
+def _regions(floor: Cells, here: Cells) -> UInt[Array, "size radii 4 batch"]:
     """For each radius and first step, the cells within that radius to which a shortest path begins with that step."""
-    radii = region_radii(len(floor))
+    floor = (floor & ~here)[:, None]
 
-    def grow(regions: Array, _: Array) -> tuple[Array, Array]:
-        unclaimed = floor & ~reduce(or_, regions)
-        return fusion_barrier(regions | reduce(or_, _beside(regions)) & unclaimed[None]), regions
+    @jax.jit
+    def grow(_: Array, regions: UInt[Array, "size 4 batch"]) -> UInt[Array, "size 4 batch"]:
+        unclaimed = floor & ~reduce(or_, jnp.split(regions, 4, 1))
+        return fusion_barrier(regions | beside(regions) & unclaimed)
 
-    grown = short_scan(grow, first_steps & floor[None], np.arange(radii[-1]))[1]
-    return jnp.stack([grown[radius - 1] for radius in radii])
+    below, above, right, left = sides(here)
+    grown = [jnp.stack([above, below, left, right], 1) & floor]
+    for inner, outer in pairwise((1, *region_radii(len(floor)))):
+        grown.append(jax.lax.fori_loop(inner, outer, grow, grown[-1], unroll=RINGS_PER_ROUND))
+    return jnp.stack(grown[1:], 1)
+
+
+def _region_counts(cursor: MazeCursorState) -> Float[Array, "4 radii 4 batch"]:
+    """How much floor, how many items, loose ends of items and wanderers lie behind each first step."""
+    floor, items = cursor.floor, cursor.walker.items
+    sets = jnp.stack([floor, items, dead_ends(items), cursor.wanderers], 1)
+    regions = _regions(floor, _set_of(cursor.walker.cell[None], len(floor)))
+    return _count(sets[:, :, None, None] & regions[:, None])
+
+
+def _forecast(
+    floor: Bool[Array, "size size batch"], wanderers: Float[Array, "size size batch"], turns: Float[Array, "16 4 4"]
+) -> Forecast:
+    is_open = floor[None] & _ahead([floor] * 4)
+    exits = _total(is_open[way].astype(jnp.uint8) << way for way in DIRECTIONS)
+    odds = jnp.round(ODDS * turns).astype(jnp.uint8).transpose(1, 2, 0)[:, :, exits]  # every move reads these again
+
+    def after_step(values: Float[Array, "size size batch"]) -> Float[Array, "4 size size batch"]:
+        return jnp.where(is_open, _ahead([values] * 4), values[None])
+
+    def later(poses: Float[Array, "heading size size batch"], _: None) -> tuple[Array, tuple[Array, Array]]:
+        leaving = [_total(odds[heading, way] * poses[heading] for heading in DIRECTIONS) / ODDS for way in DIRECTIONS]
+        moved = fusion_barrier(_ahead(leaving, -STEPS))
+        swaps = jnp.stack([moved[way ^ 1] for way in DIRECTIONS])
+        return moved, (_total(poses), after_step(_total(moved)) + swaps)
+
+    def earlier(risks: tuple[Array, Array], hazard: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        onward, cornered = risks
+        arrived = [_total(odds[heading, way] * onward[way] for way in DIRECTIONS) / ODDS for heading in DIRECTIONS]
+        onward = hazard + RISK_DISCOUNT * _ahead(arrived)
+        safest = reduce(jnp.minimum, hazard + RISK_DISCOUNT * after_step(cornered))
+        onward, safest = fusion_barrier((onward, safest))
+        return (onward, safest), (onward, cornered)
+
+    each = wanderers / jnp.maximum(jax.lax.population_count(exits), 1)  # it came from any open side
+    poses = jnp.stack([each * is_open[heading ^ 1] for heading in DIRECTIONS])
+    presence, hazard = jax.lax.scan(later, poses, length=FORECAST_MOVES, unroll=MOVES_PER_ROUND)[1]
+    no_risk = jnp.zeros_like(poses), jnp.zeros_like(wanderers)
+    risks = presence, hazard, *jax.lax.scan(earlier, no_risk, hazard, reverse=True, unroll=MOVES_PER_ROUND)[1]
+    return Forecast(*(jax.lax.collapse(risk, -3, -1) for risk in risks))
 
 
 class MazeTables(NamedTuple):
@@ -125,108 +192,70 @@ class MazeTables(NamedTuple):
     nearby: Int[Array, "square cells"]
     turns: Float[Array, "16 4 4"]
 
-    def _is_cell(self, cells: Int[Array, "n batch"]) -> Bool[Array, "n cells batch"]:
-        return cells[:, None] == np.arange(self.rays.shape[-1])[None, :, None]
+    @property
+    def _size(self) -> int:
+        return math.isqrt(self.planes.shape[1])
 
     def begin(self, observations: Float[Array, "batch state_dim"]) -> MazeCursorState:
-        columns = observations.T
-        places = jnp.clip(columns[self.places] + 1, 0, len(self.cell_at) - 1).astype(jnp.int32)
+        columns, size = observations.T, self._size
+        places = jnp.clip(columns[self.places] + 1, 0, size).astype(jnp.int32)
         cells = self.cell_at[places[:, 0], places[:, 1]]
-        off_board = ((0, 1), (0, 0))
-        floor = jnp.pad(columns[self.planes[0]] <= 0, off_board)
-        items = jnp.pad(columns[self.planes[1]] > 0, off_board)
-        wanderers = self._is_cell(cells[1:]).sum(0, dtype=jnp.float32) * floor
+        walls, items = (columns > 0)[self.planes.reshape(2, size, size)]
+        is_there = cells[1:, None, None] == np.arange(size * size).reshape(1, size, size, 1)
+        wanderers = _total(is_there.astype(jnp.float32)) * ~walls
         zero = jnp.zeros_like(cells[0])
-        walker = Walker(cells[0], zero, zero + 1, items, zero.astype(jnp.float32))
-        return MazeCursorState(floor, self._forecast(floor, wanderers), walker)
+        walker = Walker(cells[0], zero, zero + 1, _pack(items), zero.astype(jnp.float32))
+        return MazeCursorState(_pack(~walls), _pack(wanderers > 0), _forecast(~walls, wanderers, self.turns), walker)
 
-    def _forecast(self, floor: Bool[Array, "cells batch"], wanderers: Float[Array, "cells batch"]) -> Forecast:
-        ahead, behind, own = self.rays[1], self.rays[1, DIRECTIONS ^ 1], DIRECTIONS[:, None]
-        is_open = floor[ahead] & floor[None]
-        sides = _total(is_open[direction].astype(jnp.int32) << direction for direction in range(4))
-        turns = jnp.moveaxis(self.turns, 0, -1)[:, :, sides]
-
-        def after_step(values: Float[Array, "cells batch"]) -> Float[Array, "4 cells batch"]:
-            return jnp.where(is_open, values[ahead], values[None])
-
-        def later(poses: Float[Array, "heading cells batch"], _: None) -> tuple[Array, tuple[Array, Array]]:
-            leaving = _total(turns[heading] * poses[heading][None] for heading in range(4))
-            moved = leaving[own, behind]
-            swaps = moved[DIRECTIONS ^ 1]
-            return moved, (_total(poses), after_step(_total(moved)) + swaps)
-
-        def earlier(risks: tuple[Array, Array], hazard: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-            onward, cornered = risks
-            by_heading = _total(turns[:, direction] * onward[direction][None] for direction in range(4))
-            onward = hazard + RISK_DISCOUNT * by_heading[own, ahead]
-            return (onward, reduce(jnp.minimum, hazard + RISK_DISCOUNT * after_step(cornered))), (onward, cornered)
-
-        came_from = is_open[DIRECTIONS ^ 1].astype(jnp.float32)  # any open side, as likely as another
-        poses = came_from * (wanderers / jnp.maximum(came_from.sum(0), 1))[None]
-        presence, hazard = jax.lax.scan(later, poses, length=FORECAST_MOVES)[1]
-        no_risk = jnp.zeros_like(poses), jnp.zeros_like(wanderers)
-        onward, cornered = jax.lax.scan(earlier, no_risk, hazard, reverse=True)[1]
-        return Forecast(presence, hazard, onward, cornered)
-
-    def _clear_steps(self, floor: Bool[Array, "cells batch"], rays: Int[Array, "n 1+repeats batch"]) -> Array:
+    def _clear_steps(self, floor: Cells, rays: Int[Array, "n 1+repeats batch"]) -> Int[Array, "n batch"]:
         """How many steps along each ray meet no wall."""
         steps = np.arange(len(self.rays) - 1, dtype=np.int32)[None, :, None]
-        return jnp.where(_per_game(floor, rays[:, 1:]), steps.size, steps).min(1)
+        return jnp.where(_contains(floor, rays[:, 1:]), steps.size, steps).min(1)
 
     def _walk(self, cursor: MazeCursorState, walker: Walker, token: Int[Array, " batch"]) -> Walker:
         is_move, direction = self.token_direction[token] >= 0, jnp.maximum(self.token_direction[token], 0)
         moves = jnp.where(is_move, walker.repeats, 0)
-        ray = self.rays[:, direction, walker.cell]
-        steps = jnp.minimum(moves, self._clear_steps(cursor.floor, ray[None])[0])
-        counts = np.arange(len(ray), dtype=np.int32)[:, None]
-        path = _per_game(ray, jnp.minimum(counts, steps[None]))
+        steps = jnp.minimum(moves, self._clear_steps(cursor.floor, self.rays[None, :, direction, walker.cell])[0])
+        counts = np.arange(len(self.rays), dtype=np.int32)[:, None]
+        path = self.rays[jnp.minimum(counts, steps[None]), direction[None], walker.cell[None]]
         times = jnp.minimum(walker.moves[None] + counts, FORECAST_MOVES - 1)
         hazards = _per_game(cursor.forecast.hazard, times, direction[None], path)
         return Walker(
             cell=path[-1],
             moves=walker.moves + moves,
             repeats=self.token_repeats[token],
-            items=walker.items & ~(self._is_cell(path).any(0) & is_move[None]),
+            items=walker.items & ~jnp.where(is_move[None], _set_of(path, self._size), 0),
             exposure=walker.exposure + jnp.where(counts < moves[None], hazards, 0).sum(0),
         )
 
     def follow(self, cursor: MazeCursorState, token: Int[Array, " batch"]) -> MazeCursorState:
         return cursor._replace(walker=self._walk(cursor, cursor.walker, token))
 
-    def _region_counts(self, cursor: MazeCursorState) -> Float[Array, "4 radii 4 batch"]:
-        """How much floor, how many items, loose ends of items and wanderers lie behind each first step."""
-        walker = cursor.walker
-        floor, items = _as_rows(cursor.floor), _as_rows(walker.items)
-        sets = jnp.stack([floor, items, _ends(items), _as_rows(cursor.forecast.presence[0] > 0)])
-        here = _as_rows(self._is_cell(walker.cell[None])[0])
-        below, above, right, left = _beside(here[None])
-        regions = _regions(floor & ~here, jnp.concatenate([above, below, left, right]))
-        return jax.lax.population_count(regions[None] & sets[:, None, None]).sum(3).astype(jnp.float32)
-
     def features(self, cursor: MazeCursorState) -> Float[Array, "batch features"]:
-        floor, forecast, walker = cursor
+        floor, _, forecast, walker = cursor
         here, now = walker.cell[None], jnp.minimum(walker.moves, FORECAST_MOVES - 1)[None]
         nearby, rays = self.nearby[:, walker.cell], self.rays[:, :, walker.cell].swapaxes(0, 1)
-        clear = self._clear_steps(floor, rays)
+        clear, ways = self._clear_steps(floor, rays), np.array(DIRECTIONS)[:, None]
         is_in_line = np.arange(len(self.rays))[None, :, None] <= clear[:, None]
         risks = (
             _per_game(forecast.presence, now, nearby),
-            _per_game(forecast.hazard, now, DIRECTIONS[:, None], here),
-            _per_game(forecast.onward, now, DIRECTIONS[:, None], here),
+            _per_game(forecast.hazard, now, ways, here),
+            _per_game(forecast.onward, now, ways, here),
             _per_game(forecast.cornered, now, jnp.where(clear > 0, rays[:, 1], here)),
             walker.exposure[None],
         )
-        items_left = walker.items.sum(0, dtype=jnp.float32)
+        items_left, cells = _count(walker.items), self.rays.shape[-1]
         parts = (
-            _per_game(floor, nearby),
-            _per_game(walker.items, nearby),
+            _contains(floor, nearby),
+            _contains(walker.items, nearby),
             2 * jnp.sqrt(jnp.concatenate(risks)),
-            jnp.log(self._region_counts(cursor) + 1) / 2,
+            jnp.log(_region_counts(cursor) + 1) / 2,
             clear / 8,
-            (_per_game(walker.items, rays) & is_in_line).sum(1) / 8,
-            jnp.stack([walker.moves / 8, walker.repeats / 8, jnp.log(items_left + 1) / 2, 4 * items_left / len(floor)]),
+            (_contains(walker.items, rays) & is_in_line).sum(1) / 8,
+            jnp.stack([walker.moves / 8, walker.repeats / 8, jnp.log(items_left + 1) / 2, 4 * items_left / cells]),
         )
-        return jnp.concatenate([part.reshape(-1, here.size) for part in parts], dtype=jnp.float32).T
+        features = jnp.concatenate([part.reshape(-1, here.size) for part in parts], dtype=jnp.float32)
+        return cpu_fusion_barrier(features).T
 
     def features_along(
         self, cursor: MazeCursorState, prefix: Int[Array, "batch tokens"]

@@ -15,6 +15,7 @@ from policy_torch.maze_cursor import MazeTables
 from tests.reference import maze_cursor as reference
 
 GAMES, REPEATS = 12, tuple(range(1, 11))
+REGIONS = slice(88, 248)  # of the features
 
 
 class Case:
@@ -45,9 +46,9 @@ class Case:
         def along(observations, tokens):
             tables = cursor_tables(self.tables)
             features, last = tables.features_along(tables.begin(observations), tokens)
-            return features, last.walker, tables._region_counts(last)
+            return features, last.walker
 
-        self.features, self.walker, self.counts = jax.device_get(along(self.observations, self.tokens))
+        self.features, self.walker = jax.device_get(along(self.observations, self.tokens))
 
     def directions(self, number):
         first, second, _, count, looped, *rest, _ = self.tokens[number].tolist()
@@ -64,7 +65,9 @@ def test_the_cursor_walks_eats_and_meets_cats_as_a_plain_simulation_does(size):
     for number, (floor, mouse, cats, items) in enumerate(case.games):
         path, meetings = reference.walk(floor, mouse, cats, case.directions(number))
         assert divmod(case.walker.cell[number], size) == path[-1]
-        assert {divmod(cell, size) for cell in np.flatnonzero(case.walker.items[:, number])} == items - set(path)
+        rows = case.walker.items[:, number].tolist()
+        left = {(row, column) for row, column in np.ndindex(size, size) if rows[row] >> column & 1}
+        assert left == items - set(path)
         assert case.walker.exposure[number] == pytest.approx(meetings, abs=1e-5)
     assert case.walker.exposure.max() > 0.5
 
@@ -82,7 +85,7 @@ def test_regions_hold_what_a_breadth_first_search_finds_each_way(size):
         expected = [
             [[len(region & cells) for region in ring] for ring in regions] for cells in (floor, items, ends, set(cats))
         ]
-        np.testing.assert_array_equal(case.counts[..., number], expected)
+        np.testing.assert_allclose(case.features[number, -1, REGIONS], np.log1p(expected).ravel() / 2, atol=1e-6)
 
 
 @sizes
