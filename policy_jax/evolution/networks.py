@@ -50,6 +50,8 @@ class FactoredLayers:
         self.unfactored = {id(whole): whole.size for whole in wholes}
 
     def __call__(self, method: Callable, args: tuple, kwargs: dict[str, Any], context: Any) -> Any:
+        if context.method_name == "scans_blocks":  # a scan would stack each individual's whole kernels
+            return False
         layer = context.module
         is_dense = type(layer) in (Linear, Convolution, nn.Dense) and context.method_name == "__call__" and args
         kernel = layer.get_variable("params", "kernel") if is_dense else None

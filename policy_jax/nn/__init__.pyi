@@ -1,8 +1,7 @@
+from .attention import Attention as Attention
 from .checkpoints import load_model as load_model
 from .checkpoints import save_model as save_model
 from .decoding import Decoder as Decoder
-from .layers import Attention as Attention
-from .layers import Block as Block
 from .layers import Convolution as Convolution
 from .layers import FeedForward as FeedForward
 from .layers import Linear as Linear
@@ -12,4 +11,5 @@ from .model import Model as Model
 from .model import new_model as new_model
 from .one_token import MLP as MLP
 from .one_token import ConvolutionalNetwork as ConvolutionalNetwork
+from .transformer import Block as Block
 from .transformer import Transformer as Transformer

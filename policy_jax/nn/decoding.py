@@ -12,7 +12,6 @@ from mousehive_core.grammar import Grammar
 from mousehive_core.sampling import LARGEST_LOGIT, Sampling
 from policy_jax.batching import with_rank
 from policy_jax.checks import check_shape, int32_tokens, typed_keys
-from policy_jax.devices import by_platform, fusion_barrier
 from policy_jax.loops import loop_while, short_scan
 from policy_jax.nn.cursor import legal_tokens
 from policy_jax.nn.protocol import UserNetwork, has_cache
@@ -54,10 +53,7 @@ def choose(
     )
     if 0 < sampling.top_k < logits.shape[-1]:
         logits = jnp.where((logits[..., None, :] > logits[..., None]).sum(-1) < sampling.top_k, logits, -jnp.inf)
-    scores = logits - logits.max(-1, keepdims=True) + sampling.temperature * noise
-    # Unlike argmax, plain reductions share a kernel with the lines above.
-    indices = jax.lax.broadcasted_iota(jnp.int32, scores.shape, scores.ndim - 1)
-    return jnp.where(scores == scores.max(-1, keepdims=True), indices, scores.shape[-1] - 1).min(-1)
+    return (logits - logits.max(-1, keepdims=True) + sampling.temperature * noise).argmax(-1).astype(jnp.int32)
 
 
 def masked_log_softmax(logits: Float[Array, "... used"], allowed: Bool[Array, "... used"]) -> Float[Array, "... used"]:
@@ -137,11 +133,7 @@ class Decoder:
         self, legal: Array, positions: Int[Array, " positions"], state: Int[Array, "batch positions"]
     ) -> Bool[Array, "batch positions used"]:
         """The tokens that both the grammar and the game's state allow or, if there are none, the grammar's."""
-        masks = jnp.asarray(self.grammar.used_masks)[positions]
-        # Unlike a look-up, this shares a kernel with the choice. Grammars have few states.
-        in_grammar = masks[None, :, 0] & (state == 0)[..., None]
-        for index in range(1, masks.shape[1]):
-            in_grammar |= masks[None, :, index] & (state == index)[..., None]
+        in_grammar = jnp.asarray(self.grammar.used_masks)[positions[None], state]
         legal = legal[..., self.grammar.used_tokens]
         allowed = in_grammar & (legal[:, positions] if legal.shape[1] > 1 else legal)
         return jnp.where(allowed.any(-1, keepdims=True), allowed, in_grammar)
@@ -181,11 +173,9 @@ class Decoder:
         used, transitions = jnp.asarray(grammar.used_tokens), jnp.asarray(grammar.transitions, jnp.int32)
         keys = typed_keys(keys)
         check_shape(keys, (batch,), f"{batch} observations need {batch} keys")
-        drawn = gumbel_noise(grammar, keys)
+        noise = gumbel_noise(grammar, keys)
         if is_greedy is not None:
-            drawn = jnp.where(is_greedy[None, :, None], 0, drawn)
-        # Without the barrier, an accelerator draws each position's noise in a kernel of its own.
-        noise = by_platform(cpu=lambda: drawn, accelerator=lambda: fusion_barrier(drawn))
+            noise = jnp.where(is_greedy[None, :, None], 0, noise)
         mask = self._legal(variables, observations, legal)
 
         def emit(state: _DecodeState, logits: Array, values: Array, cache: PyTree) -> _DecodeState:
@@ -208,8 +198,8 @@ class Decoder:
 
         shape = grammar.length, batch
         blank = Decoded(jnp.full(shape, grammar.end_token or 0, jnp.int32), *jnp.zeros((2, *shape), jnp.float32))
-        zeros = jnp.zeros(batch, jnp.int32)
-        state = _DecodeState(jnp.int32(0), None, zeros, zeros, blank)
+        start = jnp.zeros(1, jnp.int32)  # for the whole batch, or the compiler would work out a large constant mask
+        state = _DecodeState(jnp.int32(0), None, start, start, blank)
         state = emit(state, *self._prefill(self._narrowed, variables, observations, memory))
         if grammar.length > 1:
             state = loop_while(is_unfinished, next_token, state, grammar.choices - 1, unroll=True)

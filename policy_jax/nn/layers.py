@@ -1,6 +1,5 @@
 """The blocks that the networks are built from."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -11,11 +10,9 @@ from jaxtyping import Array, Float, Int
 
 from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN
 from policy_jax.devices import by_platform
-from policy_jax.nn.attention import KeyValueCache, KeyValues, attend, attend_to_cache, attention_weights, causal_mask
 from policy_jax.nn.precision import precision_of
 from policy_jax.nn.shards import Shard
 
-FEW_FEATURES, FEW_INPUTS = 16, 2**19
 RELU_GAIN = 2**0.5
 
 
@@ -60,14 +57,7 @@ class Linear(nn.Module):
     @nn.nowrap
     def _product(self, x: Float[Array, "... inputs"], kernel: Float[Array, "inputs features"]) -> Array:
         rows, kernel = x.reshape(-1, x.shape[-1]), self.wanted(kernel).astype(self.dtype)
-        multiply = partial(jnp.matmul, rows, kernel, precision=precision_of(self.dtype))
-        if self.only and len(self.only) <= FEW_FEATURES and rows.size <= FEW_INPUTS:
-            # As a plain sum, a narrow head shares one kernel with the norm before it and the choice after it.
-            # With more inputs that kernel is many times slower than the product.
-            product = by_platform(cpu=multiply, accelerator=lambda: (rows[:, None] * kernel.T[None]).sum(-1))
-        else:
-            product = multiply()
-        return product.reshape(*x.shape[:-1], -1)
+        return jnp.matmul(rows, kernel, precision=precision_of(self.dtype)).reshape(*x.shape[:-1], -1)
 
 
 class Convolution(Linear):
@@ -104,49 +94,6 @@ class Convolution(Linear):
         return by_platform(cpu=over_patches, accelerator=directly)
 
 
-class Attention(nn.Module):
-    """RMSNorm, then causal grouped-query attention. Query head `i` reads KV head `i // group`."""
-
-    num_heads: int
-    num_kv_heads: int
-    output_gain: float = 1.0
-    dtype: Any = jnp.float32
-
-    @nn.compact
-    def __call__(
-        self,
-        x: Float[Array, "batch length hidden"],
-        cache: KeyValueCache | None = None,
-        first: Int[Array, ""] | int = 0,
-        skip: int = 0,
-    ) -> tuple[Float[Array, "batch length-skip hidden"], Any]:
-        """Also returns the keys and values so far.
-
-        `x` starts at position `first`. Its first `skip` tokens give keys and values, but get no output.
-        """
-        batch, length, hidden = x.shape
-        all_heads, depth = self.num_heads + 2 * self.num_kv_heads, hidden // self.num_heads
-
-        normed = nn.RMSNorm(NORM_EPSILON, name="attention_norm")(x)
-        projected = Linear(all_heads * depth, self.dtype, name="qkv")(normed)
-        projected = projected.reshape(batch, length, all_heads, depth).swapaxes(1, 2)
-        queries, keys, values = jnp.split(projected, [self.num_heads, self.num_heads + self.num_kv_heads], 1)
-
-        queries = queries[:, :, skip:]
-        grouped = queries.reshape(batch, self.num_kv_heads, -1, length - skip, depth)
-        filled: Any = KeyValues(keys, values)
-        if cache is None:
-            attended = attend(grouped, filled, skip, self.dtype)
-            if self.is_mutable_collection("intermediates"):  # only when a decision is explained
-                weights = attention_weights(grouped, keys, causal_mask(length - skip, length, skip))
-                self.sow("intermediates", "attention_weights", weights.reshape(*queries.shape[:-1], length))
-        else:
-            attended, filled = attend_to_cache(grouped, filled, cache, first)
-
-        attended = attended.reshape(queries.shape).swapaxes(1, 2).reshape(batch, length - skip, -1)
-        return Linear(hidden, self.dtype, self.output_gain, name="attention_out")(attended), filled
-
-
 class FeedForward(nn.Module):
     """RMSNorm, then two dense layers with a GELU between them."""
 
@@ -160,37 +107,6 @@ class FeedForward(nn.Module):
         # The widest arrays of a training step are these, so they stay in `dtype` going back too.
         widened = Linear(self.width, self.dtype, name="widen")(normed).astype(self.dtype)
         return Linear(x.shape[-1], self.dtype, self.output_gain, name="narrow")(nn.gelu(widened, approximate=True))
-
-
-class Block(nn.Module):
-    """Attention, then a feed-forward, each added to the residual stream."""
-
-    num_heads: int
-    num_kv_heads: int
-    ff_dim: int
-    dropout: float = 0.0
-    residual_gain: float = 1.0
-    dtype: Any = jnp.float32
-
-    @nn.compact
-    def __call__(
-        self,
-        x: Float[Array, "batch length hidden"],
-        cache: KeyValueCache | None = None,
-        first: Int[Array, ""] | int = 0,
-        skip: int = 0,
-    ) -> tuple[Float[Array, "batch length-skip hidden"], Any]:
-        """Takes and returns what `Attention` does."""
-        attention = Attention(self.num_heads, self.num_kv_heads, self.residual_gain, self.dtype)
-        feed_forward = FeedForward(self.ff_dim, self.residual_gain, self.dtype)
-        # Checkpoints hold the layers of both directly under the block.
-        nn.share_scope(self, attention)
-        nn.share_scope(self, feed_forward)
-
-        attended, filled = attention(x, cache, first, skip)
-        x = x[:, skip:] + dropout(attended, self.dropout)
-        x += dropout(feed_forward(x), self.dropout)
-        return x, filled
 
 
 def dropout(x: Array, rate: float) -> Array:

@@ -1,5 +1,7 @@
 """A causal transformer over a few state tokens, a start token, and then the action's tokens."""
 
+from functools import partial
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -9,26 +11,61 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN, ModelConfig, Segment
 from policy_jax.checks import check_shape
-from policy_jax.devices import row_major
-from policy_jax.nn.attention import KeyValueCache, with_room
+from policy_jax.devices import row_major, unrolls
+from policy_jax.nn.attention import Attention, KeyValues, with_room
 from policy_jax.nn.cursor import cursor_features, cursor_tables
-from policy_jax.nn.layers import Block, Convolution, Linear, heads
+from policy_jax.nn.layers import Convolution, FeedForward, Linear, dropout, heads
 from policy_jax.nn.memory import GRU
+
+FEW_LAYERS = 4  # up to here, a scan would save little compiling, and its copies of the weights would show
 
 
 class DecodeCache(NamedTuple):
     """What decoding carries from one token to the next.
 
     Attributes:
-        blocks: each block's keys and values.
+        known: each block's keys and values, which are stacked if the blocks are scanned.
+        stacked: the weights that such a scan reads, so that they are stacked only once.
         summary: the mean of the state tokens, with what the memory adds.
         memory: the one for the next turn, if the network has any.
     """
 
-    blocks: tuple[Any, ...]
+    known: PyTree[KeyValues]
+    stacked: PyTree
     summary: Float[Array, "batch 1 hidden"]
     cursor_state: PyTree
     memory: Float[Array, "batch width"] | None
+
+
+class Block(nn.Module):
+    """Attention, then a feed-forward, each added to the residual stream."""
+
+    num_heads: int
+    num_kv_heads: int
+    ff_dim: int
+    dropout: float = 0.0
+    residual_gain: float = 1.0
+    dtype: Any = jnp.float32
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "batch length hidden"],
+        cache: KeyValues | None = None,
+        first: Int[Array, ""] | int = 0,
+        skip: int = 0,
+    ) -> tuple[Float[Array, "batch length-skip hidden"], KeyValues]:
+        """Takes and returns what `Attention` does."""
+        attention = Attention(self.num_heads, self.num_kv_heads, self.residual_gain, self.dtype)
+        feed_forward = FeedForward(self.ff_dim, self.residual_gain, self.dtype)
+        # Checkpoints hold the layers of both directly under the block.
+        nn.share_scope(self, attention)
+        nn.share_scope(self, feed_forward)
+
+        attended, known = attention(x, cache, first, skip)
+        x = x[:, skip:] + dropout(attended, self.dropout)
+        x += dropout(feed_forward(x), self.dropout)
+        return x, known
 
 
 class PictureEncoder(nn.Module):
@@ -137,17 +174,18 @@ class Transformer(nn.Module):
         x = jnp.concatenate([state, self._embed(tokens, features, summary)], 1)
         if self.has_rng("dropout"):  # in training alone, since `jax.export` refuses a layout
             x = row_major(x)
-        x, filled = self._run_blocks(x, (None,) * config.num_layers, first=0, skip=config.state_tokens)
+        stacked = self._stacked_weights() if self.scans_blocks() else None
+        x, known = self._run_blocks(x, stacked, None, first=0, skip=config.state_tokens)
         logits, values = self._predict(x)
-        return logits, values, DecodeCache(filled, summary, cursor_state, memory)
+        return logits, values, DecodeCache(known, stacked, summary, cursor_state, memory)
 
     def prefill(
         self, observations: Float[Array, "batch ..."], memory: Float[Array, "batch width"] | None = None
     ) -> tuple[Float[Array, "batch vocabulary"], Float[Array, " batch"], DecodeCache]:
         """The first token's prediction, and a cache with room for the rest of the action."""
         logits, values, cache = self.forward(observations, jnp.zeros((len(observations), 0), jnp.int32), memory)
-        blocks = tuple(with_room(filled, self.config.max_program_length - 1) for filled in cache.blocks)
-        return logits[:, 0], values[:, 0], cache._replace(blocks=blocks)
+        known = with_room(cache.known, self.config.max_program_length - 1)
+        return logits[:, 0], values[:, 0], cache._replace(known=known)
 
     def decode_step(
         self, cache: DecodeCache, token: Int[Array, " batch"], position: Int[Array, ""]
@@ -159,24 +197,54 @@ class Transformer(nn.Module):
             cursor_state = tables.follow(cursor_state, token)
             features = tables.features(cursor_state)[:, None]
         x = self._embed(token[:, None], features, cache.summary)
-        x, filled = self._run_blocks(x, cache.blocks, first=self.config.state_tokens + position, skip=0)
+        first = self.config.state_tokens + position
+        x, known = self._run_blocks(x, cache.stacked, cache.known, first, skip=0)
         logits, values = self._predict(x)
-        return logits[:, 0], values[:, 0], cache._replace(blocks=filled, cursor_state=cursor_state)
+        return logits[:, 0], values[:, 0], cache._replace(known=known, cursor_state=cursor_state)
 
     def _embed(self, tokens: Int[Array, "batch length"], features: Array | None, summary: Array) -> Array:
         x = jnp.asarray(self.tokens)[tokens] + summary
         return x if features is None else x + self.cursor(features)
 
+    def scans_blocks(self) -> bool:
+        """Whether one compiled block serves all layers. New weights and sown values need each block's own name."""
+        needs_names = self.is_mutable_collection("params") or self.is_mutable_collection("intermediates")
+        return self.config.num_layers > FEW_LAYERS and not needs_names and not unrolls()
+
+    def _stacked_weights(self) -> PyTree:
+        return jax.tree.map(lambda *leaves: jnp.stack(leaves), *(block.variables["params"] for block in self.blocks))
+
     def _run_blocks(
-        self, x: Array, caches: tuple[KeyValueCache | None, ...], first: Int[Array, ""] | int, skip: int
-    ) -> tuple[Array, tuple[Any, ...]]:
-        """The outputs of all but the first `skip` tokens, which the last block therefore need not work out."""
+        self, x: Array, stacked: PyTree, caches: PyTree[KeyValues], first: Int[Array, ""] | int, skip: int
+    ) -> tuple[Array, PyTree[KeyValues]]:
+        """The outputs of all but the first `skip` tokens, and the blocks' keys and values."""
         x += jax.lax.dynamic_slice_in_dim(self.positions, first, x.shape[1])[None]
+        if stacked is not None:
+            x, known = self._scan_blocks(x, stacked, caches, first)
+            return x[:, skip:], known
         filled = []
-        for block, cache in zip(self.blocks, caches, strict=True):
-            x, cache = block(x, cache, first, skip if block is self.blocks[-1] else 0)
-            filled.append(cache)
-        return x, tuple(filled)
+        for block, cache in zip_longest(self.blocks, caches or ()):
+            x, known = block(x, cache, first, skip if block is self.blocks[-1] else 0)
+            filled.append(known)
+        return x, filled
+
+    def _scan_blocks(
+        self, x: Array, stacked: PyTree, cache: KeyValues | None, first: Int[Array, ""] | int
+    ) -> tuple[Array, KeyValues]:
+        block, layers = self.blocks[0].clone(parent=None), self.config.num_layers
+        rngs = {"dropout": jax.random.split(self.make_rng("dropout"), layers)} if self.has_rng("dropout") else {}
+
+        def run_block(carry: tuple[Array, KeyValues | None], own: tuple) -> tuple[tuple, KeyValues | None]:
+            (x, cache), (layer, params, rngs) = carry, own
+            apply = partial(block.apply, {"params": params}, rngs=rngs)
+            if cache is None:
+                x, known = apply(x, None, first, 0)
+                return (x, None), known
+            x, cache = apply(x, cache._replace(layer=(layer,)), first, 0)  # carried whole, and so written in place
+            return (x, cache._replace(layer=())), None
+
+        (x, cache), known = jax.lax.scan(run_block, (x, cache), (jnp.arange(layers), stacked, rngs))
+        return x, cache or known
 
     def _predict(self, x: Float[Array, "batch positions hidden"]) -> tuple[Array, Array]:
         x = self.norm(x)

@@ -18,7 +18,7 @@ from mousehive.table import GAMES
 from mousehive_core.errors import UserError
 from policy_jax import Policy, replay
 from policy_jax.evaluation.explain import Explainer
-from policy_jax.nn.layers import Attention
+from policy_jax.nn import Attention
 from policy_jax.nn.model import new_model
 from tests.conftest import ROOT
 from tests.mousehive.test_api import counting_compiles

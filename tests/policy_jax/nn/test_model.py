@@ -16,14 +16,13 @@ from mousehive_core.card import DECODER_GRAMMAR
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig
 from mousehive_core.sampling import Sampling, decode
-from policy_jax import rollout
+from policy_jax import devices, rollout
 from policy_jax.evaluation.rollouts import sample_turns
+from policy_jax.nn import Block, new_model
 from policy_jax.nn.attention import KeyValues, attend
 from policy_jax.nn.checkpoints import load_model
 from policy_jax.nn.cursor import WalkTables
 from policy_jax.nn.decoding import Decoder, choose
-from policy_jax.nn.layers import Block, Linear
-from policy_jax.nn.model import new_model
 from tests.conftest import process
 
 EXTREMES = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1, -1], np.float32)
@@ -52,16 +51,16 @@ def test_cached_decoding_agrees_with_one_full_pass(cursor):
     np.testing.assert_allclose(decoded.values[is_live], scored.values[is_live], atol=1e-5)
 
 
-def test_attention_matches_jaxs_own_with_six_query_and_two_kv_heads():
+@pytest.mark.parametrize("skipped", [0, 4])
+def test_attention_matches_jaxs_own_with_six_query_and_two_kv_heads(skipped):
+    """With few queries, an accelerator's path has sums in place of matrix products."""
     rng = np.random.default_rng(0)
     queries, keys, values = (rng.standard_normal((3, 7, heads, 8), np.float32) for heads in (6, 2, 2))
-    grouped, cache = (
-        queries.swapaxes(1, 2).reshape(3, 2, 3, 7, 8),
-        KeyValues(keys.swapaxes(1, 2), values.swapaxes(1, 2)),
-    )
-    ours = np.asarray(jax.jit(attend, static_argnums=2)(grouped, cache, 0))
+    grouped = queries[:, skipped:].swapaxes(1, 2).reshape(3, 2, 3, -1, 8)
+    with devices.accelerator_path():
+        ours, _ = jax.jit(attend)(grouped, KeyValues(keys.swapaxes(1, 2), values.swapaxes(1, 2)), skipped)
     expected = jax.jit(jax.nn.dot_product_attention, static_argnames="is_causal")(queries, keys, values, is_causal=True)
-    np.testing.assert_allclose(ours.reshape(3, 6, 7, 8).swapaxes(1, 2), expected, atol=1e-5)
+    np.testing.assert_allclose(np.reshape(ours, (3, 6, -1, 8)).swapaxes(1, 2), expected[:, skipped:], atol=1e-5)
 
 
 def test_bfloat16_and_rematerialisation_keep_the_gradient():
@@ -86,14 +85,6 @@ def test_in_bfloat16_every_product_of_a_block_is_bfloat16_both_ways():
     module = jax.export.export(gradient, platforms=("cuda",))(params).mlir_module()
     products = [line for line in module.splitlines() if "dot_general %" in line]
     assert len(products) > 12 and not any("f32" in line for line in products)
-
-
-@pytest.mark.parametrize(("rows", "products"), [(8192, 0), (16_384, 1)])
-def test_a_gpu_takes_a_narrow_head_as_a_sum_only_in_a_small_batch(rows, products):
-    head, x = Linear(113, only=(0, 1, 2)), jax.ShapeDtypeStruct((rows, 64), jnp.float32)
-    params = jax.eval_shape(head.init, jax.random.key(0), x)
-    module = jax.export.export(jax.jit(head.apply), platforms=("cuda",))(params, x).mlir_module()
-    assert module.count("dot_general %") == products
 
 
 class WildNetwork:
