@@ -17,7 +17,7 @@ from mousehive.targets import TARGETS
 from policy_jax import EvolutionSettings, Purpose, devices, evolve, rollout
 from policy_jax.evolution.fitness import GameFitness, PopulationFitness
 from policy_jax.evolution.networks import NetworkFitness
-from policy_jax.evolution.search import Search
+from policy_jax.evolution.search import WeightSearch
 from policy_jax.randomness import root_key
 from tests.reference import genetic
 
@@ -82,10 +82,11 @@ def algorithms() -> Figures:
 def _one_generation(fitness: PopulationFitness, start: PyTree, settings: EvolutionSettings) -> Callable[[], PyTree]:
     """Compiled, and with the update."""
     mesh = devices.job_mesh()
-    search = Search(fitness, start, settings, mesh)
+    search = WeightSearch(fitness, start, settings, mesh)
     search.generations_per_call = 1
     state = jax.device_put(search.init(), jax.NamedSharding(mesh, jax.P()))
-    return partial(search.generations.lower(state, np.int32(1)).compile(), state, np.int32(1))
+    with devices.compiling_for(mesh, settings.generations * search.turns):
+        return partial(search.lower(state, np.int32(1)).compile(), state, np.int32(1))
 
 
 def swarm_games_per_second(population: int, games: int) -> float:

@@ -33,7 +33,7 @@ from policy_jax.devices import compiling_for
 from policy_jax.evaluation.rollouts import chunked_rollout
 from policy_jax.evolution.fitness import PopulationFitness
 from policy_jax.evolution.networks import NetworkFitness
-from policy_jax.evolution.search import Search
+from policy_jax.evolution.search import WeightSearch
 from policy_jax.nn.model import Model, new_model
 from policy_jax.training.imitation import Batch, Imitation
 from policy_jax.training.learner import TrainState
@@ -108,9 +108,9 @@ def rollout(name: str, player: str) -> Lowered:
 
 def _generation(fitness: PopulationFitness, start: Any, **settings: Any) -> Lowered:
     mesh = h100_mesh()
-    search = Search(fitness, start, EvolutionSettings(**settings), mesh)
+    search = WeightSearch(fitness, start, EvolutionSettings(**settings), mesh)
     search.generations_per_call = 1
-    return search.generations.lower(*shapes_on((jax.eval_shape(search.init), np.int32(1)), mesh))
+    return search.lower(*shapes_on((jax.eval_shape(search.init), np.int32(1)), mesh))
 
 
 def swarm_generation() -> Lowered:

@@ -16,33 +16,28 @@ from hive_jax.render import HiveView, SwarmView
 from hive_jax.rules import FIXED_MAP, RANDOM_MAPS
 from hive_jax.state import HiveState
 from hive_jax.swarm import hundredths
-from policy_jax.entry import Entry, Target, wins
-from policy_jax.evolution.fitness import GameFitness
-from policy_jax.game import Outcome, SearchConfig
+from policy_jax.entry import Entry, Target
+from policy_jax.evaluation.episodes import EpisodeState
+from policy_jax.evolution.fitness import Trial
+from policy_jax.game import Game, Outcome, SearchConfig
 from policy_jax.policy import Policy
 
 
 def _with_swarm(game: HiveGame, weights: Any, **settings: Any) -> tuple[HiveGame, Policy]:
-    changed = HiveGame(replace(game.rules, swarm_weights=tuple(weights)))
+    changed = game.with_rules(replace(game.rules, swarm_weights=tuple(weights)))
     return changed, minimax(changed, **settings)
 
 
-def _swarm_fitness(game: HiveGame, policy: Policy, games: int) -> GameFitness:
-    def turns_to_defeat(outcomes: Outcome) -> Int[Array, " games"]:
-        return jnp.where(outcomes.ending == game.endings.index("defeat"), outcomes.turns, game.max_turns)
+def _turns_to_defeat(game: Game, outcomes: Outcome) -> Int[Array, " games"]:
+    return jnp.where(outcomes.ending == game.endings.index("defeat"), outcomes.turns, game.max_turns)
 
-    def against(states: HiveState, weights: Float[Array, "envs 3"]) -> HiveState:
-        return states._replace(swarm_weights=hundredths(weights))
 
-    return GameFitness(game, policy, games, turns_to_defeat, lambda _: policy.params, against)
+def _against_swarms(_: Game, episodes: EpisodeState, weights: Float[Array, "envs 3"]) -> HiveState:
+    return episodes.state._replace(swarm_weights=hundredths(weights))
 
 
 def _with_hero(game: HiveGame, weights: list[int], **settings: Any) -> tuple[HiveGame, Policy]:
     return game, minimax(game, HeroWeights(*weights), **settings)
-
-
-def _hero_fitness(game: HiveGame, policy: Policy, games: int) -> GameFitness:
-    return GameFitness(game, policy, games, wins, params=lambda weights: HeroWeights(*jnp.round(weights).T))
 
 
 SWARM = Target(
@@ -54,7 +49,7 @@ SWARM = Target(
     maximise=False,
     tidy=lambda weights: [value / 100 for value in hundredths(jnp.asarray(weights)).tolist()],
     setup=_with_swarm,
-    fitness=_swarm_fitness,
+    trial=Trial(_turns_to_defeat, opening=_against_swarms),
     policy_settings=("depth",),
 )
 HERO = Target(
@@ -66,7 +61,7 @@ HERO = Target(
     maximise=True,
     tidy=lambda weights: np.round(weights).astype(int).tolist(),
     setup=_with_hero,
-    fitness=_hero_fitness,
+    trial=Trial(params=lambda weights: HeroWeights(*jnp.round(weights).T)),
     settings={"games": 512, "population": 40, "mutation_sd": 4.0, "mutation_rate": 0.3},
     policy_settings=("depth",),
 )

@@ -20,14 +20,10 @@ from mouse_jax.policies.planner import (
 )
 from mouse_jax.render import MouseView
 from mouse_jax.rules import ORIGINAL, RULE_SETS
-from policy_jax.entry import Entry, Importer, Target, wins
-from policy_jax.evolution.fitness import GameFitness
+from policy_jax.entry import Entry, Importer, Target
+from policy_jax.evolution.fitness import Trial
 from policy_jax.game import SearchConfig
 from policy_jax.policy import Policy
-
-
-def _planner_fitness(game: MouseGame, policy: Policy, games: int) -> GameFitness:
-    return GameFitness(game, policy, games, wins, params=lambda weights: PlannerWeights(*weights.T))
 
 
 def _planner_target(build: Callable[..., Policy], default: PlannerWeights) -> Target:
@@ -40,7 +36,7 @@ def _planner_target(build: Callable[..., Policy], default: PlannerWeights) -> Ta
         maximise=True,
         tidy=lambda weights: np.round(np.asarray(weights, float), 3).tolist(),
         setup=lambda game, weights: (game, build(game, PlannerWeights(*weights))),
-        fitness=_planner_fitness,
+        trial=Trial(params=lambda weights: PlannerWeights(*weights.T)),
         settings={"algorithm": "cma-es", "games": 256, "population": 32, "sigma": 0.08, "fresh_games": True},
     )
 

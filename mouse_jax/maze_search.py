@@ -5,23 +5,28 @@ near copies. In each generation every maze plays new games, each family keeps it
 the rest. A survivor keeps its record, so one lucky generation does not carry it far.
 """
 
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, Key
 
-from mouse_jax.game import MouseGame
 from mouse_jax.generators import mutate
 from mouse_jax.layout import Generator, Layout
-from policy_jax import devices, randomness
+from policy_jax import devices
 from policy_jax.batching import select, take
-from policy_jax.evaluation.chunking import Chunked, plan_envs
-from policy_jax.evaluation.episodes import EpisodeState, acting, play_episodes
+from policy_jax.checks import typed_keys
+from policy_jax.evaluation.episodes import EpisodeState
+from policy_jax.evolution.engine import Search
+from policy_jax.evolution.fitness import GameFitness, Trial
+from policy_jax.evolution.state import SearchState
+from policy_jax.game import Game, State
 from policy_jax.policy import Policy
+from policy_jax.randomness import Purpose, root_key, start_key
 
 PRIOR_GAMES = 8  # imagined games without regret, which rank a well-tested maze above a lucky one
 
@@ -67,68 +72,62 @@ def breed(population: Population, key: Key[Array, ""], families: int) -> Populat
     return select(jnp.asarray(np.tile(places < survivors, families)), parents, Population.untested(mutants))
 
 
-def _play(
-    envs: int,
-    capacity: int,
-    game: MouseGame,
-    policy: Policy,
-    layouts: Layout,
-    games: Int[Array, ""],
-    root: Key[Array, ""],
-    first: Array,
-    count: Array,
-) -> Bool[Array, " capacity"]:
-    def opening(job: Int[Array, ""]) -> EpisodeState:
-        key = randomness.game_key(root, job % games)
-        state = game.start(take(layouts, job // games), randomness.start_key(key))
-        return EpisodeState(state, jax.random.key_data(key), jnp.int32(0))
+def _on_mazes(game: Game, episodes: EpisodeState, layouts: Layout) -> State:
+    def opening(layout: Layout, key: Key[Array, ""]) -> State:
+        return game.with_params(layout).init(start_key(key))
 
-    waiting = jax.vmap(opening)(first + jnp.arange(capacity, dtype=jnp.int32))
-    waiting = waiting._replace(memory=policy.first_memory(capacity))
-    return play_episodes(game, acting(game, policy), partial(take, waiting), count, capacity, envs)[0].won
+    return jax.vmap(opening)(layouts, typed_keys(episodes.key))
 
 
-@dataclass(frozen=True)
-class MazePlayer:
-    """Plays a policy on many mazes, over every device. One program serves any mazes, and any number of games.
+class MazeSearch(Search):
+    """Starts from `layouts`. The host steps through it, so that each player's program plays the held-out games too."""
 
-    Attributes:
-        usual_games: how many games a call plays in all, for sizing that program.
-    """
+    def __init__(
+        self, game: Game, policy: Policy, referee: Policy, layouts: Layout, families: int, games: int, generations: int
+    ) -> None:
+        self.players = [GameFitness(game, player, games, Trial(opening=_on_mazes)) for player in (policy, referee)]
+        self.layouts, self.families, self.games_each = layouts, families, games
+        all_games = 2 * len(layouts.floor) * games
+        super().__init__(devices.job_mesh(), generations, all_games, all_games * game.max_turns)
 
-    game: MouseGame
-    policy: Policy
-    usual_games: int
+    def identity(self) -> dict[str, Any]:
+        identity: dict[str, Any] = {"population": len(self.layouts.floor), "finalists": self.families}
+        for role, fitness in zip(("policy", "referee"), self.players, strict=True):
+            identity[role] = {"name": fitness.policy.name, "weights": fitness.policy.fingerprint()}
+            identity[role] |= fitness.policy.settings
+        first_mazes = zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in self.layouts))
+        return identity | {"games": self.games_each, "first mazes": first_mazes}
 
-    def _program(self, layouts: Layout, games: int) -> Chunked:
-        mesh, inputs = devices.job_mesh(), (self.game, self.policy, layouts, np.int32(games))
-        return Chunked(_play, inputs, mesh, *plan_envs(self.policy, mesh, self.usual_games), turns=0)
+    def init(self, seed: int) -> SearchState:
+        keys = jnp.stack([root_key(seed, Purpose.OPTIMISER), root_key(seed, Purpose.TUNING)])
+        return SearchState(None, jax.random.key_data(keys), Population.untested(self.layouts), best=None)
 
-    def compile(self, layouts: Layout) -> None:
-        root = randomness.root_key(0, randomness.Purpose.TUNING)
-        self._program(layouts, 1).compile(root)
+    def compile(self, state: SearchState) -> Callable[..., Any]:
+        for player in self.players:
+            player.chunked(self.layouts, self.games_each).compile(root_key(0, Purpose.TUNING))
+        return self.from_host(self.generation)
 
-    def wins(self, layouts: Layout, mazes: int, games: int, root: Key[Array, ""]) -> Bool[np.ndarray, "mazes games"]:
-        """Games 0 to `games - 1` of the family that `root` names, on each of the first `mazes` layouts."""
-        chunks = self._program(layouts, games).run(root, mazes * games)
-        return np.concatenate(list(chunks)).reshape(mazes, games)
+    def wins(self, layouts: Layout, key: Key[Array, ""], games: int) -> list[Bool[np.ndarray, "mazes games"]]:
+        """The policy's and the referee's, in the same games on each maze."""
+        return [player.each_game(layouts, key, games).astype(bool) for player in self.players]
 
+    def generation(self, state: SearchState) -> tuple[SearchState, Int[np.ndarray, " mazes"]]:
+        """Breeds a population, unless it is the first, and tests it. Each maze scores its regret in these games."""
+        state = jax.device_get(state)
+        population, number, games = state.algorithm, state.generation, self.games_each
+        breeding_key, games_key = (jax.random.fold_in(key, number) for key in typed_keys(state.key_data))
+        if number:
+            population = jax.device_get(breed(population, breeding_key, self.families))
+        won, referee_won = self.wins(population.layouts, games_key, games)
+        regret = referee_won.sum(1, np.int32) - won.sum(1, np.int32)
+        population = population._replace(regret=population.regret + regret, games=population.games + games)
+        if not number:
+            population = deal(population, self.families)
+        return state._replace(algorithm=population, generation=number + 1), regret
 
-def next_generation(
-    population: Population,
-    generation: int,
-    families: int,
-    games: int,
-    policy: MazePlayer,
-    referee: MazePlayer,
-    seed: int,
-) -> tuple[Population, Int[np.ndarray, " mazes"]]:
-    """Breeds a population, unless it is the first, and tests it. Also returns each maze's regret in these games."""
-    if generation:
-        key = jax.random.fold_in(randomness.root_key(seed, randomness.Purpose.OPTIMISER), generation)
-        population = jax.device_get(breed(population, key, families))
-    root = jax.random.fold_in(randomness.root_key(seed, randomness.Purpose.TUNING), generation)
-    on_every_maze = population.layouts, len(population.games), games, root
-    regret = referee.wins(*on_every_maze).sum(1, np.int32) - policy.wins(*on_every_maze).sum(1, np.int32)
-    population = population._replace(regret=population.regret + regret, games=population.games + games)
-    return (population if generation else jax.device_get(deal(population, families))), regret
+    def log(self, scored: Int[np.ndarray, " mazes"]) -> list[float]:
+        return [scored.max() / self.games_each, scored.mean() / self.games_each]
+
+    def answer(self, state: SearchState) -> Layout:
+        """Each family's best maze."""
+        return take(state.algorithm.layouts, np.asarray(state.algorithm.ranked(self.families))[:, 0])

@@ -7,7 +7,7 @@ from .evaluation.compare import compare as compare
 from .evaluation.results import Results as Results
 from .evaluation.rollouts import replay as replay
 from .evaluation.rollouts import rollout as rollout
-from .evolution.engine import evolve as evolve
+from .evolution.search import evolve as evolve
 from .evolution.settings import EvolutionSettings as EvolutionSettings
 from .game import Game as Game
 from .game import Outcome as Outcome

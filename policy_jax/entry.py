@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Float
 
 from mousehive_core.errors import UserError
 from policy_jax.data.datasets import Samples
-from policy_jax.evolution.fitness import GameFitness
-from policy_jax.game import Game, Outcome, SearchConfig
+from policy_jax.evolution.fitness import GameFitness, Trial
+from policy_jax.game import Game, SearchConfig
 from policy_jax.policy import Policy
 from policy_jax.render.viewing import View
 
@@ -28,7 +28,7 @@ class Target:
         default: from the game, the weights to start from.
         tidy: weights as the game really uses them, which is how they are stored.
         setup: `(game, weights, **policy settings) -> (game, policy)`, to play with one set of weights.
-        fitness: `(game, policy, games) -> GameFitness`, to play with a set for each env.
+        trial: how to play with a set for each env. Unless that makes them the policy's, they are its opponent's.
         settings: search settings that suit it better than the GA's defaults.
         policy_settings: the names of the settings that `setup` takes, such as `depth`.
     """
@@ -41,14 +41,16 @@ class Target:
     maximise: bool
     tidy: Callable[[Float[np.ndarray, " weights"]], list]
     setup: Callable[..., tuple[Any, Policy]]
-    fitness: Callable[[Any, Policy, int], GameFitness]
+    trial: Trial
     settings: dict[str, Any] = field(default_factory=dict)
     policy_settings: tuple[str, ...] = ()
 
+    @property
+    def is_opponent(self) -> bool:
+        return self.trial.params is None
 
-def wins(outcomes: Outcome) -> Bool[Array, " games"]:
-    """The usual measure for a target's fitness."""
-    return outcomes.won
+    def fitness(self, game: Game, policy: Policy, games: int) -> GameFitness:
+        return GameFitness(game, policy, games, self.trial)
 
 
 @dataclass(frozen=True)

@@ -124,11 +124,21 @@ def after_errors(job, folder, every=1):
 
 
 def check_resumes(job, folder, result, every=1):
-    """However it is stopped, the job run again leaves no scraps and the same `result(folder)`."""
+    """However it is stopped, the job run again leaves no scraps and the same `result(folder)`.
+
+    A job that is slow to start fails only at `every` so many writes. It is still killed at each one.
+    """
     stopped = after_errors(job, folder, every) + after_kills(job, folder)
     expected = result(folder)
-    assert len(stopped) > 2
-    for copied in stopped:
+    # Of folders with the same files, those with scraps in more places are the harder test.
+    states = {_state(copied): copied for copied in stopped}
+    hardest = [
+        copied
+        for (files, littered), copied in states.items()
+        if not any(files == other_files and littered < other for other_files, other in states)
+    ]
+    assert len(hardest) > 2
+    for copied in hardest:
         job(copied)
         assert result(copied) == expected, copied
         assert not scraps(copied), copied

@@ -1,6 +1,7 @@
 """What `evolve` can change: a target's few named weights, or a network's. Each knows its game and its opponent."""
 
 import tempfile
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,16 +14,19 @@ from mousehive.api.arguments import given
 from mousehive.api.evolved import WIN_RATE, Evolution, held_out_report
 from mousehive.loading.policies import evolved_player, game_from, load_policy
 from mousehive.loading.saved_weights import RESULT_FILE, save_result
-from mousehive.options.evolution import SWARM, EvolveOptions
+from mousehive.options.evolution import EvolveOptions
 from mousehive.table import make_game
 from mousehive.targets import TARGETS
 from mousehive_core.errors import UserError
-from policy_jax import Policy, Purpose, hosts, rollout
+from mousehive_core.files import clear_scraps
+from policy_jax import Policy, Purpose, devices, hosts, rollout
 from policy_jax.entry import Target
 from policy_jax.evolution import plots
 from policy_jax.evolution.engine import Evolved
-from policy_jax.evolution.fitness import GameFitness, PopulationFitness
+from policy_jax.evolution.fitness import GameFitness, PlayedFitness
+from policy_jax.evolution.search import WeightSearch
 from policy_jax.game import describe_game
+from policy_jax.identity import BEHAVIOUR, identity_of
 from policy_jax.randomness import root_key
 
 if TYPE_CHECKING:  # Flax and Orbax take seconds to import, and only a network needs them
@@ -34,51 +38,90 @@ def _with_params(policy: Policy, params: PyTree) -> Policy:
     return replace(policy, params=params, game=None, build=None)
 
 
-def _bound_opponent(game: Any) -> dict[str, Any]:
+def _describe_opponent(name: str | None, opponents: dict[str, Any]) -> dict[str, Any]:
     """Empty where the rules say who the opponent is."""
-    opponent = game.describe_opponents().get("opponent")
-    named = {"name": game.opponent_name} | opponent if opponent else {}
-    return {f"the opponent's {key}": value for key, value in named.items()}
+    described = {f"the {who}'s {key}": value for who, facts in opponents.items() for key, value in facts.items()}
+    return described and described | {"the opponent's name": name}
 
 
 @dataclass(frozen=True, eq=False)
-class Weights:
-    """A target's weights.
-
-    Attributes:
-        policy: the one whose parameters they are or, if they are the swarm's, the hero that they oppose.
-        settings: of the target's own policy, such as its depth.
-    """
+class Contender(ABC):
+    """Weights that evolve, with the game that they are scored in and the policy that plays it."""
 
     options: EvolveOptions
     game: Any
     policy: Policy
+
+    @abstractmethod
+    def fitness(self) -> PlayedFitness: ...
+
+    @abstractmethod
+    def search(self) -> WeightSearch: ...
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for its search to resume, beside that search's settings."""
+
+    @abstractmethod
+    def player(self, weights: PyTree) -> Policy:
+        """These weights as the other side's opponent."""
+
+    @abstractmethod
+    def finish(self, result: Evolved, searched: Any) -> Evolution:
+        """Judges and saves a result. `searched` is the search's own fitness, which has counted its env-steps."""
+
+    @property
+    def side(self) -> int:
+        return self.game.side
+
+    @property
+    def opponent(self) -> Policy:
+        return self.game.opponent
+
+    @property
+    def opponent_name(self) -> str | None:
+        return self.game.opponent_name
+
+    def other_game(self) -> Any:
+        """The game that its opponent plays."""
+        return self.game.other_side()
+
+    def facing(self, opponent: Policy) -> Self:
+        return replace(self, game=self.game.against(opponent))
+
+    def _identity(self, policy: Policy | None = None, model: "Model | None" = None) -> dict[str, Any]:
+        identity = self.options.model_dump(include={"target", "games"})
+        identity |= {"game": describe_game(self.game), BEHAVIOUR: identity_of(self.game, policy, model)[BEHAVIOUR]}
+        return identity | _describe_opponent(self.opponent_name, self.game.describe_opponents())
+
+
+@dataclass(frozen=True, eq=False)
+class Weights(Contender):
+    """A target's weights, which are its policy's parameters. `settings` are that policy's, such as its depth."""
+
     default: list
     settings: dict[str, Any]
 
-    @classmethod
-    def of(cls, options: EvolveOptions, game: Any, hero: Policy | None = None) -> Self:
+    @staticmethod
+    def of(options: EvolveOptions, game: Any, hero: Policy | None = None) -> "Weights":
         target = TARGETS[options.target]
         game = game_from(options, game or make_game(target.game))
         if game.name != target.game:
             raise UserError(f"the target '{options.target}' belongs to the {target.game} game, not to {game.name}")
-        if options.target == SWARM and game.bound:
+        if target.is_opponent and game.describe_opponents():
             raise UserError(f"the target 'swarm' is three weights, not {game.opponent_name}: use --target network")
         if options.depth is not None and "depth" not in target.policy_settings:
             raise UserError(f"the target '{options.target}' has no search depth")
         settings, default = given(depth=options.depth), list(target.default(game))
         if options.policy:
             hero = hero.for_game(game) if hero else load_policy(options.policy, game, **settings)
-            return cls(options, game, hero, default, {})
-        return cls(options, game, target.setup(game, default, **settings)[1], default, settings)
+            return OpponentWeights(options, game, hero, default, {})
+        kind = OpponentWeights if target.is_opponent else Weights
+        return kind(options, game, target.setup(game, default, **settings)[1], default, settings)
 
     @property
     def target(self) -> Target:
         return TARGETS[self.options.target]
-
-    @property
-    def _is_swarm(self) -> bool:
-        return self.options.target == SWARM
 
     @property
     def _bounds(self) -> np.ndarray:
@@ -90,30 +133,20 @@ class Weights:
             target.setup(self.game, target.tidy(extreme), **self.settings)  # refuses weights that the game cannot use
         return bounds
 
-    def space(self) -> dict[str, Any]:
-        """The arguments of a search."""
-        lower, upper = self._bounds.T
-        start = np.array(self.default, np.float32)
-        return {"start": start, "lower": lower, "upper": upper, "maximise": self.target.maximise}
-
-    def identity(self) -> dict[str, Any]:
-        named = self.options.model_dump(include={"target", "games"})
-        opposed = self.game.other_side(self.policy) if self.options.policy else self.game
-        return named | {"game": describe_game(self.game)} | self.settings | _bound_opponent(opposed)
-
     def fitness(self) -> GameFitness:
         return self.target.fitness(self.game, self.policy, self.options.games)
 
-    def facing(self, opponent: Policy) -> Self:
-        if self._is_swarm:
-            return replace(self, policy=opponent)
-        return replace(self, game=self.game.against(opponent))
+    def search(self) -> WeightSearch:
+        start, (lower, upper) = np.array(self.default, np.float32), self._bounds.T
+        settings, mesh = self.options.search, devices.job_mesh()
+        return WeightSearch(self.fitness(), start, settings, mesh, lower, upper, self.target.maximise)
+
+    def identity(self) -> dict[str, Any]:
+        return self._identity() | self.settings
 
     def player(self, weights: PyTree) -> Policy:
-        """These weights as the other side's opponent."""
-        if self._is_swarm:
-            return replace(_with_params(self.game.default_opponent, weights), name="the evolved swarm")
-        return _with_params(self.policy, self.fitness().params(weights))
+        assert self.target.trial.params
+        return _with_params(self.policy, self.target.trial.params(weights))
 
     def _sweep(self, fitness: GameFitness, marks: dict[str, list]) -> dict[str, Any]:
         """Finds the best point of a grid, on the search's first games, and plots the fitness at every point."""
@@ -131,7 +164,6 @@ class Weights:
         return {"best": best, "fitness": float(costs.min())}
 
     def finish(self, result: Evolved, searched: Any) -> Evolution:
-        """Judges and saves a result. `searched` is the search's own fitness, which has counted its env-steps."""
         options, target = self.options, self.target
         fitness = self.fitness() if options.coevolve else searched  # which may have compiled its games already
         best = target.tidy(result.best)
@@ -143,15 +175,49 @@ class Weights:
         held_out = fitness.each_game(np.array(compared, np.float32), games, options.held_out)
         report = held_out_report(options, result, target.label, target.maximise, held_out[0], held_out[1])
         report |= {"best": best, "names": target.names, "live_share": searched.live_steps / max(searched.env_steps, 1)}
-        report["opponent"] = self.policy.name if self._is_swarm else getattr(self.game, "opponent_name", None)
+        report["opponent"] = self.opponent_name
         if options.landscape:
             report["sweep"] = sweep | {"held_out": float(held_out[2].mean())}
         if options.out and hosts.is_first():
             save_result(options.out / RESULT_FILE, options.target, self.game, self.settings, report)
         game, policy = evolved_player(options.target, self.game, best, self.settings)
-        if self._is_swarm and (options.policy or options.coevolve):
-            policy = self.policy.for_game(game)
         return Evolution(game, policy, best, result.history, target.label, report)
+
+
+class OpponentWeights(Weights):
+    """Weights that are rules of the game, as the swarm's are. So `policy` is the hero that they oppose."""
+
+    @property
+    def side(self) -> int:
+        return 1 - self.game.side
+
+    @property
+    def opponent(self) -> Policy:
+        return self.policy
+
+    @property
+    def opponent_name(self) -> str:
+        return self.policy.name
+
+    def other_game(self) -> Any:
+        return self.game
+
+    def facing(self, opponent: Policy) -> Self:
+        return replace(self, policy=opponent)
+
+    def identity(self) -> dict[str, Any]:
+        if not self.options.policy:
+            return super().identity()
+        hero = {"settings": self.policy.settings, "fingerprint": self.policy.fingerprint()}
+        return self._identity(self.policy) | _describe_opponent(self.policy.name, {"opponent": hero})
+
+    def player(self, weights: PyTree) -> Policy:
+        return replace(_with_params(self.game.default_opponent, weights), name="the evolved swarm")
+
+    def finish(self, result: Evolved, searched: Any) -> Evolution:
+        finished = super().finish(result, searched)
+        is_own_hero = self.options.policy or self.options.coevolve
+        return replace(finished, policy=self.policy.for_game(finished.game)) if is_own_hero else finished
 
 
 def _save_network(model: "Model", folder: Path) -> None:
@@ -160,6 +226,7 @@ def _save_network(model: "Model", folder: Path) -> None:
     if not hosts.any_host(hosts.is_first() and not folder.exists()):
         return
     if hosts.is_first():
+        clear_scraps(folder.parent)
         save_model(model, folder)
     else:  # Orbax waits for every host, though the first has all the weights
         with tempfile.TemporaryDirectory() as unused:
@@ -167,37 +234,30 @@ def _save_network(model: "Model", folder: Path) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
-    """A network's weights, with the methods of `Weights`. `policy` plays them in the search's precision."""
+class Network(Contender):
+    """A network's weights. `policy` plays them in the search's precision."""
 
-    options: EvolveOptions
-    game: Any
     model: "Model"
-    policy: Policy
 
     @classmethod
     def of(cls, options: EvolveOptions, game: Any, model: "Model") -> Self:
         policy = model.policy(game, precision=options.precision)
-        return cls(options, game, model, _with_params(policy, policy.params))
+        return cls(options, game, _with_params(policy, policy.params), model)
 
-    def space(self) -> dict[str, Any]:
-        return {"start": self.model.variables["params"]}
+    def search(self) -> WeightSearch:
+        return WeightSearch(self.fitness(), self.model.variables["params"], self.options.search, devices.job_mesh())
 
     def identity(self) -> dict[str, Any]:
-        named = self.options.model_dump(include={"target", "games", "precision"})
-        named |= {"game": describe_game(self.game), "network": self.model.spec.network}
-        return named | _bound_opponent(self.game)
+        network = {"network": self.model.spec.network, "precision": self.options.precision}
+        return self._identity(model=self.model) | network
 
     def _variables(self, weights: PyTree) -> PyTree:
         return self.policy.params | {"params": weights}
 
-    def fitness(self) -> PopulationFitness:
+    def fitness(self) -> PlayedFitness:
         from policy_jax.evolution.networks import NetworkFitness
 
         return NetworkFitness(self.game, self.policy, self.options.games, self._variables)
-
-    def facing(self, opponent: Policy) -> Self:
-        return replace(self, game=self.game.against(opponent))
 
     def player(self, weights: PyTree) -> Policy:
         return _with_params(self.policy, self._variables(weights))
@@ -212,8 +272,5 @@ class Network:
         improved = evolved.policy(game)
         won_after = rollout(game, improved, options.held_out, options.seed).won
         report = held_out_report(options, result, WIN_RATE, True, won_before, won_after)
-        report |= {"best": saved and str(saved), "opponent": getattr(game, "opponent_name", None)}
+        report |= {"best": saved and str(saved), "opponent": self.opponent_name}
         return Evolution(game, improved, best, result.history, WIN_RATE, report)
-
-
-Contender = Weights | Network

@@ -1,4 +1,4 @@
-"""What a finished search gives back, and how it is judged on held-out games."""
+"""What every target's search shares: how it is run, how it is judged on held-out games, and what it gives back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, PyTree
 
+from mousehive.api.callbacks import Callbacks
 from mousehive.options.evolution import EvolveOptions
 from policy_jax import Game, Policy, hosts
 from policy_jax.evaluation.statistics import Interval, mean_interval, paired_scores, paired_wins, wilson_interval
 from policy_jax.evolution import plots
-from policy_jax.evolution.engine import Evolved
+from policy_jax.evolution.engine import Evolved, Search, run_search
 
-WIN_RATE = "win rate"
+CHECKPOINT_FILE, WIN_RATE = "checkpoint.npz", "win rate"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,12 @@ class Evolution:
     label: str
     report: dict[str, Any] = field(repr=False)
     other: "Evolution | None" = None
+
+
+def run_saved(search: Search, options: EvolveOptions, identity: Callable[[], dict], callbacks: Callbacks) -> Evolved:
+    """An identity takes a moment to work out, so only a search that is saved has one."""
+    checkpoint = options.out and options.out / CHECKPOINT_FILE
+    return run_search(search, options.seed, checkpoint, identity() if checkpoint else None, callbacks.on_generation)
 
 
 def _interval(scores: np.ndarray, label: str) -> Interval | None:

@@ -1,7 +1,7 @@
 """`evolve` for the target `maze`: finds mazes that a policy loses and the planner wins."""
 
-import time
-import zlib
+from collections.abc import Iterator
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +13,28 @@ from mouse_jax.game import MouseGame
 from mouse_jax.generators import generator
 from mouse_jax.layout import Layout
 from mouse_jax.maze import Maze
-from mouse_jax.maze_search import MazePlayer, Population, generate, next_generation
+from mouse_jax.maze_search import MazeSearch, generate
 from mouse_jax.maze_sources import MazeList
 from mouse_jax.render import save_gallery
 from mousehive.api.callbacks import Callbacks
-from mousehive.api.evolved import Evolution
-from mousehive.api.search_defaults import CHECKPOINT_FILE
+from mousehive.api.evolved import CHECKPOINT_FILE, Evolution, run_saved
 from mousehive.loading.names import BUILT_IN
 from mousehive.loading.policies import game_from, load_policy
 from mousehive.options.evolution import EvolveOptions
 from mousehive.table import change_rules, make_game
 from mousehive_core.errors import UserError
+from mousehive_core.files import clear_scraps, read_json, remove, reporting_damage, write_json
 from policy_jax import Game, Policy, Purpose, devices, hosts
 from policy_jax.batching import take
 from policy_jax.evaluation.statistics import paired_wins, wilson_interval
-from policy_jax.evolution import checkpoints
-from policy_jax.evolution.checkpoints import History
-from policy_jax.evolution.engine import CHECKPOINT_SECONDS
-from policy_jax.evolution.search import SearchState
+from policy_jax.evolution import state
 from policy_jax.game import describe_game
+from policy_jax.identity import identity_of
 from policy_jax.randomness import root_key
 
 REFEREE = "planner"
 MAZES_FOLDER, PICTURE = "mazes", "mazes.png"
+RECORD_FILE, FORMAT_VERSION = "mazes.json", 1
 MAX_POPULATION, MAX_GAMES = 65_536, 2**24
 
 
@@ -54,7 +53,7 @@ def _starting_game(options: EvolveOptions, given: Game | None) -> Game:
         given = make_game(MouseGame.name, options.rules, maze="random")
         options = options.model_copy(update={"rules": None})
     game = game_from(options, given)
-    if not isinstance(game, MouseGame):
+    if game.name != MouseGame.name:
         raise UserError(f"the target 'maze' belongs to the mouse game, not to {game.name}")
     return game
 
@@ -71,49 +70,6 @@ def _first_layouts(game: Game, count: int, seed: int) -> Layout:
     return take(Layout.stack(layouts), np.arange(count) % len(layouts))
 
 
-def _as_checkpoint(population: Population, generation: int) -> SearchState:
-    unused: Any = None
-    zero: Any = np.int32(0)
-    return SearchState(unused, unused, population, unused, zero + generation, zero, zero)
-
-
-def _identity(options: EvolveOptions, game: Game, players: list[MazePlayer], first: Population) -> dict[str, Any]:
-    identity = options.model_dump(include={"target", "seed", "population", "finalists", "games"})
-    for role, player in zip(("policy", "referee"), players, strict=True):
-        identity[role] = {"name": player.policy.name, "weights": player.policy.fingerprint(), **player.policy.settings}
-    first_mazes = zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in first.layouts))
-    return identity | {"game": describe_game(game), "first mazes": first_mazes}
-
-
-def _search(
-    options: EvolveOptions,
-    callbacks: Callbacks,
-    game: Game,
-    players: list[MazePlayer],
-    first: Population,
-    path: Path | None,
-) -> tuple[Population, History]:
-    identity, state, history = _identity(options, game, players, first), _as_checkpoint(first, 0), np.zeros((0, 2))
-    with hosts.first_host_first():
-        if path and path.exists():
-            state, history = checkpoints.load(path, identity, state)
-        if len(history) > options.generations:
-            raise UserError(f"{path} has already run {len(history):,} generations, past {options.generations:,}")
-    population, done = hosts.from_first((state.algorithm, state.generation))
-    rows, saved = list(hosts.from_first(np.resize(history, (done, 2)))), time.perf_counter()
-    policy, referee = players
-    for generation in range(int(done), options.generations):
-        population, regret = next_generation(
-            population, generation, options.finalists, options.games, policy, referee, options.seed
-        )
-        rows.append((regret.max() / options.games, regret.mean() / options.games))
-        if path and (len(rows) == options.generations or time.perf_counter() - saved > CHECKPOINT_SECONDS):
-            checkpoints.save(path, identity, _as_checkpoint(population, len(rows)), np.array(rows))
-            saved = time.perf_counter()
-        callbacks.on_generation(generation, *rows[-1])
-    return population, np.array(rows)
-
-
 def _verdict(policy_won: Bool[np.ndarray, " games"], referee_won: Bool[np.ndarray, " games"]) -> dict[str, Any]:
     regret = paired_wins(referee_won, policy_won)
     verdict = {"regret": regret.mean, "regret_interval": regret.interval, "confirmed": bool(regret.interval[0] > 0)}
@@ -125,23 +81,45 @@ def _verdict(policy_won: Bool[np.ndarray, " games"], referee_won: Bool[np.ndarra
     return verdict
 
 
-def _confirm(options: EvolveOptions, players: list[MazePlayer], population: Population) -> dict[Maze, dict[str, Any]]:
-    """Each family's best maze, on games that the search never played. The highest regret comes first."""
-    best = np.asarray(population.ranked(options.finalists))[:, 0]
-    layouts = take(population.layouts, np.resize(best, options.population))  # the shape that the players compiled for
-    root = root_key(options.seed, Purpose.EVALUATION)
-    won = [player.wins(layouts, len(best), options.held_out, root) for player in players]
-    verdicts = {Maze.from_layout(take(layouts, i)): _verdict(won[0][i], won[1][i]) for i in range(len(best))}
+def _confirm(options: EvolveOptions, search: MazeSearch, finalists: Layout) -> dict[Maze, dict[str, Any]]:
+    """The finalists, on games that the search never played. The highest regret comes first."""
+    won, referee_won = search.wins(finalists, root_key(options.seed, Purpose.EVALUATION), options.held_out)
+    verdicts = {Maze.from_layout(take(finalists, i)): _verdict(won[i], referee_won[i]) for i in range(len(won))}
     return dict(sorted(verdicts.items(), key=lambda pair: -pair[1]["regret"]))
 
 
-def _write(out: Path, named: dict[str, Maze], verdicts: dict[Maze, dict[str, Any]]) -> None:
-    """Replaces what an earlier part of the same search wrote."""
-    for stale in *(out / MAZES_FOLDER).glob("hard-[0-9]*.txt"), out / PICTURE:
-        stale.unlink(missing_ok=True)
+def _maze_file(out: Path, name: str) -> Path:
+    return out / MAZES_FOLDER / f"{name}.txt"
+
+
+def _names(options: EvolveOptions) -> Iterator[str]:
+    return (f"hard-{number:0{len(str(options.finalists))}}" for number in count(1))
+
+
+def _written_before(out: Path, options: EvolveOptions) -> list[Path]:
+    """The mazes that an earlier part of the search wrote, and that nobody has changed since."""
+    if (out / RECORD_FILE).exists():
+        record = read_json(out / RECORD_FILE, FORMAT_VERSION)
+        with reporting_damage(out / RECORD_FILE, "a record of mazes"):
+            texts = {Path(name).name: [text.encode()] for name, text in record["mazes"].items()}
+    elif (out / MAZES_FOLDER).exists():  # earlier releases kept no record, but wrote mazes of their last population
+        with reporting_damage(out / CHECKPOINT_FILE, "a search for mazes"):
+            layouts = Layout(*state.read(out / CHECKPOINT_FILE)[1][: len(Layout._fields)])
+            population = [Maze.from_layout(take(layouts, i)).text.encode() for i in range(len(layouts.floor))]
+        texts = dict.fromkeys(islice(_names(options), options.finalists), population)
+    else:
+        return []
+    files = {name: _maze_file(out, name) for name in texts}
+    return [file for name, file in files.items() if file.is_file() and file.read_bytes() in texts[name]]
+
+
+def _save(out: Path, named: dict[str, Maze], verdicts: dict[Maze, dict[str, Any]]) -> None:
+    record = {"format_version": FORMAT_VERSION, "mazes": {name: maze.text for name, maze in named.items()}}
+    write_json(out / RECORD_FILE, record, overwrite=True)
+    clear_scraps(out / MAZES_FOLDER)
     titles = []
     for name, maze in named.items():
-        maze.save(out / MAZES_FOLDER / f"{name}.txt")
+        maze.save(_maze_file(out, name))
         titles.append("{}\npolicy {policy_win_rate:.0%}\nplanner {planner_win_rate:.0%}".format(name, **verdicts[maze]))
     if named:
         save_gallery(out / PICTURE, [maze.layout for maze in named.values()], titles, columns=8)
@@ -152,45 +130,45 @@ def evolve_mazes(options: EvolveOptions, callbacks: Callbacks, given: Game | Non
 
     The result's game plays the confirmed mazes or, if there are none, generated ones.
     """
-    began = time.perf_counter()
     devices.use_all_cores()
     _check_sizes(options)
-    start = _starting_game(options, given)
-    first = Population.untested(_first_layouts(start, options.population, options.seed))
-    game = start
+    game = start = _starting_game(options, given)
+    layouts = _first_layouts(start, options.population, options.seed)
     if not callable(start.rules.maze):  # the players must expect any maze, and not just those they start from
-        cheeses, size, _ = first.layouts.moving_cheese.shape[1:]
-        game = change_rules(start, maze=generator("random", size, first.layouts.cats.shape[1], cheeses))
+        cheeses, size, _ = layouts.moving_cheese.shape[1:]
+        game = change_rules(start, maze=generator("random", size, layouts.cats.shape[1], cheeses))
     player = player or load_policy(str(options.policy))
     policy, referee = player.for_game(game), load_policy(BUILT_IN + REFEREE, game)
-    if policy.on_host:
-        raise UserError(f"{policy.name} does not run in JAX, so it is too slow to search mazes with")
     if policy.act == referee.act and policy.fingerprint() == referee.fingerprint():
         raise UserError("the planner has no regret against itself: choose another --policy")
-    assert isinstance(game, MouseGame)
-    players = [MazePlayer(game, each, options.population * options.games) for each in (policy, referee)]
-    for each in players:
-        each.compile(first.layouts)
+    search = MazeSearch(game, policy, referee, layouts, options.finalists, options.games, options.generations)
 
-    ready, out = time.perf_counter(), options.out if hosts.is_first() else None
-    population, history = _search(options, callbacks, start, players, first, out and out / CHECKPOINT_FILE)
-    verdicts = _confirm(options, players, population)
+    out = options.out if hosts.is_first() else None
+    outdated = _written_before(out, options) if out else []
+    identity = {"target": options.target, "game": describe_game(start)}
+    result = run_saved(search, options, lambda: identity_of(game, policy) | identity, callbacks)
+    verdicts = _confirm(options, search, result.best)
     confirmed = [maze for maze, verdict in verdicts.items() if verdict["confirmed"]]
-    named = {f"hard-{number:0{len(str(options.finalists))}}": maze for number, maze in enumerate(confirmed, 1)}
+    if out and outdated:
+        for file in out / PICTURE, *outdated:
+            remove(file)
+    free_names = (name for name in _names(options) if not (out and _maze_file(out, name).exists()))
+    named = dict(zip(free_names, confirmed, strict=False))
     if out:
-        _write(out, named, verdicts)
+        _save(out, named, verdicts)
 
     names = {maze: name for name, maze in named.items()}
     report = {
         "target": options.target,
         "policy": policy.name,
-        "games": len(history) * options.population * options.games,
+        "games": len(result.history) * options.population * options.games,
         "held_out_games": options.held_out,
-        "starting_regret": float(history[0, 1]),
+        "starting_regret": float(result.history[0, 1]),
         "mazes": [{"name": names.get(maze), **verdict, "rows": maze.rows} for maze, verdict in verdicts.items()],
-        "history": history.tolist(),
-        "seconds": time.perf_counter() - ready,
-        "compile_seconds": ready - began,
+        "history": result.history.tolist(),
+        "seconds": result.seconds,
+        "compile_seconds": result.compile_seconds,
     }
     found = change_rules(start, maze=MazeList(tuple(confirmed), tuple(named))) if confirmed else game
-    return Evolution(found, player.for_game(found) if player.build else policy, confirmed, history, "regret", report)
+    player = player.for_game(found) if player.build else policy
+    return Evolution(found, player, confirmed, result.history, "regret", report)

@@ -26,7 +26,7 @@ from mousehive_core.battle import DUEL_GAME, schema_of
 from mousehive_core.battle_log import Row, read_log
 from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.errors import UserError, one_line
-from mousehive_core.files import read_json, reporting_damage, write_json
+from mousehive_core.files import clear_scraps, read_json, remove, reporting_damage, write_json
 from mousehive_core.model_spec import TRANSFORMER_KEYS
 from policy_jax import Game, Purpose, rollout
 from policy_jax.data.datasets import Dataset, Samples
@@ -52,7 +52,8 @@ class _State(BaseModel):
     Attributes:
         log, battles, checksums: the log at the last cycle, as in `_Log`.
         model: the accepted model's folder.
-        start, quantize: the `--start` that it began with, and how the export stores its weights.
+        unfinished: a model's folder that is being written and exported, and is not accepted until then.
+        start: the `--start` that it began with.
     """
 
     log: str | None
@@ -61,7 +62,7 @@ class _State(BaseModel):
     cycles: list[dict[str, Any]]
     checksums: dict[int, int] = {}
     start: str | None = None
-    quantize: str | None = None
+    unfinished: str | None = Field(default=None, pattern=r"^model-\d+$")
 
 
 class _Log(NamedTuple):
@@ -119,6 +120,7 @@ class Watcher:
         assert options.out is not None
         self.options = options
         self.folder = options.out
+        clear_scraps(self.folder)
         self.state = self._earlier_state() or _State(log=None, battles=0, model=None, cycles=[], start=options.start)
         self.model, self.game = self._model_and_game()
         self.schema = game_schema(self.game)
@@ -127,13 +129,11 @@ class Watcher:
 
         changes = self.model.spec.config.unlike(options.model)
         if not self.state.model:
-            first = self._imitation() if changes else self.model
-            self._save_state()
-            self._accept(first)
+            self._accept(self._imitation() if changes else self.model, 0)
         elif changes:
             raise cannot_resume(self.folder, "another model", f"there, {changes[0]}")
-        elif self.state.quantize != options.hardware.quantize or "quantize" not in self.state.model_fields_set:
-            self._export(self.state.model)
+        else:
+            self._export(self.state.model)  # a kill may have left the export of a model that was never accepted
         self._save_state()
 
     def _model_and_game(self) -> tuple[Model, Game]:
@@ -160,6 +160,9 @@ class Watcher:
         stored = read_json(path, FORMAT_VERSION)
         with reporting_damage(path, "the state of --watch"):
             state = _State.model_validate(stored)
+        if state.unfinished:
+            remove(self.folder / state.unfinished)
+            state.unfinished = None
         if not state.model:
             return None
         if self.options.start is not None and "start" in stored:  # 0.1 stored none
@@ -180,18 +183,16 @@ class Watcher:
         settings = self.options.model_copy(update={"evaluation_games": 0})
         return Trainer(self.game, model, settings, None, self.options.seed, dataset).run()
 
-    def _accept(self, model: Model) -> None:
-        # A name may be taken by the user, or by a kill before the state was saved.
-        names = (f"model-{number}" for number in count(len(self.state.cycles)))
-        name = next(name for name in names if not (self.folder / name).exists())
+    def _accept(self, model: Model, cycle: int) -> None:
+        names = (f"model-{number}" for number in count(cycle))  # a name may be taken by the user
+        name = self.state.unfinished = next(name for name in names if not (self.folder / name).exists())
+        self._save_state()
         save_model(model, self.folder / name)
         self._export(name)
-        self.model, self.state.model = model, name
+        self.model, self.state.model, self.state.unfinished = model, name, None
 
     def _export(self, name: str) -> None:
-        quantize = self.options.hardware.quantize
-        conversion.export(self.folder / name, self.folder / EXPORT_FILE, quantize, overwrite=True)
-        self.state.quantize = quantize
+        conversion.export(self.folder / name, self.folder / EXPORT_FILE, self.options.hardware.quantize, overwrite=True)
 
     def _save_state(self) -> None:
         state = {"format_version": FORMAT_VERSION} | self.state.model_dump(mode="json", exclude_unset=True)
@@ -230,9 +231,9 @@ class Watcher:
             return None
         cycle = self.retrain(list(log.rows))
         candidate = cycle.pop("candidate", None)
-        state.cycles.append(cycle)
         if cycle["accepted"]:
-            self._accept(candidate)
+            self._accept(candidate, len(state.cycles) + 1)
+        state.cycles.append(cycle)
         state.log, state.battles, state.checksums = log.first, log.battles, log.checksums
         self._save_state()
         return cycle

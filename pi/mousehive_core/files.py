@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -79,10 +80,15 @@ def reporting_failed_write(path: Path) -> Iterator[None]:
         raise OSError(getattr(error, "errno", None) or errno.EIO, f"cannot be written: {cause}", str(path)) from error
 
 
+def _scrap_prefix(name: str) -> str:
+    return f"{SCRAP_PREFIX}{zlib.crc32(os.fsencode(name)):08x}-"  # the name itself may be as long as a name can be
+
+
 @contextmanager
 def _scrap_beside(path: Path) -> Iterator[Path]:
     """A hidden place on the same disk as `path`, and of the same name, that is deleted when the block ends."""
-    with tempfile.TemporaryDirectory(prefix=SCRAP_PREFIX, dir=path.parent, ignore_cleanup_errors=True) as folder:
+    prefix = _scrap_prefix(path.name)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent, ignore_cleanup_errors=True) as folder:
         yield Path(folder, path.name)
 
 
@@ -115,9 +121,13 @@ def remove(path: Path) -> None:
             os.rename(path, scrap)
 
 
-def clear_scraps(folder: Path) -> None:
-    """Deletes what a killed `atomic`, `remove` or Orbax save left directly in `folder`, whose lock the caller holds."""
-    for scrap in [*folder.glob(f"{SCRAP_PREFIX}*"), *folder.glob("*.orbax-checkpoint-tmp")]:
+def clear_scraps(folder: Path, name: str | None = None) -> None:
+    """Deletes what a killed `atomic`, `remove` or Orbax save left directly in `folder`, whose lock the caller holds.
+
+    A caller that holds only one file there gives its `name`.
+    """
+    patterns = [f"{_scrap_prefix(name)}*"] if name else [f"{SCRAP_PREFIX}*", "*.orbax-checkpoint-tmp"]
+    for scrap in [found for pattern in patterns for found in folder.glob(pattern)]:
         shutil.rmtree(scrap, ignore_errors=True)
 
 

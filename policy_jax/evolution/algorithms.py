@@ -1,7 +1,8 @@
 """Search algorithms over flat vectors of genes. All of them minimise a cost."""
 
-from enum import IntEnum
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 from mousehive_core.errors import UserError
 from policy_jax.evolution.populations import LowRankPopulation
 from policy_jax.evolution.settings import EvolutionSettings
+from policy_jax.evolution.state import Stop
 
 Genes: TypeAlias = Float[Array, " genes"]
 Population: TypeAlias = Float[Array, "population genes"]
@@ -21,22 +23,31 @@ LARGEST, RESOLUTION = float(np.finfo(np.float32).max), float(np.finfo(np.float32
 SMALLEST_SPREAD, MAX_CONDITION, MAX_VARIANCE = 1e-12, 1e14, 1e8
 
 
-class Stop(IntEnum):
-    """Why a search cannot go on."""
-
-    NONE = 0
-    NO_SPREAD = 1
-    ILL_CONDITIONED = 2
-    FLAT = 3
-    OVERFLOW = 4
-
-
 class Space(NamedTuple):
     """Where to search. A bound may be infinite."""
 
     start: Genes
     lower: Genes
     upper: Genes
+
+    @classmethod
+    def of(cls, start: PyTree, lower: PyTree, upper: PyTree) -> "Space":
+        """Each bound is one number, or a pytree like `start`."""
+
+        def flat(bound: PyTree) -> np.ndarray:
+            pairs = zip(jax.tree.leaves(jax.tree.broadcast(bound, start)), jax.tree.leaves(start), strict=True)
+            return np.concatenate([np.full(leaf.shape, value, np.float32).ravel() for value, leaf in pairs])
+
+        lower, upper = flat(lower), flat(upper)
+        is_ordered = lower <= upper
+        if not is_ordered.all():
+            gene = is_ordered.argmin()
+            raise UserError(f"the bounds of weight {gene} are crossed: {lower[gene]:g} to {upper[gene]:g}")
+        genes = np.clip(flat(start), lower, upper)
+        if not np.isfinite(genes).all():
+            gene = np.isfinite(genes).argmin()
+            raise UserError(f"weight {gene} must start as a finite number, not {genes[gene]}")
+        return cls(*jax.device_put((genes, lower, upper)))
 
     @property
     def is_bounded(self) -> Array:
@@ -56,31 +67,34 @@ class Space(NamedTuple):
         return self.clip(jnp.where(self.is_bounded, uniform, self.start + sigma * jax.random.normal(keys[1], shape)))
 
 
-class Algorithm(Protocol):
-    def _replace(self, *, space: Space) -> Self:
-        """The same algorithm in another space of the same size."""
+@dataclass(frozen=True)
+class SearchAlgorithm(ABC):
+    settings: EvolutionSettings
+    space: Space
 
+    @abstractmethod
     def init(self, key: Key[Array, ""]) -> PyTree:
         """The state before the first generation."""
 
+    @abstractmethod
     def population(self, state: PyTree) -> Population | LowRankPopulation:
         """The individuals to evaluate next."""
 
+    @abstractmethod
     def advance(self, key: Key[Array, ""], state: PyTree, costs: Costs) -> tuple[PyTree, Genes]:
         """The next state, and the algorithm's answer if it had to stop now."""
 
     def stop(self, state: PyTree, flat_generations: Int[Array, ""]) -> Int[Array, ""]:
         """A `Stop`, given for how many generations in a row all costs have been equal."""
+        return jnp.int32(Stop.NONE)
 
     def best_ever(self, state: PyTree, genes: Genes, cost: Float[Array, ""]) -> Genes:
         """These genes, unless the state remembers better ones."""
+        return genes
 
 
-class GeneticAlgorithm(NamedTuple):
+class GeneticAlgorithm(SearchAlgorithm):
     """Elitism, tournament selection, single-point crossover and Gaussian mutation. Its state is its population."""
-
-    settings: EvolutionSettings
-    space: Space
 
     def init(self, key: Key[Array, ""]) -> Population:
         return self.space.sample(key, self.settings.population, self.settings.sigma)
@@ -103,12 +117,6 @@ class GeneticAlgorithm(NamedTuple):
         elites = state[jnp.argsort(costs, stable=True)[: settings.elites]]
         return jnp.concatenate([elites, self.space.clip(children)]), state[costs.argmin()]
 
-    def stop(self, state: Population, flat_generations: Int[Array, ""]) -> Int[Array, ""]:
-        return jnp.int32(Stop.NONE)
-
-    def best_ever(self, state: Population, genes: Genes, cost: Float[Array, ""]) -> Genes:
-        return genes
-
 
 class RandomSearch(GeneticAlgorithm):
     """Keeps its best individual, and draws all the others anew."""
@@ -118,11 +126,10 @@ class RandomSearch(GeneticAlgorithm):
         return self.init(key).at[0].set(best), best
 
 
-class EvolutionStrategy(NamedTuple):
+@dataclass(frozen=True)
+class EvolutionStrategy(SearchAlgorithm):
     """An evosax strategy, working in units of each gene's range. Its answer is its mean."""
 
-    settings: EvolutionSettings
-    space: Space
     strategy: Any
     params: Any
 
@@ -147,9 +154,12 @@ class EvolutionStrategy(NamedTuple):
         inner, _ = self.strategy.tell(tell_key, offsets, jnp.nan_to_num(costs), inner, self.params)
         return self.strategy.ask(ask_key, inner, self.params), self._genes(inner.mean)
 
+    def best_ever(self, state: PyTree, genes: Genes, cost: Float[Array, ""]) -> Genes:
+        return jnp.where(cost <= state[1].best_fitness, genes, self._genes(state[1].best_solution))
+
+
+class CovarianceAdaptation(EvolutionStrategy):
     def stop(self, state: PyTree, flat_generations: Int[Array, ""]) -> Int[Array, ""]:
-        if self.settings.algorithm != "cma-es":
-            return jnp.int32(Stop.NONE)
         inner, space = state[1], self.space
         variances, axes = jnp.diag(inner.C), inner.std * inner.B * inner.D
 
@@ -169,9 +179,6 @@ class EvolutionStrategy(NamedTuple):
         }
         return jnp.select(list(reasons.values()), [jnp.int32(reason) for reason in reasons], jnp.int32(Stop.NONE))
 
-    def best_ever(self, state: PyTree, genes: Genes, cost: Float[Array, ""]) -> Genes:
-        return jnp.where(cost <= state[1].best_fitness, genes, self._genes(state[1].best_solution))
-
 
 def _ranks(costs: Costs) -> Float[Array, " population"]:
     """From 0, and averaged over ties. evosax's own has a branch, for which an accelerator waits on the host."""
@@ -188,7 +195,7 @@ def _centred_ranks(_: Population, costs: Costs, state: Any, params: Any) -> Floa
     return _ranks(costs) / (len(costs) - 1) - 0.5
 
 
-def _evolution_strategy(settings: EvolutionSettings, space: Space) -> EvolutionStrategy:
+def evolution_strategy(settings: EvolutionSettings, space: Space) -> EvolutionStrategy:
     import optax
     from evosax.algorithms import CMA_ES, Open_ES
 
@@ -197,15 +204,9 @@ def _evolution_strategy(settings: EvolutionSettings, space: Space) -> EvolutionS
         if len(origin) > MAX_CMA_GENES:
             raise UserError(f"cma-es takes at most {MAX_CMA_GENES:,} weights, not {len(origin):,}: use eggroll")
         cma = CMA_ES(settings.population, origin, fitness_shaping_fn=_recombination_weights)
-        return EvolutionStrategy(settings, space, cma, cma.default_params.replace(std_init=settings.sigma))
+        return CovarianceAdaptation(settings, space, cma, cma.default_params.replace(std_init=settings.sigma))
     optimizer, spread = optax.adam(settings.learning_rate), optax.constant_schedule(settings.sigma)
     strategy = Open_ES(
         settings.population, origin, optimizer=optimizer, std_schedule=spread, fitness_shaping_fn=_centred_ranks
     )
     return EvolutionStrategy(settings, space, strategy, strategy.default_params)
-
-
-def make_algorithm(settings: EvolutionSettings, space: Space) -> Algorithm:
-    if settings.algorithm in ("cma-es", "openai-es"):
-        return _evolution_strategy(settings, space)
-    return (GeneticAlgorithm if settings.algorithm == "ga" else RandomSearch)(settings, space)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -11,9 +12,8 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int, Key, PyTree, UInt32
 
 from policy_jax.devices import AXIS, fusion_barrier
-from policy_jax.evolution.algorithms import Costs, Genes, Space, Stop
+from policy_jax.evolution.algorithms import Costs, Genes, SearchAlgorithm
 from policy_jax.evolution.populations import LowRankPopulation
-from policy_jax.evolution.settings import EvolutionSettings
 
 # A pair's weight is a whole number up to this, and a factor's entries are signs. So the gradient is a sum of small
 # whole numbers, which is exact in any order and on any number of devices.
@@ -54,11 +54,10 @@ def weighted_sum(population: LowRankPopulation, weights: Float[Array, " pairs"])
     return jax.lax.psum(jax.lax.scan(add_block, zeros, jnp.arange(0, each, block))[0], AXIS)
 
 
-class Eggroll(NamedTuple):
+@dataclass(frozen=True)
+class Eggroll(SearchAlgorithm):
     """Adam, on the gradient that mirrored pairs estimate. It keeps no individual, and its answer is its mean."""
 
-    settings: EvolutionSettings
-    space: Space
     unravel: Callable[[Genes], PyTree]
 
     @property
@@ -78,9 +77,3 @@ class Eggroll(NamedTuple):
         step, optimiser = self._optimiser.update(gradient, state.optimiser)
         mean = state.mean + step
         return EggrollState(mean, optimiser, jax.random.key_data(key)), mean
-
-    def stop(self, state: EggrollState, flat_generations: Int[Array, ""]) -> Int[Array, ""]:
-        return jnp.int32(Stop.NONE)
-
-    def best_ever(self, state: EggrollState, genes: Genes, cost: Float[Array, ""]) -> Genes:
-        return genes

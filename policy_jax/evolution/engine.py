@@ -1,37 +1,94 @@
-"""The host's side of a search: it starts or resumes it, logs it, and saves it."""
+"""The one loop that starts or resumes any search, logs it, and saves it."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.sharding import PartitionSpec as P
+from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from mousehive_core.errors import UserError
-from mousehive_core.files import local_path
+from mousehive_core.files import clear_scraps, local_path
 from policy_jax import devices, hosts
 from policy_jax.batching import take
-from policy_jax.evolution import checkpoints
-from policy_jax.evolution.algorithms import Stop
-from policy_jax.evolution.checkpoints import History
-from policy_jax.evolution.coevolution import Coevolution
-from policy_jax.evolution.compiling import compile_generations
-from policy_jax.evolution.search import Fitness, Search, SearchState
-from policy_jax.evolution.settings import EvolutionSettings
+from policy_jax.evolution.fitness import on_mesh
+from policy_jax.evolution.state import History, SearchState, Stop, load, save
+from policy_jax.loops import even_share, scan_first
 from policy_jax.resuming import held
 
-CHECKPOINT_SECONDS = 2
+OnGeneration: TypeAlias = Callable[[int, float, float], object]
+CHECKPOINT_SECONDS, MAX_GENERATIONS_PER_CALL = 2, 16
 STOP_REASONS = {
     Stop.NO_SPREAD: "converged: its spread is negligible",
     Stop.ILL_CONDITIONED: "converged: its covariance is ill-conditioned",
     Stop.FLAT: "converged: its fitness is flat",
     Stop.OVERFLOW: "overflowed: its weights, spread or fitness grew too large, so try bounds or smaller steps",
 }
+
+
+class Search(ABC):
+    """What `run_search` drives. Its state stays on the devices, where a call runs many generations.
+
+    Attributes:
+        games, turns: the most that one generation plays.
+    """
+
+    history_columns = 2
+
+    def __init__(self, mesh: Mesh, generations: int, games: int, turns: int) -> None:
+        self.mesh, self.generations, self.games, self.turns = mesh, generations, games, turns
+        # An accelerator plays all of a call's generations, needed or not, so they are shared evenly among the calls.
+        most = min(max(devices.tuning(mesh).jobs_per_call // games, 1), MAX_GENERATIONS_PER_CALL)
+        self.generations_per_call = even_share(generations, most)
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for it to resume, as JSON data."""
+
+    @abstractmethod
+    def init(self, seed: int) -> SearchState:
+        """The state before the first generation."""
+
+    @abstractmethod
+    def generation(self, state: SearchState) -> tuple[SearchState, PyTree]:
+        """The next state, and what the population scored. It goes no further after a stop, or if all scores are NaN."""
+
+    @abstractmethod
+    def log(self, scored: PyTree) -> list[float]:
+        """On the host: a generation's row of the history, which begins with its best and its mean fitness."""
+
+    @abstractmethod
+    def answer(self, state: SearchState) -> PyTree:
+        """On the host: what it has found."""
+
+    def lower(self, state: SearchState, count: Any) -> jax.stages.Lowered:
+        """The program that runs `count` generations, up to `generations_per_call`, and stacks what they scored."""
+
+        def generations(state: SearchState, count: jax.Array) -> tuple[SearchState, PyTree]:
+            numbers = jnp.arange(self.generations_per_call)
+            return scan_first(count, lambda state, _: self.generation(state), state, numbers)
+
+        return on_mesh(generations, self.mesh).lower(state, count)
+
+    def compile(self, state: SearchState) -> Callable[[SearchState, Any], tuple[SearchState, PyTree]]:
+        return self.lower(state, np.int32(0)).compile()
+
+    def from_host(self, generation: Callable[[SearchState], tuple[SearchState, PyTree]]) -> Callable[..., Any]:
+        """What `compile` returns for a generation that the host steps through: a call then runs just one."""
+        self.generations_per_call = 1
+
+        def generations(state: SearchState, _: Any) -> tuple[SearchState, PyTree]:
+            state, scored = generation(state)
+            return state, take(scored, None)
+
+        return generations
 
 
 @dataclass(frozen=True)
@@ -55,89 +112,50 @@ class Evolved:
     stopped: str | None = None
 
 
-def _resume(
-    path: Path, run: dict[str, Any], first: SearchState, search: Search | Coevolution
-) -> tuple[SearchState, History]:
-    state, history = checkpoints.load(path, run, first, search.history_columns)
-    generations = search.settings.generations
-    if len(history) > generations:
-        raise UserError(f"{path} has already run {len(history):,} generations, so it cannot end at {generations:,}")
-    return state, history
-
-
-def evolve(
-    fitness: Fitness,
-    start: PyTree,
-    settings: EvolutionSettings | None = None,
-    *,
-    lower: PyTree = -np.inf,
-    upper: PyTree = np.inf,
-    maximise: bool = True,
-    seed: int = 0,
-    checkpoint: str | Path | None = None,
-    identity: dict[str, Any] | None = None,
-    on_generation: Callable[[int, float, float], object] | None = None,
-) -> Evolved:
-    """Searches for the weights with the best fitness. In a job of several hosts, each must call this.
-
-    Args:
-        fitness: a JAX function of one individual and a key. Individuals are float32 pytrees like `start`.
-            A NaN is worse than any other fitness.
-        lower, upper: bounds, as one number or as a pytree like `start`.
-        checkpoint: a file that the search keeps up to date, and resumes from if it exists. Only the first host
-            reads or writes it.
-        identity: anything else, as JSON data, that must be the same for a search to resume.
-        on_generation: called with each generation's number, best fitness and mean fitness, a few at a time.
-    """
-    settings = settings or EvolutionSettings()
-    search = Search(fitness, start, settings, devices.job_mesh(), lower=lower, upper=upper, maximise=maximise)
-    return run_search(search, seed=seed, checkpoint=checkpoint, identity=identity, on_generation=on_generation)
-
-
 def run_search(
-    search: Search | Coevolution,
-    *,
+    search: Search,
     seed: int = 0,
     checkpoint: str | Path | None = None,
     identity: dict[str, Any] | None = None,
-    on_generation: Callable[[int, float, float], object] | None = None,
+    on_generation: OnGeneration | None = None,
 ) -> Evolved:
     """Runs a search to its end. The arguments are those of `evolve`."""
-    began, settings, mesh = time.perf_counter(), search.settings, search.mesh
-    state = jax.device_get(search.init(seed))
-    history = np.zeros((0, search.history_columns))
-    if not checkpoints.is_finite(state):
-        raise UserError(f"the first generation overflows float32: use a smaller sigma than {settings.sigma:g}")
-    run = search.identity() | (identity or {}) | {"seed": seed}
-
-    with ExitStack() as locks:
+    began, columns = time.perf_counter(), search.history_columns
+    with devices.compiling_for(search.mesh, search.generations * search.turns), ExitStack() as locks:
+        state, history = jax.device_get(search.init(seed)), np.zeros((0, columns))
+        if not state.is_finite():
+            raise UserError("the first generation overflows float32: use a smaller sigma")
         with hosts.first_host_first():
             path = local_path(checkpoint) if checkpoint and hosts.is_first() else None
             if path:
+                identity = search.identity() | (identity or {}) | {"seed": seed}
                 locks.enter_context(held(path, is_file=True))
-                if path.exists():
-                    state, history = _resume(path, run, state, search)
+                clear_scraps(path.parent, path.name)
+            if path and path.exists():
+                state, history = load(path, identity, state, columns)
+            if len(history) > search.generations:
+                raise UserError(f"{path} has already run {len(history):,} generations, past {search.generations:,}")
         state = hosts.from_first(state)
-        rows = list(hosts.from_first(np.resize(history, (state.generation, search.history_columns))))
+        rows = hosts.from_first(np.resize(history, (state.generation, columns))).tolist()
         stop = Stop(int(state.stop))
-        state = hosts.put(state, jax.NamedSharding(mesh, P()))
-        is_over = stop != Stop.NONE or len(rows) == settings.generations
+        state = hosts.put(state, jax.NamedSharding(search.mesh, jax.P()))
+        is_over = stop != Stop.NONE or len(rows) == search.generations
         if not is_over:
-            generations = compile_generations(search, state)
+            generations = search.compile(state)
 
         ready = saved = time.perf_counter()
         while not is_over:
             first = len(rows)
-            count = min(search.generations_per_call, settings.generations - first)
-            state, totals = generations(state, np.int32(count))
-            code, reached, totals = jax.device_get((state.stop, state.generation, totals))
-            rows += list(search.history(take(totals, slice(reached - first))))
+            count = min(search.generations_per_call, search.generations - first)
+            state, scored = generations(state, np.int32(count))
+            code, reached, scored = jax.device_get((state.stop, state.generation, scored))
+            rows += [search.log(take(scored, number)) for number in range(reached - first)]
             stop = Stop(int(code))
             is_all_nan = stop == Stop.NONE and reached < first + count
-            is_over = stop != Stop.NONE or is_all_nan or reached == settings.generations
+            is_over = stop != Stop.NONE or is_all_nan or reached == search.generations
             # Every device has the whole state, so saving takes no collective and may go by this host's clock.
             if path and rows and (is_over or time.perf_counter() - saved > CHECKPOINT_SECONDS):
-                checkpoints.save(path, run, state, np.array(rows))
+                save(path, identity, state, np.array(rows))
                 saved = time.perf_counter()
             if on_generation:
                 for generation in range(first, reached):
@@ -145,7 +163,7 @@ def run_search(
             if is_all_nan:
                 raise UserError(f"every individual's fitness was NaN in generation {reached}")
     return Evolved(
-        best=search.unravel(jax.device_get(state.best)),
+        best=search.answer(jax.device_get(state)),
         history=np.array(rows),
         seconds=time.perf_counter() - ready,
         compile_seconds=ready - began,

@@ -15,14 +15,14 @@ from jaxtyping import Array, Float, Int, Key, PyTree
 from policy_jax import devices
 from policy_jax.batching import take
 from policy_jax.evaluation.chunking import plan_envs
-from policy_jax.evaluation.episodes import Decision, EpisodeState, new_episodes, play_episodes, play_range
-from policy_jax.evolution.fitness import PlayedFitness, Scores, Totals, sum_jobs
+from policy_jax.evaluation.episodes import Decision, EpisodeState, acting, new_episodes
+from policy_jax.evolution.fitness import COLUMNS, MEASURE, SCORE, PlayedFitness, Scores, Totals, play_rows, sum_jobs
 from policy_jax.evolution.populations import Factors, LowRankPopulation, population_size
-from policy_jax.game import Outcome, State
+from policy_jax.game import State
 from policy_jax.nn.layers import Convolution, Linear
+from policy_jax.policy import Policy
 
 TIE_BREAK = 1e-6
-SCORE_BASE = 2**15  # scores are summed as two digits of this base, so that no sum overflows int32
 COPIED_WEIGHTS_AT_ONCE, SIGNS_AT_ONCE = 2**28, 2**29  # on one device: 1 GB and 0.5 GB
 
 
@@ -74,10 +74,6 @@ def _fitting(room: int, each: int) -> int:
     return 2 ** max((room // max(each, 1)).bit_length() - 1, 0)
 
 
-def _columns(outcomes: Outcome) -> Int[Array, "games 3"]:
-    return jnp.stack([outcomes.won, *jnp.divmod(outcomes.score, SCORE_BASE)], 1, dtype=jnp.int32)
-
-
 @dataclass(eq=False)
 class NetworkFitness(PlayedFitness):
     """The win rate of each network. A tiny share of the mean score breaks ties, which guides one that never wins yet.
@@ -91,14 +87,17 @@ class NetworkFitness(PlayedFitness):
     params: Callable[[PyTree], PyTree]
 
     def totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
+        zeros = jnp.zeros((population_size(population), len(COLUMNS)), jnp.float32)
         score = self._low_rank_totals if isinstance(population, LowRankPopulation) else self._whole_totals
-        return score(population, key, mesh)
+        return score(population, key, mesh, zeros)
 
     def scores(self, totals: Totals) -> Scores:
-        score = totals[..., 1] * float(SCORE_BASE) + totals[..., 2]
-        return (totals[..., 0] + TIE_BREAK * score) / self.games
+        return (totals[:, MEASURE] + TIE_BREAK * totals[:, SCORE]) / self.games
 
-    def _whole_totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh) -> Totals:
+    def _player(self, weights: PyTree) -> Policy:
+        return replace(self.policy, params=self.params(weights))
+
+    def _whole_totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh, zeros: Totals) -> Totals:
         """A job is one network and a batch of its games, which share its matrix products."""
         size, tuning = population_size(population), devices.tuning(mesh)
         # Planned as if each device had one network, so that its products have one shape on any number of devices.
@@ -107,23 +106,28 @@ class NetworkFitness(PlayedFitness):
         fitting = self.policy.cpu_envs * tuning.env_factor // envs
         capacity = min(tuning.networks_at_once, fitting, math.ceil(size * batches / mesh.size))
 
-        def play(job: Int[Array, ""]) -> Int[Array, " 3"]:
-            params = self.params(take(population, job // batches))
-            first = job % batches * batch
+        def play(job: Int[Array, ""]) -> Float[Array, " columns"]:
+            player, first = self._player(take(population, job // batches)), job % batches * batch
             games = jnp.minimum(batch, self.games - first)
-            outcomes = play_range(envs, batch, self.game, replace(self.policy, params=params), key, first, games)
-            return _columns(outcomes).sum(0, jnp.int32, where=jnp.arange(batch)[:, None] < games)
+            openings = new_episodes(self.game, key, first + jnp.arange(batch, dtype=jnp.int32), player)
+            rows = play_rows(self.game, acting(self.game, player), openings, games, envs)
+            return rows.sum(0, where=jnp.arange(batch)[:, None] < games)
 
-        def play_all(first: Int[Array, ""], _: Int[Array, ""]) -> Int[Array, "capacity 3"]:
+        def play_all(first: Int[Array, ""], _: Int[Array, ""]) -> Float[Array, "capacity columns"]:
             if capacity == 1:
                 return play(first)[None]
             return jax.vmap(play)(first + jnp.arange(capacity, dtype=jnp.int32))
 
-        return sum_jobs(play_all, jnp.zeros((size, 3), jnp.int32), batches, capacity)
+        return sum_jobs(play_all, zeros, batches, capacity)
 
-    def _act(self, layers: FactoredLayers, state: State, key: Key[Array, ""]) -> Int[Array, " tokens"]:
+    def _first_memory(self, layers: FactoredLayers) -> PyTree:
+        return take(self._player(layers.params).first_memory(1), 0)
+
+    def _decide(self, layers: FactoredLayers, state: State, key: Key[Array, ""], memory: PyTree) -> Decision:
+        """One individual's, in one game."""
         with nn.intercept_methods(layers):
-            return self.policy.act(self.params(layers.params), take(state, None), key[None])[0]
+            decided = self._player(layers.params).decide(self.game.grammar, *take((state, key, memory), None))
+        return Decision(*take(decided, 0))
 
     def _copied_weights(self, population: LowRankPopulation, key: Key[Array, ""]) -> int:
         """How many weights an env may need its own copy of: biases, norms, embeddings and unknown layers."""
@@ -131,14 +135,15 @@ class NetworkFitness(PlayedFitness):
         def trace(mean: PyTree, key: Key[Array, ""]) -> None:
             first = jnp.int32(0)
             layers = FactoredLayers(mean, population.factors(population.signs(first), population.step(first)))
-            self._act(layers, self.game.init(key), key)
+            opening = take(new_episodes(self.game, key, first[None]), 0)
+            self._decide(layers, opening.state, key, self._first_memory(layers))
             sizes.extend(layers.unfactored.values())
 
         sizes: list[int] = []
         jax.eval_shape(trace, population.mean, key)
         return sum(sizes)
 
-    def _low_rank_totals(self, population: LowRankPopulation, key: Key[Array, ""], mesh: Mesh) -> Totals:
+    def _low_rank_totals(self, population: LowRankPopulation, key: Key[Array, ""], mesh: Mesh, zeros: Totals) -> Totals:
         """A job is one game, and each env plays another individual."""
         jobs = population.size * self.games
         envs, capacity = plan_envs(self.policy, mesh, jobs, games_per_env=8)
@@ -147,21 +152,23 @@ class NetworkFitness(PlayedFitness):
         capacity = min(max(capacity, envs), _fitting(SIGNS_AT_ONCE, population.signs_per_pair))
         envs = min(envs, capacity, _fitting(COPIED_WEIGHTS_AT_ONCE, self._copied_weights(population, key)))
         play = partial(self._play_low_rank, population, key, envs, capacity)
-        return sum_jobs(play, jnp.zeros((population.size, 3), jnp.int32), self.games, capacity)
+        return sum_jobs(play, zeros, self.games, capacity)
 
     def _play_low_rank(
         self, population: LowRankPopulation, root: Key[Array, ""], envs: int, capacity: int, first: Array, count: Array
-    ) -> Int[Array, "capacity 3"]:
+    ) -> Float[Array, "capacity columns"]:
         individuals, games = jnp.divmod(first + jnp.arange(capacity, dtype=jnp.int32), self.games)
         pairs = individuals // 2
-        waiting = new_episodes(self.game, root, pairs * self.games + games)
         perturbations = devices.fusion_barrier((jax.vmap(population.signs)(pairs), population.step(individuals)))
 
-        def act(signs: Array, step: Array, state: State, key: Key[Array, ""]) -> Int[Array, " tokens"]:
-            return self._act(FactoredLayers(population.mean, population.factors(signs, step)), state, key)
+        def layers(perturbation: tuple[Array, Array]) -> FactoredLayers:
+            return FactoredLayers(population.mean, population.factors(*perturbation))
 
-        def decide(numbers: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> Decision:
+        def decide(numbers: Int[Array, " envs"], episodes: EpisodeState, keys: Key[Array, " envs"]) -> Decision:
             own = perturbations if envs == capacity else devices.fusion_barrier(take(perturbations, numbers))
-            return Decision(jax.vmap(act)(*own, episodes.state, keys))
+            each_env = jax.vmap(lambda perturbation, *game: self._decide(layers(perturbation), *game))
+            return each_env(own, episodes.state, keys, episodes.memory)
 
-        return _columns(play_episodes(self.game, decide, partial(take, waiting), count, capacity, envs)[0])
+        memory = jax.vmap(lambda perturbation: self._first_memory(layers(perturbation)))(perturbations)
+        openings = new_episodes(self.game, root, pairs * self.games + games)._replace(memory=memory)
+        return play_rows(self.game, decide, openings, count, envs)

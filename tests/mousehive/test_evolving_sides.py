@@ -13,7 +13,7 @@ from policy_jax import EvolutionSettings, devices, rollout
 from policy_jax.evolution.coevolution import Coevolution, remember
 from policy_jax.evolution.engine import run_search
 from policy_jax.evolution.fitness import FunctionFitness
-from policy_jax.evolution.search import Search
+from policy_jax.evolution.search import WeightSearch
 
 SMALL = {"population": 4, "games": 4, "held_out": 32}
 
@@ -75,7 +75,7 @@ def test_each_side_answers_the_other_until_they_meet_at_the_equilibrium():
         lambda x: FunctionFitness(lambda y, _: -((y + x) ** 2)),
     ]
     settings = EvolutionSettings(population=32, generations=300, mutation_sd=0.05)
-    searches = [Search(own(0.0), 0.0, settings, devices.job_mesh(), lower=-2, upper=2) for own in against]
+    searches = [WeightSearch(own(0.0), 0.0, settings, devices.job_mesh(), lower=-2, upper=2) for own in against]
     np.testing.assert_allclose(run_search(Coevolution(searches, against, rivals=3)).best, [2 / 3, -2 / 3], atol=0.1)
 
 

@@ -8,11 +8,12 @@ from matplotlib.image import imread
 import mousehive
 from mouse_jax.generators import generator
 from mouse_jax.maze import Maze
-from mouse_jax.maze_search import MazePlayer, Population, breed, deal, generate
+from mouse_jax.maze_search import MazeSearch, Population, breed, deal, generate
 from mousehive_core.errors import UserError
 from policy_jax import Purpose, rollout
 from policy_jax.batching import take
 from policy_jax.randomness import root_key
+from tests.stopping import check_resumes
 
 MAZES = {"maze": "scattered", "maze_size": 5, "cats": 1, "moving_cheeses": 0}
 SEARCH = {"policy": "random", "population": 8, "finalists": 2, "games": 8, "held_out": 64, "seed": 4} | MAZES
@@ -37,8 +38,9 @@ def test_the_search_raises_regret(whole):
 def test_many_mazes_at_once_play_the_games_of_a_rollout_on_each():
     game = mousehive.make_game("mouse", **MAZES)
     layouts = jax.device_get(generate(generator("scattered", 5, 1, 0), jax.random.key(0), 8))
-    player = MazePlayer(game, mousehive.load_policy("random", game), usual_games=64)
-    won = player.wins(layouts, 8, 50, root_key(4, Purpose.EVALUATION))
+    players = (mousehive.load_policy(name, game) for name in ("random", "planner"))
+    search = MazeSearch(game, *players, layouts, families=2, games=8, generations=1)
+    won, _ = search.wins(layouts, root_key(4, Purpose.EVALUATION), 50)
     assert won.any()
     for index in range(8):
         alone = mousehive.make_game("mouse", maze=Maze.from_layout(take(layouts, index)))
@@ -53,6 +55,27 @@ def test_the_command_resumes_exactly_and_writes_mazes_and_a_picture(whole, comma
     np.testing.assert_array_equal(report["history"], whole.history)
     assert [Maze.load(path) for path in sorted((tmp_path / "mazes").iterdir())] == whole.best
     assert imread(tmp_path / "mazes.png").std() > 0.1
+
+
+def test_resuming_replaces_only_the_mazes_that_it_wrote_and_that_are_unchanged(whole, tmp_path):
+    first = mousehive.evolve("maze", generations=2, out=tmp_path, **SEARCH)
+    assert len(first.best) == 2 and first.best != whole.best
+    mine = dict.fromkeys(("hard-1 copy.txt", "hard-1-edited.txt", "hard-7.txt"), first.best[0].text)
+    mine["hard-1.txt"] = "0....\n.#.#.\n.....\n.#.#.\n....M\n"
+    for name, text in mine.items():
+        (tmp_path / "mazes" / name).write_text(text)
+    report = mousehive.evolve("maze", generations=6, out=tmp_path, **SEARCH).report
+    found = {"hard-2.txt": whole.best[0].text, "hard-3.txt": whole.best[1].text}
+    assert {path.name: path.read_text() for path in (tmp_path / "mazes").iterdir()} == mine | found
+    assert [row["name"] for row in report["mazes"]] == ["hard-2", "hard-3"]
+
+
+def test_a_search_that_is_stopped_at_any_moment_resumes_to_the_same_mazes(tmp_path):
+    def mazes(folder):
+        return {path.name: path.read_text() for path in (folder / "mazes").iterdir()}, (folder / "mazes.png").exists()
+
+    mousehive.evolve("maze", generations=2, out=tmp_path / "run", **SEARCH)
+    check_resumes(lambda out: mousehive.evolve("maze", generations=3, out=out, **SEARCH), tmp_path / "run", mazes, 3)
 
 
 def test_each_family_keeps_its_best_with_its_record():

@@ -10,7 +10,7 @@ import pytest
 import mousehive
 from mouse_jax import LEVEL_3
 from mousehive.api.arguments import read_options
-from mousehive.api.search_defaults import NETWORK_SETTINGS
+from mousehive.api.evolution import NETWORK_SETTINGS
 from mousehive.api.self_play import sides
 from mousehive.cli import main
 from mousehive.loading.policies import game_from

@@ -114,11 +114,12 @@ def test_an_overflow_is_not_convergence_and_leaves_finite_weights(function, sett
 def test_a_checkpoint_is_refused_if_in_use_further_on_or_damaged(tmp_path):
     path = tmp_path / "search.npz"
 
-    def search(generations=3, **identity):
-        return evolve(nearness, START, EvolutionSettings(generations=generations), checkpoint=path, identity=identity)
+    def search(generations=3):
+        return evolve(nearness, START, EvolutionSettings(generations=generations), checkpoint=path)
 
     search()
-    assert len(search(precision="float32").history) == 3  # older checkpoints name none
+    with pytest.raises(UserError, match="another fitness"):
+        evolve(lambda *both: 1.01 * nearness(*both), START, EvolutionSettings(generations=3), checkpoint=path)
     with locked(path, path.with_name(lock_name(path.name))), pytest.raises(UserError, match="in use"):
         search()
     with pytest.raises(UserError, match="already run 3 generations"):
@@ -169,7 +170,7 @@ def test_a_small_search_judges_held_out_games_with_the_program_that_it_has(caplo
     with jax.log_compiles():
         turns = swarm.each_game(np.ones((2, 3), np.float32), key, 700)  # in two chunks
     assert "Compiling" not in caplog.text
-    assert turns.tolist() == [np.asarray(swarm.measure(rollout(game, policy, 700, 4))).tolist()] * 2
+    assert turns.tolist() == [np.asarray(swarm.trial.measure(game, rollout(game, policy, 700, 4))).tolist()] * 2
 
 
 def test_networks_score_as_they_do_alone_on_either_path():
@@ -258,7 +259,7 @@ def test_a_population_scores_as_its_members_do_alone(name):
     played = target.fitness(*target.setup(game, members[0]), 48)
     together = played(np.array(members, np.float32), root_key(4, Purpose.EVALUATION))
     assert together.tolist() == [
-        np.asarray(played.measure(rollout(*target.setup(game, w), 48, 4))).mean() for w in members
+        np.asarray(target.trial.measure(game, rollout(*target.setup(game, w), 48, 4))).mean() for w in members
     ]
 
 
