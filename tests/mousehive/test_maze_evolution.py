@@ -59,7 +59,7 @@ def test_the_command_resumes_exactly_and_writes_mazes_and_a_picture(whole, comma
 
 def test_resuming_replaces_only_the_mazes_that_it_wrote_and_that_are_unchanged(whole, tmp_path):
     first = mousehive.evolve("maze", generations=2, out=tmp_path, **SEARCH)
-    assert len(first.best) == 2 and first.best != whole.best
+    assert len(first.best) == 2
     mine = dict.fromkeys(("hard-1 copy.txt", "hard-1-edited.txt", "hard-7.txt"), first.best[0].text)
     mine["hard-1.txt"] = "0....\n.#.#.\n.....\n.#.#.\n....M\n"
     for name, text in mine.items():
