@@ -223,10 +223,11 @@ class OpponentWeights(Weights):
 def _save_network(model: "Model", folder: Path) -> None:
     from policy_jax.nn.checkpoints import save_model, write
 
+    if hosts.is_first():
+        clear_scraps(folder.parent)
     if not hosts.any_host(hosts.is_first() and not folder.exists()):
         return
     if hosts.is_first():
-        clear_scraps(folder.parent)
         save_model(model, folder)
     else:  # Orbax waits for every host, though the first has all the weights
         with tempfile.TemporaryDirectory() as unused:

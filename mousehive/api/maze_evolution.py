@@ -139,7 +139,7 @@ def evolve_mazes(options: EvolveOptions, callbacks: Callbacks, given: Game | Non
         game = change_rules(start, maze=generator("random", size, layouts.cats.shape[1], cheeses))
     player = player or load_policy(str(options.policy))
     policy, referee = player.for_game(game), load_policy(BUILT_IN + REFEREE, game)
-    if policy.act == referee.act and policy.fingerprint() == referee.fingerprint():
+    if jax.tree.structure(policy) == jax.tree.structure(referee) and policy.fingerprint() == referee.fingerprint():
         raise UserError("the planner has no regret against itself: choose another --policy")
     search = MazeSearch(game, policy, referee, layouts, options.finalists, options.games, options.generations)
 

@@ -3,6 +3,7 @@
 import json
 import zlib
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -59,7 +60,8 @@ def test_a_search(tmp_path, kind):
         return names(folder), arrays(folder / "checkpoint.npz"), networks, best
 
     target, settings = SEARCHES[kind]
-    check_resumes(lambda out: mousehive.evolve(target, generations=1, out=out, **settings), tmp_path / "run", result, 9)
+    search = partial(mousehive.evolve, target, generations=1, **settings)
+    check_resumes(lambda out: search(out=out), tmp_path / "run", result, every=13)
 
 
 def test_watching(tmp_path, monkeypatch):
