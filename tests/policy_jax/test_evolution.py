@@ -190,11 +190,11 @@ def test_networks_score_as_they_do_alone_on_either_path():
 def test_a_networks_precision_reaches_its_search_and_is_kept_by_a_resume(command, mistake, tmp_path, monkeypatch):
     played, decoder = [], Model.decoder
     monkeypatch.setattr(
-        Model, "decoder", lambda model, precision: played.append(precision) or decoder(model, precision)
+        Model, "decoder", lambda model, precision="float32": played.append(precision) or decoder(model, precision)
     )
     flags = "--target network --game battle --model.type mlp --population 2 --games 4 --generations 1 --held-out 21"
     command("evolve", *flags.split(), "--out", tmp_path, "--precision", "bfloat16")
-    assert played == ["bfloat16", "float32", "float32"]
+    assert played == ["bfloat16", "float32", "float32", "float32"]  # the search, its identity and the held-out games
     assert 'precision is "bfloat16"' in mistake("evolve", *flags.split(), "--out", tmp_path, "--resume")
 
 
