@@ -58,21 +58,16 @@ class Budget(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A path and its budgets. A long job may do a quarter more than `work`: its launches, MB written and GFLOP.
-
-    Attributes:
-        in_ci: the programs that are compiled when no path is named. Other rows contain most of those left out.
-    """
+    """A path and the budgets of its two programs. One with no loop to unroll has only the default program."""
 
     lower: Callable[[], Lowered]
     default: Budget
-    work: tuple[float, float, float] = np.inf, np.inf, np.inf
-    in_ci: tuple[str, ...] = tuple(TURNS)
+    long: Budget | None = None
 
-    def budget(self, program: str) -> Budget:
-        if program == "default":
-            return self.default._replace(seconds=SLOW_MACHINE * self.default.seconds)
-        return Budget(np.inf, 80, self.default.host_reads, *(1.25 * amount for amount in self.work))
+
+def work(launches: float, megabytes: float, gigaflops: float, **others: Any) -> Budget:
+    """A budget of a quarter more than these counts."""
+    return Budget(launches=1.25 * launches, megabytes=1.25 * megabytes, gigaflops=1.25 * gigaflops, **others)
 
 
 def _states_and_keys(game: Game) -> tuple[Any, Any]:
@@ -180,44 +175,58 @@ def card_step(devices: int, **supervised: int) -> Lowered:
 
 CARD_STATE_GIGABYTES = 4 * 4 * 177_553_522 / 1e9  # float32 weights, gradients and two moments
 
-DEFAULT = ("default",)
 
 # Slowest first, so that the workers end together.
 ROWS = {
     # With one state for each part, activations take no room.
     "card-weights-on-8": Row(
-        partial(card_step, 8, batch=32), Budget(90, CARD_STATE_GIGABYTES / 4), (6_200, 8_100, 17), DEFAULT
+        partial(card_step, 8, batch=32), Budget(90, CARD_STATE_GIGABYTES / 4), work(6_200, 8_100, 17)
     ),
-    "mouse-ppo-update": Row(partial(ppo_update, "mouse"), Budget(30), (11_285, 1_500, 7.2), DEFAULT),
-    "hive-ppo-update": Row(partial(ppo_update, "hive"), Budget(30), (15_332, 2_700, 2.9), DEFAULT),
-    "any-maze-transformer": Row(partial(decision, "mouse", "transformer", ANY_MAZE), Budget(12), (1_119, 18_400, 77.6)),
-    "mouse-transformer-rollout": Row(partial(rollout, "mouse", "transformer"), Budget(12), (7_344, 15_900, 1.6)),
-    "mouse-planner-rollout": Row(partial(rollout, "mouse", "planner"), Budget(8), (2_104, 5_800, 3.1)),
-    "eggroll-generation": Row(eggroll_generation, Budget(25, 2), (4_856, 104_000, 46), DEFAULT),
-    "any-maze-step": Row(partial(step, "mouse", **ANY_MAZE), Budget(5), (80, 11, 0.11)),
-    "any-maze-planner": Row(partial(decision, "mouse", "planner", ANY_MAZE), Budget(5), (183, 961, 2.4)),
+    "mouse-ppo-update": Row(partial(ppo_update, "mouse"), Budget(30, 1), work(11_285, 1_500, 7.2)),
+    "any-maze-transformer": Row(
+        partial(decision, "mouse", "transformer", ANY_MAZE), Budget(12, 1.2), work(1_119, 4_000, 77.6)
+    ),
+    "mouse-transformer-rollout": Row(
+        partial(rollout, "mouse", "transformer"), Budget(12, 0.3), work(7_344, 15_900, 1.4)
+    ),
+    "mouse-planner-rollout": Row(partial(rollout, "mouse", "planner"), Budget(8, 0.25), work(2_104, 5_800, 3.2)),
+    "any-maze-step": Row(partial(step, "mouse", **ANY_MAZE), Budget(3, 0.01), work(80, 11, 0.11)),
+    "hive-ppo-update": Row(partial(ppo_update, "hive"), work(15_332, 2_700, 2.9, seconds=30, memory_gigabytes=1)),
+    "eggroll-generation": Row(eggroll_generation, work(4_856, 104_000, 46, seconds=25, memory_gigabytes=2)),
     # mctx asks the host whether to go on, on its way down a tree and on its way up.
     "hive-search": Row(
-        partial(decision, "hive", "transformer+search"), Budget(15, 80, 32), (2_088, 5_100, 9.2), DEFAULT
+        partial(decision, "hive", "transformer+search"),
+        work(2_088, 5_100, 9.2, seconds=15, memory_gigabytes=1, host_reads=32),
     ),
-    "new-mazes": Row(new_mazes, Budget(12), (429, 145, 0.4)),
-    "swarm-generation": Row(swarm_generation, Budget(10), (3_541, 7_000, 1.9)),
-    "mouse-transformer": Row(partial(decision, "mouse", "transformer"), Budget(8), (330, 882, 16.8), DEFAULT),
+    "any-maze-planner": Row(partial(decision, "mouse", "planner", ANY_MAZE), Budget(4, 0.4), work(183, 961, 2.4)),
+    "new-mazes": Row(new_mazes, work(429, 145, 0.4, seconds=11, memory_gigabytes=0.02)),
+    "swarm-generation": Row(swarm_generation, work(3_541, 7_000, 1.9, seconds=10, memory_gigabytes=0.3)),
+    "mouse-transformer": Row(partial(decision, "mouse", "transformer"), Budget(8, 0.3), work(330, 882, 16.8)),
     "mouse-transformer-bfloat16": Row(
-        partial(decision, "mouse", "transformer", precision="bfloat16"), Budget(8), (322, 500, 17.8), DEFAULT
+        partial(decision, "mouse", "transformer", precision="bfloat16"), Budget(8, 0.2), work(322, 500, 17.8)
     ),
-    "hive-minimax-rollout": Row(partial(rollout, "hive", "minimax"), Budget(8), (3_522, 7_200, 1.9)),
-    "swarm-transformer": Row(partial(decision, "swarm", "transformer"), Budget(8), (82, 304, 5.4)),
-    "hive-transformer": Row(partial(decision, "hive", "transformer"), Budget(5), (34, 192, 4.6)),
-    "swarm-step": Row(partial(step, "swarm"), Budget(5), (57, 143, 1.7)),
-    "mouse-planner": Row(partial(decision, "mouse", "planner"), Budget(4), (68, 283, 1.8), DEFAULT),
-    "hive-minimax": Row(partial(decision, "hive", "minimax"), Budget(3), (45, 138, 1.7)),
-    "mouse-step": Row(partial(step, "mouse"), Budget(3), (21, 5, 0.06), DEFAULT),
-    "hive-step": Row(partial(step, "hive"), Budget(3), (12, 4, 0.02)),
-    "pool-ppo-update": Row(partial(ppo_update, "swarm"), Budget(45), (20_601, 3_400, 9.2), ()),
-    "card-step-on-1": Row(partial(card_step, 1), Budget(), in_ci=()),
-    "card-step-on-8": Row(partial(card_step, 8), Budget(), in_ci=()),
-    "card-step-on-8-in-one-part": Row(partial(card_step, 8, accumulate=1), Budget(), in_ci=()),
+    "hive-minimax-rollout": Row(
+        partial(rollout, "hive", "minimax"), work(3_522, 7_200, 1.9, seconds=8, memory_gigabytes=0.3)
+    ),
+    "swarm-transformer": Row(partial(decision, "swarm", "transformer"), Budget(8, 0.3), work(82, 304, 5.4)),
+    "hive-transformer": Row(
+        partial(decision, "hive", "transformer"), work(34, 192, 4.6, seconds=5, memory_gigabytes=0.2)
+    ),
+    "swarm-step": Row(partial(step, "swarm"), work(57, 143, 1.7, seconds=5, memory_gigabytes=0.2)),
+    "mouse-planner": Row(partial(decision, "mouse", "planner"), Budget(4, 0.25), work(68, 283, 1.8)),
+    "hive-minimax": Row(partial(decision, "hive", "minimax"), work(45, 138, 1.7, seconds=3, memory_gigabytes=0.2)),
+    "mouse-step": Row(partial(step, "mouse"), Budget(3, 0.01), work(21, 5, 0.06)),
+    "hive-step": Row(partial(step, "hive"), work(21, 4, 0.02, seconds=3, memory_gigabytes=0.02)),
+    "pool-ppo-update": Row(partial(ppo_update, "swarm"), Budget(45, 1), work(20_601, 3_400, 9.2)),
+    "card-step-on-1": Row(partial(card_step, 1), Budget()),
+    "card-step-on-8": Row(partial(card_step, 8), Budget()),
+    "card-step-on-8-in-one-part": Row(partial(card_step, 8, accumulate=1), Budget()),
+}
+# These are compiled only when their path is named. They are slow, or part of a program that is compiled anyway.
+ON_REQUEST = {
+    "default": {"pool-ppo-update", "card-step-on-1", "card-step-on-8", "card-step-on-8-in-one-part"},
+    "long": {"pool-ppo-update", "mouse-ppo-update", "card-weights-on-8"}
+    | {"mouse-step", "mouse-planner", "mouse-transformer", "mouse-transformer-bfloat16"},
 }
 
 
@@ -227,13 +236,14 @@ def check(name: str, program: str) -> tuple[str, bool]:
         lowered = ROWS[name].lower()
     began = time.process_time()
     compiled = lowered.compile()
-    seconds, work = time.process_time() - began, count_work(compiled.as_text())
-    counts = work["host_reads"], work["launches"], work["bytes"] / 1e6, flops(compiled) / 1e9
-    found = Budget(seconds, memory_bytes(compiled) / 1e9, *counts)
+    seconds, counts = time.process_time() - began, count_work(compiled.as_text())
+    amounts = counts["host_reads"], counts["launches"], counts["bytes"] / 1e6, flops(compiled) / 1e9
+    found = Budget(seconds, memory_bytes(compiled) / 1e9, *amounts)
 
-    limits = ROWS[name].budget(program)._asdict()
-    faults = [f"{what} over {limit:g}" for what, limit in limits.items() if getattr(found, what) > limit]
-    traffic = [f"{kind} {work[kind] / 1e9:.3f} GB" for kind in COLLECTIVES if work[kind]]
+    budget = getattr(ROWS[name], program)
+    limits = budget._replace(seconds=SLOW_MACHINE * budget.seconds)
+    faults = [f"{what} over {limit:g}" for what, limit in limits._asdict().items() if getattr(found, what) > limit]
+    traffic = [f"{kind} {counts[kind] / 1e9:.3f} GB" for kind in COLLECTIVES if counts[kind]]
     line = "{:28}{:8}{:10.1f}{:11.2f}{:12}{:10,}{:12,.0f}{:9.2f}".format(name, program, *found)
     return "  ".join([line, *traffic, *(f"FAILS: {fault}" for fault in faults)]), not faults
 
@@ -245,9 +255,14 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - ROWS.keys():
         parser.error(f"unknown path {unknown.pop()}: see --help")
-    named = [(name, program) for name in options.names for program in TURNS]
-    in_ci = [(name, program) for name, row in ROWS.items() for program in row.in_ci]
-    jobs = [(name, program) for name, program in named or in_ci if options.only in (None, program)]
+    jobs = [
+        (name, program)
+        for name in options.names or ROWS
+        for program in ([options.only] if options.only else TURNS)
+        if getattr(ROWS[name], program) and (options.names or name not in ON_REQUEST[program])
+    ]
+    if not jobs:
+        parser.error("these paths have no loop to unroll, so they have only the default program")
 
     print(f"{'compiled, not run':28}program  compile s  memory GB  host reads  launches  MB written    GFLOP")
     passed = True
