@@ -25,7 +25,7 @@ from policy_jax.evolution import plots
 from policy_jax.evolution.engine import Evolved
 from policy_jax.evolution.fitness import GameFitness, PlayedFitness
 from policy_jax.evolution.search import WeightSearch
-from policy_jax.game import describe_game
+from policy_jax.game import describe_game, levels_of
 from policy_jax.identity import BEHAVIOUR, identity_of
 from policy_jax.randomness import root_key
 
@@ -173,7 +173,7 @@ class Weights(Contender):
             compared.append(sweep["best"])
         games = root_key(options.seed, Purpose.EVALUATION)
         held_out = fitness.each_game(np.array(compared, np.float32), games, options.held_out)
-        report = held_out_report(options, result, target.label, target.maximise, held_out[0], held_out[1])
+        report = held_out_report(options, self.game, result, target.label, target.maximise, held_out[0], held_out[1])
         report |= {"best": best, "names": target.names, "live_share": searched.live_steps / max(searched.env_steps, 1)}
         report["opponent"] = self.opponent_name
         if options.landscape:
@@ -181,6 +181,7 @@ class Weights(Contender):
         if options.out and hosts.is_first():
             save_result(options.out / RESULT_FILE, options.target, self.game, self.settings, report)
         game, policy = evolved_player(options.target, self.game, best, self.settings)
+        policy = replace(policy, trained_on=frozenset(levels_of(game)))
         return Evolution(game, policy, best, result.history, target.label, report)
 
 
@@ -265,13 +266,13 @@ class Network(Contender):
 
     def finish(self, result: Evolved, searched: Any) -> Evolution:
         options, game, best = self.options, self.game, jax.device_get(result.best)
-        evolved = replace(self.model, variables=self.model.variables | {"params": best})
+        evolved = replace(self.model, variables=self.model.variables | {"params": best}).after_training_in(game)
         saved = options.out and options.out / "checkpoints" / str(len(result.history))
         if saved:
             _save_network(evolved, saved)
         won_before = rollout(game, self.model.policy(game), options.held_out, options.seed).won
         improved = evolved.policy(game)
         won_after = rollout(game, improved, options.held_out, options.seed).won
-        report = held_out_report(options, result, WIN_RATE, True, won_before, won_after)
+        report = held_out_report(options, game, result, WIN_RATE, True, won_before, won_after)
         report |= {"best": saved and str(saved), "opponent": self.opponent_name}
         return Evolution(game, improved, best, result.history, WIN_RATE, report)

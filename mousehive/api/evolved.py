@@ -13,6 +13,7 @@ from policy_jax import Game, Policy, hosts
 from policy_jax.evaluation.statistics import Interval, mean_interval, paired_scores, paired_wins, wilson_interval
 from policy_jax.evolution import plots
 from policy_jax.evolution.engine import Evolved, Search, run_search
+from policy_jax.game import levels_of
 
 CHECKPOINT_FILE, WIN_RATE = "checkpoint.npz", "win rate"
 
@@ -50,7 +51,13 @@ def _interval(scores: np.ndarray, label: str) -> Interval | None:
 
 
 def held_out_report(
-    options: EvolveOptions, result: Evolved, label: str, maximise: bool, default: np.ndarray, evolved: np.ndarray
+    options: EvolveOptions,
+    game: Game,
+    result: Evolved,
+    label: str,
+    maximise: bool,
+    default: np.ndarray,
+    evolved: np.ndarray,
 ) -> dict[str, Any]:
     """Compares two contenders' scores on the same held-out games, and plots that beside the history."""
     paired: Callable = paired_wins if label == WIN_RATE else paired_scores
@@ -70,6 +77,8 @@ def held_out_report(
         "seconds": result.seconds,
         "compile_seconds": result.compile_seconds,
     }
+    if levels_of(game):  # only the games are held out: a search plays all of a list's mazes
+        report["games_on_training_mazes"] = len(default)
     bars = {}
     for name, scores in ("default", default), ("evolved", evolved):
         mean = float(scores.mean())

@@ -45,6 +45,8 @@ def _print_side(result: Evolution) -> None:
     against = f" against {report['opponent']}" if report.get("opponent") else ""
     intervals = [interval_text(report[f"{name}_interval"], ".3f") for name in ("default", "evolved")]
     print(HELD_OUT.format(**report, label=result.label.capitalize(), share=share, against=against, intervals=intervals))
+    if "games_on_training_mazes" in report:
+        print("  Those games were new, but every one was on a maze that the search trained on.")
 
 
 def _print_weights(result: Evolution) -> None:

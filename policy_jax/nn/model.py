@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Key, PyTree
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig, ModelSpec
 from mousehive_core.sampling import Sampling
-from policy_jax.game import Game, State, check_is_game, describe_game, observation_shape
+from policy_jax.game import Game, State, check_is_game, describe_game, levels_of, observation_shape
 from policy_jax.nn import protocol, transfer
 from policy_jax.nn.agent import Agent
 from policy_jax.nn.decoding import Decoder
@@ -79,6 +79,10 @@ class Model:
             cause = f"reads observations of shape {old}, not {new}" if old != new else "has other inputs or tokens"
             raise UserError(f"{spec.source} cannot play this game: it {cause}")
         return Model(spec, self.variables | {"tables": tables}, self.network)
+
+    def after_training_in(self, game: Game) -> "Model":
+        """With this game's fixed levels, such as its mazes, added to those that it has trained on."""
+        return replace(self, spec=transfer.with_levels(self.spec, game, levels_of(game)))
 
     def policy(
         self, game: Game, sampling: Sampling | None = None, name: str | None = None, precision: Precision = "float32"

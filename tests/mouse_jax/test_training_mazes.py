@@ -16,6 +16,7 @@ from policy_jax.game import describe_game, levels_of, observation_shape
 from policy_jax.nn.model import new_model
 
 MAZES = [Maze(("M....", *(row.ljust(5, ".") for row in ("#" * (n % 4), "", "#" * (n // 4), "")))) for n in range(10)]
+TINY_MODEL = {"hidden_dim": 8, "num_layers": 1, "cursor": False}
 
 
 def game_of(mazes):
@@ -63,7 +64,7 @@ def test_reports_count_the_games_on_mazes_that_a_policy_trained_on():
 
 def test_a_model_from_before_the_record_trained_on_all_its_mazes_and_keeps_that_in_other_games():
     game, other = game_of(MAZES), game_of("random")
-    model = new_model(game, ModelConfig(hidden_dim=8, num_layers=1))
+    model = new_model(game, ModelConfig(**TINY_MODEL))
     assert not model.policy(game).trained_on
     stored = {key: value for key, value in model.spec.to_dict().items() if key != "trained_on"}
     released = replace(model, spec=ModelSpec.from_dict(stored, "released"))
@@ -74,3 +75,10 @@ def test_a_model_from_before_the_record_trained_on_all_its_mazes_and_keeps_that_
 @pytest.mark.parametrize("name", ["mouse", "mouse+search"])
 def test_the_shipped_mouse_trained_on_the_cards_maze(name):
     assert mousehive.load_policy(name).trained_on == set(levels_of(mousehive.make_game("mouse")))
+
+
+def test_evolution_says_that_its_held_out_games_are_on_its_own_mazes(tmp_path):
+    game, sizes = game_of(MAZES), {"generations": 1, "population": 2, "games": 2, "held_out": 2}
+    search = mousehive.evolve("network", game=game, model=TINY_MODEL, out=tmp_path / "evolved", **sizes)
+    assert search.report["games_on_training_mazes"] == 2
+    assert search.policy.trained_on == mousehive.load_policy(tmp_path / "evolved").trained_on == set(levels_of(game))
