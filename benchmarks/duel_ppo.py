@@ -23,8 +23,8 @@ from benchmarks.timing import Figures
 from policy_jax import devices, rollout
 from policy_jax.evaluation.rollouts import sample_turns
 from policy_jax.nn import new_model
-from policy_jax.training.ppo import PPO
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
+from policy_jax.training.stages import reinforcement_stage
 
 GAME, WIDTHS, TARGET = BattleGame(), (64, 32), 0.95
 SAMPLES_PER_CHECK, MOST_SAMPLES, JUDGED_GAMES, SEEDS = 1024, 65_536, 1024, 24
@@ -101,17 +101,15 @@ def _ours(network: TwoTowers, together: int) -> Side:
         **OURS, steps=MOST_SAMPLES // samples_per_step, schedule="constant", reward={"score": 1}
     )
     model, steps = partial(new_model, GAME, network=network), SAMPLES_PER_CHECK // samples_per_step
-    stage = PPO(GAME, model(), settings, TrainingSettings(), devices.local_mesh(), list(range(together)))
-    begin = jax.jit(stage.begin)
+    stage = reinforcement_stage(GAME, model(), TrainingSettings(reinforcement=settings), devices.local_mesh(), together)
 
     def advance(states: list, seeds: list[int], checks: int) -> list:
-        stage.seeds = seeds
         for step in range(0, steps, stage.steps_per_call):
-            states = stage.update(states, checks * steps + step, min(stage.steps_per_call, steps - step))[0]
+            states = stage.advance(states, seeds, checks * steps + step, min(stage.steps_per_call, steps - step))[0]
         return states
 
     return Side(
-        lambda seeds: [begin(model(seed=seed).variables["params"], np.uint32(seed)) for seed in seeds],
+        lambda seeds: [stage.begin(model(seed=seed).variables["params"], seed) for seed in seeds],
         advance,
         lambda states: jax.device_get([state.params for state in states]),
         lambda params, observations: network.apply({"params": params}, observations)[0][:, 0],

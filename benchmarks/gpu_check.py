@@ -12,14 +12,15 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # nothing runs, so a real GPU is left alone
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # compile times are what is measured
 
 import jax
 import numpy as np
+from jax.sharding import PartitionSpec as P
 from jax.stages import Lowered
 
 import mousehive
@@ -28,16 +29,17 @@ from mousehive.loading.opponents import load_pool
 from mousehive.options import TrainOptions
 from mousehive.targets import TARGETS
 from mousehive_core.config import merged, read_config
-from policy_jax import EvolutionSettings, Game, hosts
-from policy_jax.devices import compiling_for
+from policy_jax import EvolutionSettings, Game
+from policy_jax.devices import AXIS, compiling_for
 from policy_jax.evaluation.rollouts import chunked_rollout
 from policy_jax.evolution.fitness import PopulationFitness
 from policy_jax.evolution.networks import NetworkFitness
 from policy_jax.evolution.search import WeightSearch
 from policy_jax.nn.model import Model, new_model
-from policy_jax.training.imitation import Batch, Imitation
-from policy_jax.training.learner import TrainState
-from policy_jax.training.ppo import PPO
+from policy_jax.pytrees import Traced
+from policy_jax.training.gradients import TrainState
+from policy_jax.training.imitation import Batch, SupervisedStage
+from policy_jax.training.stages import Stage, reinforcement_stage
 
 BATCH = 8192
 CONFIGS = Path(__file__).parent.parent / "configs"
@@ -124,7 +126,7 @@ def eggroll_generation() -> Lowered:
 def _run_of(config: str, **changes: Any) -> tuple[TrainOptions, Game, Model]:
     """A config's settings and game, and its model with the shapes of weights alone."""
     options = TrainOptions(**merged(read_config(CONFIGS / f"{config}.yaml"), changes), out=Path("unused"))
-    game, models = mousehive.make_game(options.game, options.rules), []
+    game, models = mousehive.make_game(options.game, options.rules, **options.maze_rules), []
 
     def weights() -> Any:
         models.append(new_model(game, options.model))
@@ -134,43 +136,36 @@ def _run_of(config: str, **changes: Any) -> tuple[TrainOptions, Game, Model]:
     return options, game, Model(models[0].spec, models[0].variables | {"params": params})
 
 
-def _one_call(stage: PPO | Imitation, model: Model, inputs: Any = None) -> Lowered:
-    learner, params = stage.learner, model.variables["params"]
-    state = jax.eval_shape(stage.begin, shapes_on(params, learner.shardings(params)), np.uint32(0))
-    state = shapes_on(state, TrainState(*learner.shardings(state[:2]), learner.split))
-    first, count, seed = shapes_on((np.int32(0), np.int32(1), np.uint32(0)), learner.mesh)
-    if isinstance(stage, PPO):
-        return stage.call.lower([state], first, count, [inputs], [seed], stage.pool)
-    return stage.call.lower([state], first, count, [inputs], [(seed, None)])
+def _one_call(stage: Stage, model: Model, batch: Any = None) -> Lowered:
+    mesh, seed = stage.descent.mesh, np.uint32(0)
+
+    def begin(traced: Traced, params: Any) -> TrainState:
+        return traced.value.begin(params, seed)
+
+    state = jax.eval_shape(begin, stage.traced, model.variables["params"])
+    traced, seed, first, count = shapes_on((stage.traced, seed, np.int32(0), np.int32(1)), mesh)
+    states = [shapes_on(state, stage.descent.shardings(state))]
+    return stage.program.lower(traced, states, [(seed, batch, None)], first, count)
 
 
 def ppo_update(config: str) -> Lowered:
     options, game, model = _run_of(config, reinforcement={"evaluate_every": 1})
-    played: Any = game if options.opponents is None else load_pool(game, options.opponents)
-    with patch.object(hosts, "put", shapes_on):  # these devices can hold no pool
-        stage = PPO(played, model, options.reinforcement, options, h100_mesh(), seeds=[0])
-    return _one_call(stage, model)
-
-
-class _PlainObservations:
-    """Stands in for a dataset."""
-
-    steps = 250
-
-    def observe(self, observations: Any, shared: None) -> Any:
-        return observations
+    played = game if options.opponents is None else load_pool(game, options.opponents)
+    return _one_call(reinforcement_stage(played, model, options, h100_mesh(), seeds=1), model)
 
 
 def card_step(devices: int, **supervised: int) -> Lowered:
     options, game, model = _run_of("card", supervised=supervised | {"evaluate_every": 1})
-    stage = Imitation([_PlainObservations()], model, options.supervised, options, h100_mesh(devices), seeds=[0])
+    mesh, dataset = h100_mesh(devices), SimpleNamespace(steps=250)
 
     def rows(dtype: type, *shape: int) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((1, options.supervised.batch, *shape), dtype)
+        return jax.ShapeDtypeStruct(
+            (1, options.supervised.batch, *shape), dtype, sharding=jax.NamedSharding(mesh, P(None, AXIS))
+        )
 
     observations, actions = rows(np.float32, model.spec.config.state_dim), rows(np.int32, game.grammar.length)
     batch = Batch(observations, actions, rows(np.float32), rows(np.float32), rows(bool))
-    return _one_call(stage, model, shapes_on(batch, stage.batch_sharding))
+    return _one_call(SupervisedStage.of(game, model, options, mesh, [dataset]), model, batch)
 
 
 CARD_STATE_GIGABYTES = 4 * 4 * 177_553_522 / 1e9  # float32 weights, gradients and two moments

@@ -1,36 +1,38 @@
 """One supervised step, timed as `train` takes it."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
 
 from benchmarks.timing import seconds, threaded
-from policy_jax import devices, hosts
+from mousehive.loading.models import game_of
+from policy_jax import devices
+from policy_jax.data.datasets import Samples
 from policy_jax.nn.model import Model
 from policy_jax.nn.precision import Precision
-from policy_jax.training.imitation import Batch, imitation_loss
-from policy_jax.training.learner import Learner, Sums
-from policy_jax.training.settings import StageSettings, TrainingSettings
+from policy_jax.training.imitation import SupervisedStage
+from policy_jax.training.settings import TrainingSettings
 
 
 def step_seconds(
     model: Model, observations: np.ndarray, actions: np.ndarray, precision: Precision, budget: float = 2.0
 ) -> float:
     """Forward with dropout, backward, clipping and AdamW."""
-    rows, key = len(actions), jax.random.key(0)
-    learner = Learner(
-        model, StageSettings(batch=rows), TrainingSettings(precision=precision), 1000, devices.local_mesh()
-    )
-    batch = hosts.put(Batch(observations, actions, *np.ones((2, rows), np.float32), np.ones(rows, bool)), learner.split)
+    rows, mesh = len(actions), devices.local_mesh()
+    samples = Samples(observations, actions, np.arange(rows), *np.ones((2, rows), np.float32))
+    settings = {"data": "given", "batch": rows, "evaluate_every": 1}
+    run = TrainingSettings(supervised=settings, precision=precision)
+    source = SimpleNamespace(steps=1000, load=lambda first, count: (samples, None))
+    stage = SupervisedStage.of(game_of(model.spec), model, run, mesh, [source])
+    inputs, traced = stage.load([0], 0, 1)[0], jax.device_put(stage.traced, jax.NamedSharding(mesh, jax.P()))
 
-    def loss(variables: PyTree, part: Batch, key: jax.Array, _: None) -> Sums:
-        return imitation_loss(model.decoder(precision, training=True), 0.5, variables, part, key)
+    def step(states: list) -> list:
+        with stage.compiling():
+            return stage.program(traced, states, inputs, np.int32(0), np.int32(1))[0]
 
-    call = learner.many_steps(lambda state, _, __, batch: learner.step(loss, state, batch, key, None), length=1)
-    first = jax.jit(learner.begin)(model.variables["params"])
-    return seconds(threaded(lambda state: call(state, np.int32(0), np.int32(1), [None], [batch])[0], [first]), budget)
+    return seconds(threaded(step, [stage.begin(model.variables["params"], 0)]), budget)
 
 
 def step_flops(model: Model, rows: int) -> int:

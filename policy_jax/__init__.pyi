@@ -11,10 +11,16 @@ from .evolution.search import evolve as evolve
 from .evolution.settings import EvolutionSettings as EvolutionSettings
 from .game import Game as Game
 from .game import Outcome as Outcome
+from .nn.agent import Agent as Agent
 from .policy import Policy as Policy
 from .randomness import Purpose as Purpose
-from .training.seeds import train_seeds as train_seeds
+from .training.gradients import TrainState as TrainState
+from .training.learner import Algorithm as Algorithm
+from .training.learner import Learner as Learner
+from .training.learner import Turns as Turns
+from .training.ppo import PPO as PPO
 from .training.trainer import Trainer as Trainer
+from .training.trainer import train_seeds as train_seeds
 from .wrappers import AutoReset as AutoReset
 from .wrappers import TimeLimit as TimeLimit
 from .wrappers import Wrapper as Wrapper

@@ -1,7 +1,9 @@
 """Jobs of several processes. Each runs the same program over the devices of them all, and only the first writes."""
 
-from collections.abc import Iterator
+import signal
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import current_thread, main_thread
 
 import jax
 import numpy as np
@@ -53,6 +55,21 @@ def first_host_first() -> Iterator[None]:
         is_through = True
     finally:
         any_host(is_through)
+
+
+@contextmanager
+def stop_requests() -> Iterator[Callable[[], bool]]:
+    """Holds back Ctrl-C and SIGTERM, and yields a test of whether any host has had one."""
+    received: list[int] = []
+    previous_handlers = {}
+    if current_thread() is main_thread():  # no other thread may set a handler
+        for number in signal.SIGINT, signal.SIGTERM:
+            previous_handlers[number] = signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield lambda: any_host(bool(received))
+    finally:
+        for number, handler in previous_handlers.items():
+            signal.signal(number, handler)
 
 
 def from_first(tree: PyTree) -> PyTree:

@@ -26,9 +26,10 @@ if TYPE_CHECKING:  # Flax takes seconds to import
     from policy_jax.nn.decoding import Decoder
     from policy_jax.nn.model import Model
 
-BEHAVIOUR = "behaviour"
+BEHAVIOUR, ALGORITHM = "behaviour", "algorithm"
 GAMES, LONGEST_GAME, OBSERVATIONS = 16, 256, 2
 TOLERANCE = 1e-4  # of a figure's largest value, so that another device or version of JAX still resumes
+ALGORITHM_TOLERANCE = 0.05  # a step of training rounds in other ways on other devices
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 
 
@@ -92,10 +93,12 @@ def cannot_resume(place: Path, change: str, evidence: str) -> UserError:
     return UserError(f"cannot resume {place} with {change}: {evidence}")
 
 
-def is_close(stored: Any, wanted: Any, tolerance: float = TOLERANCE) -> bool:
+def _is_close(stored: Any, wanted: Any, tolerance: float) -> bool:
     """Whether two tables of figures agree, each row to within a share of its largest value."""
     old, new = np.array(stored, float), np.array(wanted, float)
-    return old.shape == new.shape and bool((abs(old - new) <= tolerance * abs(old).max(-1, keepdims=True)).all())
+    return old.shape == new.shape and bool(
+        (abs(old - new) <= tolerance * abs(old).max(-1, initial=0.01, keepdims=True)).all()
+    )
 
 
 def check_same_work(
@@ -110,5 +113,6 @@ def check_same_work(
     if changes := differences(stored, wanted, ignore=ignored):
         raise cannot_resume(place, "other settings", f"there, {'; '.join(changes[:3])}")
     for name, figures in stored.get(BEHAVIOUR, {}).items():
-        if not is_close(figures, wanted[BEHAVIOUR].get(name, [])):
+        tolerance = ALGORITHM_TOLERANCE if name == ALGORITHM else TOLERANCE
+        if not _is_close(figures, wanted[BEHAVIOUR].get(name, []), tolerance):
             raise cannot_resume(place, f"another {name}", "on the same inputs, it gives other results than it did")

@@ -1,13 +1,16 @@
 """Ways to pass things that hold both arrays and Python objects, such as a game and its opponent, to `jit`."""
 
 import hashlib
+import operator
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from types import MethodType
 from typing import Any, Self
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import PyTree
 
 
@@ -67,3 +70,13 @@ class Traced:
         traced = object.__new__(cls)
         traced._arrays, traced._static = list(arrays), static
         return traced
+
+
+def as_pytree(function: Any) -> Any:
+    """A `partial` or a bound method, with what it holds as its leaves. Anything else stays as it is."""
+    if isinstance(function, MethodType):
+        return Partial(function.__func__, function.__self__)
+    if isinstance(function, partial):
+        arguments = map(as_pytree, (function.func, *function.args))
+        return Partial(operator.call, *arguments, **function.keywords)
+    return function

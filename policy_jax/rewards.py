@@ -18,11 +18,24 @@ def _measures(game: Game, state: State) -> dict[str, Array]:
     return ends | {"score": outcome.score, "turns": outcome.turns} | game.progress(state)
 
 
+@jax.jit
+def _first_measures(game: Game) -> dict[str, Array]:
+    return _measures(game, game.init(jax.random.key(0)))
+
+
+def _check_known(game: Game, weights: dict[str, float], measures: dict[str, Array]) -> None:
+    for unknown in weights.keys() - measures.keys():
+        raise UserError(f"unknown reward '{unknown}': the {game.name} game measures {', '.join(measures)}")
+
+
+def check_reward(game: Game, weights: dict[str, float]) -> None:
+    """Refuses a measure that the game lacks, before any work is done."""
+    _check_known(game, weights, _first_measures.eval_shape(game))
+
+
 def shaped_reward(game: Game, weights: dict[str, float], before: State, after: State) -> Float[Array, ""]:
     old, new = _measures(game, before), _measures(game, after)
-    unknown = weights.keys() - old.keys()
-    if unknown:
-        raise UserError(f"unknown reward '{unknown.pop()}': the {game.name} game measures {', '.join(old)}")
+    _check_known(game, weights, old)
     changes = {name: jnp.float32(new[name]) - jnp.float32(old[name]) for name in weights}
     changes["score"] = jnp.float32(after.reward)  # which a score of whole numbers would round
     return sum((weight * changes[name] for name, weight in weights.items()), jnp.float32(0))

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from examples import dice, mctx_hive, ppo
+from examples import dice, dqn, grpo, mctx_hive, ppo
 from mousehive.options import COMMANDS
 from mousehive.table import GAMES
 from mousehive_core.commands import dispatch
@@ -47,6 +47,15 @@ def test_every_command_in_the_docs_parses_and_every_link_leads_somewhere(monkeyp
 
 def test_ppo_in_one_file_learns_the_duel(optimised):
     assert ppo.main() > 0.97
+
+
+def test_dqn_learns_the_duel(optimised):
+    assert dqn.main() > 0.95
+
+
+def test_grpo_learns_to_eat_cheese(optimised):
+    first, *_, last = grpo.main()
+    assert last > max(2 * first, first + 0.3)
 
 
 def test_mctx_plays_the_hive_about_as_well_as_minimax(optimised):

@@ -1,11 +1,11 @@
 """`mousehive.train`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import flax.linen as nn
 from pydantic import TypeAdapter
@@ -24,7 +24,7 @@ from mousehive.options import TrainOptions
 from mousehive.options.training import SelfPlayOptions
 from mousehive_core.errors import UserError
 from mousehive_core.files import parse_json, reporting_damage, write_json
-from policy_jax import Game, Policy, devices, hosts
+from policy_jax import Algorithm, Game, Policy, devices, hosts
 from policy_jax.data.datasets import MANIFEST, Dataset
 from policy_jax.data.recording import generate
 from policy_jax.identity import check_same_work
@@ -32,10 +32,10 @@ from policy_jax.nn.checkpoints import BEST_FOLDER, RUN_FOLDER, read_info, saved_
 from policy_jax.nn.model import Model
 from policy_jax.opponents import Between
 from policy_jax.resuming import Layout, claimed
-from policy_jax.training.seeds import SeedsTrainer, seed_folder
+from policy_jax.training.runs import FAILURE_FILE, IDENTITY_FILE
 from policy_jax.training.self_play import SelfPlay
 from policy_jax.training.settings import SelfPlaySettings
-from policy_jax.training.trainer import Trainer, TrainingLoop
+from policy_jax.training.trainer import Trainer, seed_folder
 
 SETTINGS_FILE = "settings.json"
 
@@ -45,6 +45,7 @@ def train(
     config: Config = None,
     *,
     network: nn.Module | None = None,
+    algorithm: Algorithm | None = None,
     seed: int | None = None,
     seeds: None = None,
     out: str | Path | None = None,
@@ -56,6 +57,7 @@ def train(
     config: Config = None,
     *,
     network: nn.Module | None = None,
+    algorithm: Algorithm | None = None,
     seed: None = None,
     seeds: Iterable[int],
     out: str | Path | None = None,
@@ -66,6 +68,7 @@ def train(
     config: Config = None,
     *,
     network: nn.Module | None = None,
+    algorithm: Algorithm | None = None,
     seed: int | None = None,
     seeds: Iterable[int] | None = None,
     out: str | Path | None = None,
@@ -77,6 +80,7 @@ def train(
     Args:
         config: a shipped config's name, a YAML file, or a dict.
         network: any Flax module of `(observations, tokens) -> (logits, values)`. It replaces the config's `model`.
+        algorithm: a `policy_jax.Algorithm`, which takes PPO's place in the reinforcement stage.
         seeds: in place of `seed`, trains a network for each of these together.
         out: a folder to save in. If it holds an earlier run, that goes on, unless `resume=False`.
         changes: any of the command's settings, which win over the config's: `reinforcement={"steps": 50}`.
@@ -91,7 +95,7 @@ def train(
     with user_errors():
         if opponents and options.opponents:
             opponents = [each or text for each, text in zip(opponents, options.opponents, strict=True)]
-        return run_training(resuming(options), callbacks, game, network, opponents)
+        return run_training(resuming(options), callbacks, game, network, opponents, algorithm)
 
 
 def _take_opponents(changes: dict[str, Any]) -> list[Any] | None:
@@ -117,36 +121,45 @@ def run_training(
     game: Game | None = None,
     network: nn.Module | None = None,
     opponents: Sequence[Any] | None = None,
+    algorithm: Algorithm | None = None,
 ) -> Run | Runs:
     """`train`, once its settings are read. `opponents` stands for the options' own, where some are objects."""
     game, models = _first_models(options, game, network)
     options = without_games(options, game)
-    if options.self_play:
-        return _run_self_play(options, callbacks, game, models, opponents)
-    with _trainer(options, callbacks, game, models, opponents) as trainer:
-        _train(trainer.train, [trainer], options, callbacks)
-    runs = _runs(game, trainer)
-    return Runs(tuple(runs)) if options.seeds else runs[0]
+    sides = [_Side("", options, game, models, opponents)]
+    if options.self_play:  # each side is an ordinary run, in a folder of its own
+        own, other = self_play.sides(options, game, models[0].network)
+        other_start = _first_models(other.options, other.game, other.network)
+        sides = [_Side(own.name, own.options, game, models, opponents), _Side(other.name, other.options, *other_start)]
 
-
-def _run_self_play(
-    options: TrainOptions, callbacks: Callbacks, game: Game, models: list[Model], opponents: Sequence[Any] | None
-) -> Run:
-    """Each side is an ordinary run, in a folder of its own."""
-    assert options.self_play
-    own, other = self_play.sides(options, game, models[0].network)
-    other_game, other_models = _first_models(other.options, other.game, other.network)
     with ExitStack() as held:
         with hosts.first_host_first():
-            _claim(options, Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/*", (own.name, other.name)), held)
-        trainers: list[Any] = [
-            held.enter_context(_trainer(own.options, callbacks, game, models, opponents)),
-            held.enter_context(_trainer(other.options, callbacks, other_game, other_models)),
-        ]
-        alternation = SelfPlay(dict(zip((own.name, other.name), trainers, strict=True)), options.self_play)
-        _save_settings(options)
-        _train(alternation.train, trainers, options, callbacks)
-    return replace(_runs(game, trainers[0])[0], other_side=_runs(other_game, trainers[1])[0])
+            if options.out and hosts.is_first():
+                held.enter_context(claimed(options.out, _layout(options, sides), options.resume))
+                for each in options, *(side.options for side in sides):
+                    _check_earlier_run(each)
+                if not (options.out / SETTINGS_FILE).exists():  # which shows the folder to be a run's
+                    _save_settings(options)
+        trainers = {side.name: _trainer(side, algorithm, callbacks, held) for side in sides}
+        whole = SelfPlay(trainers, options.self_play) if options.self_play else trainers[""]
+        for each in _with_their_folders(options, sides):  # a resumed run's may have changed, and are now accepted
+            _save_settings(each)
+        _train(whole.train, list(trainers.values()), options, callbacks)
+
+    runs, *others = (_runs(side.game, trainers[side.name]) for side in sides)
+    if options.seeds:
+        return Runs(tuple(runs))
+    return replace(runs[0], other_side=others[0][0]) if others else runs[0]
+
+
+class _Side(NamedTuple):
+    """What one trainer begins with. Only self-play has two, which are named."""
+
+    name: str
+    options: TrainOptions
+    game: Game
+    models: list[Model]
+    opponents: Sequence[Any] | None = None
 
 
 def _first_models(options: TrainOptions, game: Game | None, network: nn.Module | None) -> tuple[Game, list[Model]]:
@@ -155,32 +168,20 @@ def _first_models(options: TrainOptions, game: Game | None, network: nn.Module |
     return starts[0][0], [model for _, model in starts]
 
 
-@contextmanager
-def _trainer(
-    options: TrainOptions, callbacks: Callbacks, game: Game, models: list[Model], opponents: Sequence[Any] | None = None
-) -> Iterator[TrainingLoop]:
-    """Holds the run's folder, if it has one."""
+def _trainer(side: _Side, algorithm: Algorithm | None, callbacks: Callbacks, held: ExitStack) -> Trainer:
+    _, options, game, models, opponents = side
     opponents = options.opponents if opponents is None else opponents
-    played: Any = game if opponents is None else load_pool(game, opponents)
-    with ExitStack() as held:
-        with hosts.first_host_first():
-            _claim(options, _layout(options), held)
-            data = _open_data(options, game, callbacks, held)
-        trainer: TrainingLoop
-        with callbacks.progress_bar("Preparing", None, 0) as advance:
-            if options.seeds:
-                trainer = SeedsTrainer(played, models, options, options.seeds, data, options.out, advance)
-            else:
-                trainer = Trainer(played, models[0], options, options.out, options.seed, data, advance)
-        _save_settings(options)  # a resumed run's may have changed, and have now been accepted
-        copies = f"{len(models)} networks of " if len(models) > 1 else ""
-        callbacks.on_message(f"Training {copies}{models[0].weight_count:,} weights on {devices.describe(trainer.mesh)}")
-        yield trainer
+    played = game if opponents is None else load_pool(game, opponents)
+    with hosts.first_host_first():
+        data = _open_data(options, game, callbacks, held)
+    with callbacks.progress_bar("Preparing", None, 0) as advance:
+        trainer = Trainer(played, models, options, options.out, options.seeds or options.seed, data, advance, algorithm)
+    copies = f"{len(models)} networks of " if len(models) > 1 else ""
+    callbacks.on_message(f"Training {copies}{models[0].weight_count:,} weights on {devices.describe(trainer.mesh)}")
+    return trainer
 
 
-def _train(
-    train: Callable[..., None], trainers: list[TrainingLoop], options: TrainOptions, callbacks: Callbacks
-) -> None:
+def _train(train: Callable[..., None], trainers: list[Trainer], options: TrainOptions, callbacks: Callbacks) -> None:
     def done() -> int:
         return sum(trainer.step for trainer in trainers)
 
@@ -189,11 +190,11 @@ def _train(
             train(advance, callbacks.on_evaluation)
         except KeyboardInterrupt:
             if options.out:
-                callbacks.on_message(f"Saved step {done()}. Add --resume to the same command to go on.")
+                callbacks.on_message(f"Saved step {done()}. Resume the run to go on.")
             raise
 
 
-def _runs(game: Game, trainer: TrainingLoop) -> list[Run]:
+def _runs(game: Game, trainer: Trainer) -> list[Run]:
     runs = []
     for run in trainer.runs:
         history, best = run.position.history, run.position.best.model_dump() if run.position.best else None
@@ -201,21 +202,21 @@ def _runs(game: Game, trainer: TrainingLoop) -> list[Run]:
     return runs
 
 
-def _layout(options: TrainOptions) -> Layout:
+def _with_their_folders(options: TrainOptions, sides: list[_Side]) -> list[TrainOptions]:
+    """The settings of the whole, and then those of each run within it."""
+    if not options.out:
+        return []
     if not options.seeds:
-        preparations = "data", "tensorboard", "learning_curve.png", BEST_FOLDER
-        return Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations)
-    runs = [seed_folder(Path(), seed).name for seed in options.seeds]
-    return Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/*", preparations=("data", *runs))
+        return [options, *(side.options for side in sides if side.name)]
+    alone = ({"seed": seed, "seeds": None, "out": seed_folder(options.out, seed)} for seed in options.seeds)
+    return [options, *(options.model_copy(update=changes) for changes in alone)]
 
 
-def _claim(options: TrainOptions, layout: Layout, held: ExitStack) -> None:
-    if options.out and hosts.is_first():
-        held.enter_context(claimed(options.out, layout, options.resume))
-        if (options.out / SETTINGS_FILE).exists():
-            _check_earlier_run(options, options.out)
-        else:
-            _save_settings(options)
+def _layout(options: TrainOptions, sides: list[_Side]) -> Layout:
+    if runs := [each.out.name for each in _with_their_folders(options, sides)[1:] if each.out]:
+        return Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/*", preparations=("data", *runs))
+    preparations = "data", "tensorboard", "learning_curve.png", BEST_FOLDER, IDENTITY_FILE, FAILURE_FILE
+    return Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations)
 
 
 def _open_data(options: TrainOptions, game: Game, callbacks: Callbacks, held: ExitStack) -> Dataset | Policy | None:
@@ -260,9 +261,12 @@ def _alternation(settings: SelfPlaySettings | None) -> dict[str, Any]:
     return {"self_play": settings and settings.model_dump(include=set(SelfPlaySettings.model_fields))}
 
 
-def _check_earlier_run(options: TrainOptions, folder: Path) -> None:
-    """Its checkpoints know all its settings but `start`, `seeds` and those of self-play."""
-    path = folder / SETTINGS_FILE
+def _check_earlier_run(options: TrainOptions) -> None:
+    """A run's identity has all its settings but the name of its `start`, its `seeds` and those of self-play."""
+    assert options.out
+    folder, path = options.out, options.out / SETTINGS_FILE
+    if not path.exists():
+        return
     stored = parse_json(path)
     with reporting_damage(path, "a training run's settings"):
         if not (stored.get("supervised") or stored.get("reinforcement")):

@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import islice
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Bool, Int
 
 from mousehive_core.errors import UserError
 from policy_jax.data.datasets import Dataset, Samples
@@ -48,9 +47,6 @@ class DataLoader:
             self._batches = self.batches(first)
         self._next_step = first + count
         return Samples.join(list(islice(self._batches, count))), None
-
-    def observe(self, observations: ArrayLike, shared: None) -> Float[Array, "rows ..."]:
-        return jnp.asarray(observations)
 
     def _side(self, game: np.ndarray, won: np.ndarray, *, held_out: bool) -> Bool[np.ndarray, " rows"]:
         """Which rows to use on one side of the validation split."""

@@ -48,6 +48,9 @@ class Agent:
         """The first token's `logits`, which of them are `legal`, and the states' `values`."""
         return self.decoder.first(self.variables, self.observe(states), legal=self._legal(states), memory=self.memory)
 
+    def sown_losses(self, states: State, actions: Int[Array, "batch length"]) -> dict[str, Float[Array, " batch"]]:
+        return self.decoder.sown_losses(self.variables, self.observe(states), actions, memory=self.memory)
+
     def is_live(self, actions: Int[Array, "... length"]) -> Bool[Array, "... length"]:
         """The tokens of each action that were chosen, and are not padding."""
         return self.decoder.is_live(actions)

@@ -1,1 +1,1 @@
-"""Datasets, imitation, reinforcement learning, and the loop that runs them."""
+"""Algorithms, the tools that they learn with, and the trainer that runs them."""

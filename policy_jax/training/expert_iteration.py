@@ -1,19 +1,18 @@
 """Learning from the network's own search, as Gumbel AlphaZero does. Games, rewards and value targets are PPO's."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Key, PyTree
+from jaxtyping import Array, Float, Int, Key
 
-from mousehive_core.errors import UserError
-from policy_jax.game import Game, SearchConfig, State
+from policy_jax.game import SearchConfig, State
 from policy_jax.nn.agent import Agent
 from policy_jax.nn.decoding import masked_log_softmax
 from policy_jax.search.gumbel import gumbel_search
 from policy_jax.search.simulator import Simulator
-from policy_jax.training.learner import Sums
-from policy_jax.training.ppo import PPO, Phase
+from policy_jax.training.learner import Learner, Turns
+from policy_jax.training.ppo import PPO, Targets
 
 
 class Searched(NamedTuple):
@@ -25,33 +24,24 @@ class Searched(NamedTuple):
 
 
 class ExpertIteration(PPO):
-    def __init__(self, game: Game, *arguments: Any) -> None:
-        if game.grammar.length > 1:
-            raise UserError(f"reinforcement.search needs actions of one token, and the {game.name} game's are longer")
-        super().__init__(game, *arguments)
-
-    def _sample(self, game: Game, variables: PyTree, states: State, keys: Key[Array, " envs"]) -> Searched:
-        assert self.settings.search
-        settings = SearchConfig(**self.settings.search.model_dump())
-        simulator = Simulator(
-            Agent(game, self.decoder, variables), self.settings.reward, self.settings.discount, settings
-        )
+    def sample(self, learner: Learner, agent: Agent, states: State, keys: Key[Array, " envs"]) -> Searched:
+        settings = learner.settings
+        simulator = Simulator(agent, settings.reward, settings.discount, SearchConfig(**dict(settings.search or {})))
         search_keys, action_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
         logits, legal, values = gumbel_search(simulator, states, search_keys, noise=1.0)
         log_policy = masked_log_softmax(logits, legal)
         tokens = jax.vmap(jax.random.categorical)(action_keys, log_policy).astype(jnp.int32)
         return Searched(tokens[:, None], log_policy, values[:, None])
 
-    def _loss(self, variables: PyTree, batch: Any, _: Key[Array, ""], phase: Phase) -> Sums:
-        new = self.decoder.first(variables, jax.vmap(self.game.observe)(batch.state))
-        log_policy, log_target = masked_log_softmax(new.logits, new.legal)[:, 0], batch.decoded.log_policy
-        divergence = (jnp.exp(log_target) * (log_target - log_policy)).sum()
-        entropy = -(jnp.exp(log_policy) * log_policy).sum()
-        value_error = ((new.values - batch.targets) ** 2).sum()
+    def loss(self, learner: Learner, agent: Agent, turns: Turns, targets: Targets) -> dict[str, Array]:
+        (searched, _), new = turns.extras, agent.predict(turns.state)
+        log_policy = masked_log_softmax(new.logits, new.legal)[:, 0]
+        divergence = (jnp.exp(searched.log_policy) * (searched.log_policy - log_policy)).sum(-1)
+        entropy = -(jnp.exp(log_policy) * log_policy).sum(-1)
+        value_error = (new.values - targets.values)[:, 0] ** 2
         return {
-            "loss": divergence + self.settings.value_weight * value_error - phase.exploration * entropy,
+            "loss": divergence + learner.settings.value_weight * value_error - self.exploration(learner) * entropy,
             "value_error": value_error,
             "entropy": entropy,
             "divergence": divergence,
-            "tokens": jnp.float32(len(log_policy)),
         }

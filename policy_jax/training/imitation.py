@@ -1,5 +1,6 @@
 """Learning to imitate actions, and to predict whether their games were won."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -8,16 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree, UInt32
 
-from policy_jax import hosts
+from mousehive_core.errors import UserError
+from policy_jax import devices, hosts
+from policy_jax.batching import take
 from policy_jax.data.datasets import Samples
+from policy_jax.data.recording import network_inputs
 from policy_jax.devices import AXIS
+from policy_jax.game import Game, State
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model
 from policy_jax.randomness import Purpose, root_key
-from policy_jax.training.learner import Learner, Metrics, Seed, Sums, TrainState
-from policy_jax.training.settings import SupervisedSettings, TrainingSettings
+from policy_jax.training.gradients import Descent, Metrics, Totals, TrainState, means_of, totals_of
+from policy_jax.training.settings import TrainingSettings
+from policy_jax.training.stages import Stage
 
 VALIDATION_BATCH = 256
 
@@ -28,11 +34,8 @@ class Source(Protocol):
     @property
     def steps(self) -> int: ...
 
-    def load(self, first: int, count: int) -> tuple[Samples, PyTree]:
-        """The rows of up to `count` steps, and whatever `observe` needs on the device."""
-
-    def observe(self, observations: ArrayLike, shared: PyTree) -> Float[Array, "rows ..."]:
-        """Inside `jit`: observations, from what those rows hold in their place."""
+    def load(self, first: int, count: int) -> tuple[Samples, State | None]:
+        """The rows of up to `count` steps. If there are states too, the rows' observations are indices into those."""
 
     def held_out(self) -> Samples: ...
 
@@ -45,92 +48,93 @@ class Batch(NamedTuple):
     won: Float[ArrayLike, " rows"]
     weight: Float[ArrayLike, " rows"]
     counted: Bool[ArrayLike, " rows"]
+    legal: Bool[ArrayLike, "rows length used"] | None = None
 
     @classmethod
     def of(cls, samples: Samples, rows: int) -> "Batch":
         counted = np.arange(rows) < len(samples.game)
         if not counted.all():
             samples = samples.rows(np.arange(rows) % len(samples.game))
-        return cls(samples.observations, samples.actions, samples.won, samples.weight, counted)
+        return cls(samples.observations, samples.actions, samples.won, samples.weight, counted, samples.legal)
 
 
 def imitation_loss(
-    decoder: Decoder, value_weight: float, variables: PyTree, batch: Batch, key: Key[Array, ""] | None
-) -> Sums:
-    observations, actions, won, weight, counted = map(jnp.asarray, batch)
-    scored = decoder.score(variables, observations, actions, key)
+    decoder: Decoder, value_weight: ArrayLike, variables: PyTree, batch: Batch, key: Key[Array, ""] | None
+) -> Totals:
+    observations, actions, won, weight, counted, legal = jax.tree.map(jnp.asarray, batch)
+    if legal is not None:  # from the used tokens to all of them, since the grammar rules out the others
+        used = decoder.grammar.used_tokens
+        legal = legal[..., np.searchsorted(used, np.arange(decoder.grammar.vocabulary)).clip(max=len(used) - 1)]
+    scored = decoder.score(variables, observations, actions, key, legal=legal)
     won, weight = won[:, None], weight[:, None]
     value_error = jnp.where(jnp.isnan(won), 0, scored.values - jnp.nan_to_num(won)) ** 2
+    log_probabilities = jnp.where(scored.log_probabilities == -jnp.inf, 0, scored.log_probabilities)  # if illegal
     # Pushing a probability down by its log would never stop, so an avoided action's loss is -log(1 - p).
-    log_probabilities = jnp.where(scored.log_probabilities == -jnp.inf, 0, scored.log_probabilities)
     avoided = jnp.log1p(-0.999 * jnp.exp(log_probabilities))
     policy_loss = -abs(weight) * jnp.where(weight >= 0, log_probabilities, avoided)
-    is_live = decoder.is_live(actions) & counted[:, None]
-    per_token = {"loss": policy_loss + value_weight * value_error, "accuracy": scored.is_likeliest, "tokens": is_live}
-    return {name: jnp.where(is_live, values, 0).sum(dtype=jnp.float32) for name, values in per_token.items()}
+    figures = {
+        "loss": policy_loss + value_weight * value_error,
+        "accuracy": scored.is_likeliest,
+        "counted": decoder.is_live(actions) & counted[:, None],
+    }
+    sown = decoder.sown_losses(variables, observations, actions, key)
+    return totals_of(figures, {name: values * counted for name, values in sown.items()})
 
 
-def _means(sums: Sums) -> dict[str, Array]:
-    return {name: total / sums["tokens"] for name, total in sums.items() if name != "tokens"}
+_validation_loss = jax.jit(imitation_loss, static_argnums=0)
 
 
-class Imitation:
-    """`sources` has one for each of `seeds`. They are of one kind, and have equally many steps."""
+class Imitation(NamedTuple):
+    """The `Method` of the supervised stage."""
 
-    name = "supervised"
+    game: Game
+    descent: Descent
+    steps: Float[ArrayLike, ""]
 
-    def __init__(
-        self,
-        sources: list[Source],
-        model: Model,
-        settings: SupervisedSettings,
-        run: TrainingSettings,
-        mesh: Mesh,
-        seeds: list[int],
-    ) -> None:
-        self.sources, self.settings, self.seeds = sources, settings, seeds
-        self.steps = sources[0].steps
-        self.samples_per_step = settings.batch
-        self.reward = {"won": 1.0, "discount": 1.0}
-        self.learner = Learner(model, settings, run, self.steps, mesh)
-        self.decoder = model.decoder(self.learner.precision, remat=run.remat, training=True)
-        self.steps_per_call = self.learner.steps_per_call(self.steps, settings.batch * len(seeds))
-        self.call = self.learner.many_steps(self._one_step, self.steps_per_call)
-        self.batch_sharding = NamedSharding(mesh, P(None, AXIS))
-        self._test = jax.jit(partial(imitation_loss, model.decoder(), settings.value_weight))
+    def begin(self, params: PyTree, seed: UInt32[Array, ""]) -> TrainState:
+        return self.descent.begin(params)
 
-    def begin(self, params: PyTree, seed: Seed) -> TrainState:
-        return self.learner.begin(params)
+    def step(
+        self, state: TrainState, number: Int[Array, ""], seed: UInt32[Array, ""], batch: Batch, states: State | None
+    ) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(root_key(seed, Purpose.OPTIMISER), number)
+        state, totals = self.descent.step(state, partial(self._loss, states), batch, key, number, self.steps)
+        return state, means_of(totals)
 
-    def _loss(self, variables: PyTree, part: Batch, key: Key[Array, ""], loaded: PyTree) -> Sums:
-        part = part._replace(observations=self.sources[0].observe(part.observations, loaded))
-        return imitation_loss(self.decoder, self.settings.value_weight, variables, part, key)
+    def _loss(self, states: State | None, variables: PyTree, part: Batch, key: Key[Array, ""]) -> Totals:
+        if states is not None:
+            observations, legal = network_inputs(self.game, take(states, part.observations))
+            part = part._replace(observations=observations, legal=legal)
+        return imitation_loss(self.descent.decoder, self.descent.settings.value_weight, variables, part, key)
 
-    def _one_step(
-        self, state: TrainState, step: Int[Array, ""], batch: Batch, shared: tuple[Seed, PyTree]
-    ) -> tuple[TrainState, Sums]:
-        seed, loaded = shared
-        key = jax.random.fold_in(root_key(seed, Purpose.OPTIMISER), step)
-        state, sums = self.learner.step(self._loss, state, batch, key, loaded)
-        return state, _means(sums)
 
-    def _on_devices(self, samples: Samples) -> Batch:
-        """A batch for each step of a whole call, with steps as the first axis."""
-        length, size = self.steps_per_call, self.settings.batch
-        rows = Batch.of(samples, length * size)
-        batches = jax.tree.map(lambda column: column.reshape(length, size, *column.shape[1:]), rows)
-        return hosts.put(batches, self.batch_sharding)
+@dataclass(frozen=True, eq=False)
+class SupervisedStage(Stage):
+    """`sources` has one for each seed, all with equally many steps. `judge` is the network in float32."""
 
-    def update(self, states: list[TrainState], first: int, count: int) -> tuple[list[TrainState], list[Metrics], int]:
+    sources: list[Source]
+    judge: Decoder
+
+    @classmethod
+    def of(cls, game: Game, model: Model, run: TrainingSettings, mesh: Mesh, sources: list[Source]) -> Stage:
+        assert run.supervised is not None
+        steps, batch = sources[0].steps, run.supervised.batch
+        method = Imitation(game, Descent.of(model, run.supervised, run, mesh), np.float32(steps))
+        reward, work = {"won": 1.0, "discount": 1.0}, model.weight_count * batch * len(sources)
+        return cls("supervised", method, steps, batch, reward, work, sources, model.decoder())
+
+    def load(self, seeds: list[int], first: int, count: int) -> tuple[list[tuple], int]:
         """The last call is still running while this one's batches are loaded and sent to the devices."""
-        batches, shared = [], []
-        for source, seed in zip(self.sources, self.seeds, strict=True):
-            samples, loaded = source.load(first, count)
-            count = len(samples.game) // self.settings.batch  # fewer where a teacher's round ends
-            batches.append(self._on_devices(samples))
-            shared.append((np.uint32(seed), loaded))
-        states, metrics = self.call(states, np.int32(first), np.int32(count), batches, shared)
-        return states, metrics, count
+        inputs, length, size = [], self.steps_per_call, self.samples_per_step
+        for source, seed in zip(self.sources, seeds, strict=True):
+            samples, states = source.load(first, count)
+            count = len(samples.game) // size  # fewer where a teacher's round ends
+            rows = Batch.of(samples, length * size)
+            batches = jax.tree.map(lambda column: column.reshape(length, size, *column.shape[1:]), rows)
+            inputs.append(
+                (np.uint32(seed), hosts.put(batches, NamedSharding(self.descent.mesh, P(None, AXIS))), states)
+            )
+        return inputs, count
 
     def validate(self, params: list[PyTree]) -> list[dict[str, float]]:
         return [self._validate(own, source.held_out()) for own, source in zip(params, self.sources, strict=True)]
@@ -140,8 +144,18 @@ class Imitation:
         if not rows:
             return {}
         size = min(1 << (rows - 1).bit_length(), VALIDATION_BATCH)  # few sizes, so that seeds share a program
-        variables = jax.device_put({"params": params, "tables": self.learner.tables})
+        variables = jax.device_put({"params": params, "tables": self.descent.tables})
         batches = (Batch.of(held_out.rows(slice(first, first + size)), size) for first in range(0, rows, size))
-        sums = [self._test(variables, batch, None) for batch in batches]
-        means = _means(jax.tree.map(lambda *parts: np.sum(parts), *sums))
+        weight = np.float32(self.descent.settings.value_weight)
+        with devices.compiling_for(self.descent.mesh, 0):
+            totals = [_validation_loss(self.judge, weight, variables, batch, None) for batch in batches]
+        means = means_of(jax.tree.map(lambda *parts: np.stack(parts), *totals))
         return {f"validation_{name}": float(value) for name, value in means.items()}
+
+
+def check_can_imitate(model: Model) -> None:
+    if model.decoder().has_memory:
+        raise UserError(
+            "a network with memory cannot learn by imitation, which shuffles the turns of its games: "
+            "drop the supervised stage"
+        )

@@ -1,194 +1,243 @@
-"""Gradient steps over every device of every host."""
+"""What a reinforcement algorithm is, and the tools that the trainer hands it."""
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import optax
-from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Float, Int, Key, PyTree, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from mousehive_core.errors import UserError
-from policy_jax import devices
-from policy_jax.batching import take
+from policy_jax.batching import select, take
 from policy_jax.devices import AXIS
-from policy_jax.loops import even_share, scan_first
-from policy_jax.nn.model import Model
-from policy_jax.nn.precision import Precision
-from policy_jax.nn.shards import Shard, is_shard
-from policy_jax.training.optimisers import make_optimiser
-from policy_jax.training.settings import StageSettings, TrainingSettings
-
-Seed: TypeAlias = UInt32[Array, ""]
-Metrics: TypeAlias = dict[str, Float[Array, " steps"]]
-Sums: TypeAlias = dict[str, Float[Array, ""]]
-Loss: TypeAlias = Callable[[PyTree, PyTree, Key[Array, ""], PyTree], Sums]
-"""`(variables, batch, key, shared) -> sums`: totals over the batch's tokens, among them `loss` and `tokens`."""
-
-MOST_STEPS_PER_CALL = 64
+from policy_jax.evaluation.episodes import Decision, EpisodeState, Turn, new_episodes, play_turns
+from policy_jax.game import Game, State
+from policy_jax.nn.agent import Agent
+from policy_jax.randomness import game_key
+from policy_jax.rewards import shaped_reward
+from policy_jax.training.gradients import Descent, Metrics, Totals, TrainState, means_of, totals_of
+from policy_jax.training.settings import ReinforcementSettings
 
 
-class TrainState(NamedTuple):
-    """All that a stage changes.
+class Algorithm(ABC):
+    """A learning rule. Its methods are pure, and are written for one seed, as if on one device.
 
-    Attributes:
-        games: reinforcement learning's games in play, split over the devices.
-        replay: its levels to replay, copied to each device.
+    Its attributes are its settings. Floats among them are traced, so that another value compiles nothing.
     """
 
-    params: PyTree
-    optimiser: PyTree
-    games: PyTree = None
-    replay: PyTree = None
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        jax.tree_util.register_pytree_node(cls, lambda algorithm: ([dict(vars(algorithm))], None), cls._from_attributes)
+
+    @classmethod
+    def _from_attributes(cls, _: None, children: list[dict[str, Any]]) -> Self:
+        algorithm = object.__new__(cls)
+        vars(algorithm).update(children[0])
+        return algorithm
+
+    def init(self, learner: "Learner", state: TrainState) -> PyTree:
+        """The arrays that the algorithm keeps from step to step, which it finds as `state.own`. By default, none."""
+        return None
+
+    @abstractmethod
+    def update(self, learner: "Learner", state: TrainState, key: Key[Array, ""]) -> tuple[TrainState, Metrics]:
+        """One step of training. Returns the new state, and numbers to log, among them `loss`."""
 
 
-def largest_divisor(number: int, at_most: int) -> int:
-    return max(count for count in range(1, at_most + 1) if number % count == 0)
+class Turns(NamedTuple):
+    """What `Learner.collect` played. Each array has a row for each env, and a column for each turn.
+
+    Attributes:
+        extras: what `act` gave beside its actions. By default that is the `Decoded` from `agent.sample`.
+        rewards: by the config's `reward`.
+        next_state: after the action, before any new game begins.
+        ended: whether the episode ended in this turn, by its rules or by a cut-off.
+        memory: the network's, before the turn.
+    """
+
+    state: State
+    actions: Int[Array, "envs turns length"]
+    extras: PyTree
+    rewards: Float[Array, "envs turns"]
+    next_state: State
+    ended: Bool[Array, "envs turns"]
+    memory: PyTree
 
 
-def side_by_side(work: Callable[..., PyTree], arguments: list[tuple]) -> list[PyTree]:
-    """Inside `jit`: `[work(*each) for each in arguments]`, under one `vmap` if there are several."""
-    if len(arguments) == 1:
-        return [work(*arguments[0])]
-    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *arguments)
-    results = jax.vmap(work)(*stacked)
-    return [take(results, index) for index in range(len(arguments))]
+class Games(NamedTuple):
+    """The games in play. Env `e` plays episodes `e`, `e + lanes`, and so on."""
+
+    number: Int[Array, " envs"]
+    state: State
+    turn: Int[Array, " envs"]
+    memory: PyTree
 
 
+Act: TypeAlias = Callable[[Agent, State, Key[Array, " envs"]], tuple[Int[Array, "envs length"], PyTree]]
+Loss: TypeAlias = Callable[[Agent, Turns, PyTree], dict[str, Array]]
+
+
+def _sampling(agent: Agent, states: State, keys: Key[Array, " envs"]) -> tuple[Array, PyTree]:
+    decoded = agent.sample(states, keys)
+    return decoded.tokens, decoded
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
 class Learner:
-    """Batches are split over the mesh. Each device has a copy of the weights or, if they are sharded, a share."""
+    """Plays and learns for an `Algorithm`, on every device. It also carries a network's memory.
 
-    def __init__(self, model: Model, settings: StageSettings, run: TrainingSettings, updates: int, mesh: Mesh) -> None:
-        if settings.batch % (mesh.size * settings.accumulate):
-            raise UserError(
-                f"a batch of {settings.batch} does not split over {mesh.size} devices x {settings.accumulate} parts"
-            )
-        self.settings, self.mesh = settings, mesh
-        self.tuning = devices.tuning(mesh)
-        self.tables = model.variables["tables"]
-        self.weight_count = model.weight_count
-        self.shard_weights = run.shard_weights and mesh.size > 1
-        self.precision: Precision = self.tuning.training_precision if run.precision == "auto" else run.precision
-        self.optimiser = make_optimiser(settings, updates)
-        self.copied, self.split = NamedSharding(mesh, P()), NamedSharding(mesh, P(AXIS))
+    Give the functions that it takes their arrays with `functools.partial`, which sends those to each device.
 
-        rows = settings.batch // (mesh.size * settings.accumulate)
-        parts_that_fit = math.ceil(rows * model.tokens_per_sample / self.tuning.tokens_at_once)
-        self.parts = settings.accumulate * largest_divisor(rows, parts_that_fit)
+    Attributes:
+        step, steps: how many steps of the stage are done, and how many it has.
+        warm_up: for this many steps the value head is not to be trusted, since it learned another reward.
+        root: names the family of games that this seed trains on.
+    """
 
-    def steps_per_call(self, steps: int, samples_per_step: int) -> int:
-        """As many as take under a second, and about evenly fill the time between evaluations or checkpoints.
+    game: Game
+    descent: Descent
+    step: Int[Array, ""]
+    steps: Int[Array, ""]
+    warm_up: Int[Array, ""]
+    root: Key[Array, ""]
 
-        `samples_per_step` counts those of every seed.
+    @property
+    def settings(self) -> ReinforcementSettings:
+        """The config's `reinforcement` keys. Its floats are traced."""
+        return self.descent.settings
+
+    def reward(self, before: State, after: State) -> Float[Array, " envs"]:
+        """The config's reward for a turn of each game in a batch."""
+        return jax.vmap(partial(shaped_reward, self.game, self.settings.reward))(before, after)
+
+    def _agent(self, variables: PyTree) -> Agent:
+        return Agent(self.game, self.descent.decoder, variables)
+
+    def map(self, work: Callable[[Agent, PyTree], PyTree], params: PyTree, rows: PyTree) -> PyTree:
+        """`work(agent, rows)`, where each device takes its own envs. Both `rows` and the result have one for each."""
+        return self.descent.on_each_device(partial(self._with_agent, work), params, rows, P(AXIS))
+
+    def _with_agent(self, work: Callable[[Agent, PyTree], PyTree], variables: PyTree, rows: PyTree) -> PyTree:
+        return work(self._agent(variables), rows)
+
+    def begin(self, params: PyTree) -> TrainState:
+        games = self.map(self._first_games, params, jnp.arange(self.settings.lanes, dtype=jnp.int32))
+        return self.descent.begin(params)._replace(games=games)
+
+    def _first_games(self, agent: Agent, numbers: Int[Array, " envs"]) -> Games:
+        episodes = self._openings(agent, numbers)
+        return Games(numbers, episodes.state, episodes.turn, episodes.memory)
+
+    def _openings(self, agent: Agent, numbers: Int[Array, " envs"]) -> EpisodeState:
+        memory = agent.decoder.initial_memory(agent.variables, len(numbers))
+        return new_episodes(self.game, self.root, numbers)._replace(memory=memory)
+
+    def _next_numbers(self, games: Games, count: int) -> Int[Array, "envs count"]:
+        return games.number[:, None] + self.settings.lanes * jnp.arange(1, count + 1, dtype=jnp.int32)[None]
+
+    def _next_levels(self, games: Games) -> Int[Array, "envs openings"]:
+        """The numbers of the episodes whose openings each env plays next."""
+        return self._next_numbers(games, self.settings.openings or self.settings.turns)
+
+    def collect(self, state: TrainState, act: Act = _sampling) -> tuple[TrainState, Turns]:
+        """Plays `turns` turns in each of `lanes` envs. An env starts a new game as its own ends.
+
+        Args:
+            act: `(agent, states, keys) -> (actions, extras)`. By default the network samples at temperature 1.
         """
-        work = self.weight_count * samples_per_step // self.mesh.size
-        most = min(max(self.tuning.work_per_call // work, 1), MOST_STEPS_PER_CALL)
-        return even_share(min(steps, self.settings.evaluate_every, self.settings.checkpoint_every), most)
+        return self._collect(state, act, self._next_levels(state.games))
 
-    def _is_sharded(self, path: tuple, leaf: Array) -> bool:
-        """Kernels are nearly all of a network. The optimiser's arrays have their weights' names."""
-        is_kernel = getattr(path[-1], "key", None) == "kernel" and leaf.ndim == 2
-        return self.shard_weights and is_kernel and leaf.shape[1] % self.mesh.size == 0
+    def _collect(self, state: TrainState, act: Act, levels: Int[Array, "envs openings"]) -> tuple[TrainState, Turns]:
+        games, turns, counts = self.map(partial(self._play, act), state.params, (state.games, levels))
+        tally = None if state.tally is None else state.tally + counts.sum((0, 1), jnp.float32)
+        return state._replace(games=games, tally=tally), turns
 
-    def _specs(self, weights: PyTree) -> PyTree:
-        return jax.tree.map_with_path(lambda *leaf: P(None, AXIS) if self._is_sharded(*leaf) else P(), weights)
+    def _play(self, act: Act, agent: Agent, own: tuple[Games, Array]) -> tuple[Games, Turns, Bool[Array, "_ _ 3"]]:
+        (games, levels), game, turns = own, self.game, self.settings.turns
+        # Every episode that an env could begin in these turns, made in one batch and not once a turn.
+        waiting = jax.vmap(partial(self._openings, agent), in_axes=1, out_axes=1)(levels)
+        # An episode's turn keys come from its own number, whichever level it plays.
+        numbers = jnp.concatenate([games.number[:, None], self._next_numbers(games, turns)], 1)
+        keys = jax.random.key_data(jax.vmap(jax.vmap(partial(game_key, self.root)))(numbers))
+        envs = jnp.arange(len(levels))
 
-    def shardings(self, weights: PyTree) -> PyTree:
-        return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), self._specs(weights))
+        def decide(_: Array, episodes: EpisodeState, keys: Key[Array, " envs"]) -> Decision:
+            player = replace(agent, memory=episodes.memory)
+            actions, extras = act(player, episodes.state, keys)
+            return Decision(actions, player.after(episodes.state).memory, extras)
 
-    def placed(self, state: TrainState) -> TrainState:
-        """Inside `jit`: puts each leaf where it belongs."""
-        games = jax.tree.map(lambda _: self.split, state.games)
-        replay = jax.tree.map(lambda _: self.copied, state.replay)
-        return jax.lax.with_sharding_constraint(
-            state, TrainState(self.shardings(state.params), self.shardings(state.optimiser), games, replay)
-        )
+        def after_turn(resets: Int[Array, " envs"], turn: Turn) -> tuple[Array, EpisodeState, tuple[Turns, Array]]:
+            before, after = turn.before, turn.after
+            is_overlong = ~after.ended & (after.turn >= game.max_turns)
+            ended, rewards = after.ended | is_overlong, self.reward(before.state, after.state)
+            played = Turns(before.state, turn.actions, turn.extras, rewards, after.state, ended, before.memory)
+            counts = jnp.stack([ended, ended & jax.vmap(game.outcome)(after.state).won, is_overlong], 1)
+            fresh = take(waiting, (envs, resets % levels.shape[1]))._replace(key=keys[envs, resets + 1])
+            return resets + ended, select(ended, fresh, after), (played, counts)
 
-    def begin(self, params: PyTree, games: PyTree = None, replay: PyTree = None) -> TrainState:
-        return self.placed(TrainState(params, self.optimiser.init(params), games, replay))
+        episodes = EpisodeState(games.state, keys[:, 0], games.turn, games.memory)
+        resets, last, records = play_turns(game, decide, after_turn, episodes, turns, jnp.zeros_like(games.number))
+        games = Games(games.number + self.settings.lanes * resets, last.state, last.turn, last.memory)
+        return games, *jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records)
 
-    def on_each_device(self, work: Callable[[PyTree], PyTree], own: PyTree) -> PyTree:
-        """`work` on each device's rows of `own`."""
-        return jax.shard_map(work, mesh=self.mesh, in_specs=P(AXIS), out_specs=P(AXIS), check_vma=False)(own)
+    def fit(
+        self, state: TrainState, loss: Loss, turns: Turns, targets: PyTree, key: Key[Array, ""]
+    ) -> tuple[TrainState, Metrics]:
+        """Makes `epochs` passes over the turns, with a gradient step for each shuffled `batch` of them.
 
-    def with_weights(
-        self, work: Callable[..., PyTree], params: PyTree, own: PyTree, *shared: PyTree, out_specs: PyTree
-    ) -> PyTree:
-        """`work(params, rows, *shared)` on each device, where a sharded kernel is a `Shard`."""
-        specs = self._specs(params)
-
-        def on_one(params: PyTree, own: PyTree, shared: tuple) -> PyTree:
-            params = jax.tree.map(lambda leaf, spec: leaf if spec == P() else Shard(leaf), params, specs)
-            return work(params, own, *shared)
-
-        spread = jax.shard_map(
-            on_one, mesh=self.mesh, in_specs=(specs, P(AXIS), P()), out_specs=out_specs, check_vma=False
-        )
-        return spread(params, own, shared)
-
-    def _gradients(
-        self, loss: Loss, params: PyTree, batch: PyTree, key: Key[Array, ""], shared: PyTree
-    ) -> tuple[PyTree, Sums]:
-        @jax.jit
-        def gradient(params: PyTree, part: PyTree, key: Key[Array, ""], shared: PyTree) -> tuple[PyTree, Sums]:
-            def mean_loss(params: PyTree) -> tuple[Array, Sums]:
-                sums = loss({"params": params, "tables": self.tables}, part, key, shared)
-                return sums["loss"] / self.settings.batch, sums
-
-            return jax.grad(mean_loss, has_aux=True)(params)
-
-        def summed_over_devices(node: Array | Shard) -> Array:
-            return node.columns if isinstance(node, Shard) else jax.lax.psum(node, AXIS)  # a shard's is summed already
-
-        def own_share(params: PyTree, batch: PyTree, key: Key[Array, ""], shared: PyTree) -> tuple[PyTree, Sums]:
-            def add_part(total: PyTree, inputs: tuple) -> tuple[PyTree, None]:
-                return optax.tree.add(total, gradient(params, *inputs, shared)), None
-
-            parts = jax.tree.map(lambda leaf: leaf.reshape(self.parts, -1, *leaf.shape[1:]), batch)
-            keys = jax.random.split(jax.random.fold_in(key, jax.lax.axis_index(AXIS)), self.parts)
-            shapes = jax.eval_shape(gradient, params, jax.tree.map(lambda leaf: leaf[0], parts), keys[0], shared)
-            total = jax.lax.scan(add_part, jax.tree.map(jnp.zeros_like, shapes), (parts, keys))[0]
-            return jax.tree.map(summed_over_devices, total, is_leaf=is_shard)
-
-        return self.with_weights(own_share, params, batch, key, shared, out_specs=(self._specs(params), P()))
-
-    def step(
-        self, loss: Loss, state: TrainState, batch: PyTree, key: Key[Array, ""], shared: PyTree
-    ) -> tuple[TrainState, Sums]:
-        gradients, sums = self._gradients(loss, state.params, batch, key, shared)
-        with jax.default_matmul_precision("highest" if self.precision == "float32" else None):  # for Muon
-            updates, optimiser = self.optimiser.update(gradients, state.optimiser, state.params)
-        params = optax.apply_updates(state.params, updates)
-        # Weights that overflow must stop the run now, before they can be saved.
-        sums["loss"] = jnp.where(jnp.isfinite(optax.tree.norm(params)), sums["loss"], jnp.nan)
-        return self.placed(state._replace(params=params, optimiser=optimiser)), sums
-
-    def many_steps(self, one_step: Callable[..., tuple[TrainState, Sums]], length: int) -> jax.stages.Wrapped:
-        """Compiles up to `length` steps of every seed as one call, `(states, first, count, inputs, shared, *common)`.
-
-        It returns the states and the metrics. `states`, which are donated, `inputs` and `shared` have an item for each
-        seed. `one_step` takes one state, the step's number, its row of `inputs`, its `shared`, and all of `common`.
+        Args:
+            loss: `(agent, turns, targets) -> {"loss": ..., ...}`, for a batch with one leading axis. Each entry is an
+                array with a number for each turn or token, and is logged as its mean. Where an entry `counted` is
+                false, the others are left out.
+            targets: any more arrays with a row for each env and a column for each turn.
         """
+        descent, settings, (envs, columns) = self.descent, self.settings, turns.ended.shape
+        if settings.batch % envs or columns % (settings.batch // envs):
+            raise UserError(f"{envs} envs x {columns} turns do not split into batches of {settings.batch}")
+        batches, data = envs * columns // settings.batch, (turns, targets)
+        if descent.decoder.has_memory:  # a batch then has all the turns of a few envs
+            data = jax.tree.map(lambda leaf: leaf.reshape(-1, batches, *leaf.shape[1:]), data)
 
-        def steps(
-            states: list[TrainState],
-            first: Int[Array, ""],
-            count: Int[Array, ""],
-            inputs: list,
-            shared: list,
-            *common: PyTree,
-        ) -> tuple[list[TrainState], list[Metrics]]:
-            numbers = first + jnp.arange(length, dtype=jnp.int32)
+        # Each batch takes equally much from every row, so no data crosses between devices.
+        shape = settings.epochs, *data[0].ended.shape[:2]
+        order = jax.random.uniform(key, shape, jnp.float32).argsort(-1).reshape(*shape[:2], batches, -1).swapaxes(1, 2)
+        order, count = jax.lax.collapse(order, 0, 2), jnp.float32(settings.epochs * batches)
 
-            def of_one_seed(state: TrainState, inputs: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
-                rows = numbers, inputs
-                return scan_first(count, lambda state, row: one_step(state, *row, shared, *common), state, rows)
+        def learn(state: TrainState, chosen: tuple[ArrayLike, Int[Array, "rows each"]]) -> tuple[TrainState, Totals]:
+            index, picks = chosen
+            batch = self.map(lambda _, own: _flat(jax.vmap(take)(*own)), None, (data, picks))
+            done, in_all = self.step * count + index, self.steps * count
+            return descent.step(state, partial(self._totals, loss), batch, key, done, in_all)
 
-            results = side_by_side(of_one_seed, list(zip(states, inputs, shared, strict=True)))
-            states = [self.placed(state) for state, _ in results]
-            return states, [jax.lax.with_sharding_constraint(metrics, self.copied) for _, metrics in results]
+        numbered = jnp.arange(len(order), dtype=jnp.float32), order
+        learned, totals = jax.lax.scan(learn, TrainState(state.params, state.optimiser), numbered)
+        return state._replace(params=learned.params, optimiser=learned.optimiser), means_of(totals)
 
-        return jax.jit(steps, donate_argnums=0, compiler_options=self.tuning.compiler_options)
+    def _totals(self, loss: Loss, variables: PyTree, batch: tuple[Turns, PyTree], _: Key[Array, ""]) -> Totals:
+        agent, (turns, targets) = self._agent(variables), batch
+        if agent.decoder.has_memory:
+            turns, targets = _flat((turns._replace(memory=_remembered(agent, turns)), targets))
+            agent = replace(agent, memory=turns.memory)
+        return totals_of(loss(agent, turns, targets), agent.sown_losses(turns.state, turns.actions))
+
+
+def _flat(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
+
+
+def _remembered(agent: Agent, turns: Turns) -> PyTree:
+    """The memory before each turn, worked out anew from the first, so that gradients flow back through the turns."""
+    blank = agent.decoder.initial_memory(agent.variables, len(turns.ended))
+
+    def one_turn(memory: PyTree, turn: tuple[State, Bool[Array, " envs"]]) -> tuple[PyTree, PyTree]:
+        states, ended = turn
+        return select(ended, blank, replace(agent, memory=memory).after(states).memory), memory
+
+    by_turn = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), (turns.state, turns.ended))
+    _, memories = jax.lax.scan(one_turn, take(turns.memory, (slice(None), 0)), by_turn)
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), memories)

@@ -1,11 +1,14 @@
 """A run's TensorBoard events and its learning curve."""
 
+import time
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 
-from mousehive_core.files import atomic
+from mousehive_core.files import atomic, reporting_failed_write
 
 CURVES = {
     "win rate": ("win_rate", "worst_win_rate", "training_win_rate"),
@@ -16,13 +19,28 @@ CURVES = {
 
 
 class Logs:
+    """Events are written as they come. TensorBoard's own writer has a thread, and hangs if a full disk kills that."""
+
     def __init__(self, folder: Path, first_step: int) -> None:
+        self.folder, self.events = folder, folder / "tensorboard"
+        with reporting_failed_write(self.events):
+            self.events.mkdir(exist_ok=True)
+            self.writer = EventsWriter(str(self.events / "events"), f".{time.time_ns()}")
         # Events from steps that a resumed run repeats are dropped.
-        self.folder, self.writer = folder, SummaryWriter(str(folder / "tensorboard"), purge_step=first_step + 1)
+        self._write(first_step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def _write(self, step: int, **content: object) -> None:
+        with reporting_failed_write(self.events):
+            self.writer.write_event(Event(wall_time=time.time(), step=step, **content))
+            self.writer.flush()
 
     def scalars(self, stage: str, step: int, values: dict[str, float]) -> None:
-        for name, value in values.items():
-            self.writer.add_scalar(f"{stage}/{name}", value, step)
+        tagged = [Summary.Value(tag=f"{stage}/{name}", simple_value=value) for name, value in values.items()]
+        self._write(step, summary=Summary(value=tagged))
+
+    def close(self) -> None:
+        with reporting_failed_write(self.events):
+            self.writer.close()
 
     def draw(self, history: list[dict]) -> None:
         figure = Figure((10, 6), 90, layout="constrained")
@@ -34,4 +52,3 @@ class Logs:
             axes.set(title=title, xlabel="states trained on", visible=bool(axes.lines))
         with atomic(self.folder / "learning_curve.png", overwrite=True) as draft:
             figure.savefig(draft)
-        self.writer.flush()

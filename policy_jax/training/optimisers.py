@@ -3,21 +3,23 @@
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from policy_jax.training.settings import StageSettings
 
-MAX_GRADIENT_NORM, WARM_UP_SHARE, LAST_RATE_SHARE = 1.0, 0.02, 0.02
+MAX_GRADIENT_NORM, FIRST_RATE_SHARE, LAST_RATE_SHARE = 1.0, 0.1, 0.02
+WARM_UP_PARTS = 50  # the rate rises for the first of this many parts of a stage
 
 
-def _schedule(settings: StageSettings, updates: int) -> optax.Schedule:
-    peak, warm_up = settings.learning_rate, int(WARM_UP_SHARE * updates)
-    falling = {
-        "cosine": optax.cosine_decay_schedule(peak, updates - warm_up, LAST_RATE_SHARE),
-        "linear": optax.linear_schedule(peak, peak * LAST_RATE_SHARE, updates - warm_up),
-        "constant": optax.constant_schedule(peak),
-    }[settings.schedule]
-    return optax.join_schedules([optax.linear_schedule(peak / 10, peak, max(warm_up, 1)), falling], [warm_up])
+def _learning_rate(settings: StageSettings, done: Float[ArrayLike, ""], in_all: Float[ArrayLike, ""]) -> Array:
+    """After so many gradient steps of a stage. Optax's own schedules cannot take a traced length."""
+    done, in_all = jnp.float32(done), jnp.float32(in_all)
+    warm_up = in_all // WARM_UP_PARTS
+    progress = (done - warm_up) / (in_all - warm_up)
+    left = {"cosine": (1 + jnp.cos(jnp.pi * progress)) / 2, "linear": 1 - progress, "constant": 1}[settings.schedule]
+    falling = LAST_RATE_SHARE + (1 - LAST_RATE_SHARE) * left
+    rising = FIRST_RATE_SHARE + (1 - FIRST_RATE_SHARE) * done / jnp.maximum(warm_up, 1)
+    return settings.learning_rate * jnp.where(done < warm_up, rising, falling)
 
 
 def _names(path: tuple) -> list[str]:
@@ -38,8 +40,15 @@ def _hidden_matrices(params: PyTree) -> PyTree:
     return jax.tree.map_with_path(choose, params)
 
 
-def make_optimiser(settings: StageSettings, updates: int) -> optax.GradientTransformation:
-    rate, decay = _schedule(settings, updates), settings.weight_decay
+def make_optimiser(
+    settings: StageSettings, done: Float[ArrayLike, ""], in_all: Float[ArrayLike, ""]
+) -> optax.GradientTransformation:
+    def rate(
+        _: ArrayLike,
+    ) -> Array:  # as a schedule, since checkpoints hold the count of steps that Optax keeps for one
+        return _learning_rate(settings, done, in_all)
+
+    decay = settings.weight_decay
     if settings.optimiser == "muon":
         rule = optax.contrib.muon(
             rate,

@@ -1,18 +1,27 @@
-"""Prioritised level replay (Jiang et al., 2021), on the device and for any game.
+"""Prioritised level replay (Jiang et al., 2021), on the device for any game and any algorithm that learns values.
 
 A level is the number of the episode whose start key `game.init` got. A replay has that opening and its own turn keys.
 """
 
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Key
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, Bool, Float, Int, Key, PyTree
 
 from policy_jax.batching import select, take
+from policy_jax.nn.agent import Agent
+from policy_jax.training.advantages import bootstrapped_returns, estimate_advantages
+from policy_jax.training.gradients import TrainState
+from policy_jax.training.learner import Act, Learner, Turns
 from policy_jax.training.settings import ReinforcementSettings
 
 NO_LEVEL = -1
+REPLAY_DRAWS = 2**32 - 1  # folded into the games' root, where no episode has this number
 
 
 class Buffer(NamedTuple):
@@ -110,3 +119,38 @@ def remember(buffer: Buffer, levels: Int[Array, " n"], scores: Float[Array, " n"
     old_played_at = jnp.zeros(count, jnp.int32).at[old].set(buffer.played_at)
     merged = Buffer(distinct, *select(plays > 0, (new_scores, step), (old_scores, old_played_at)))
     return take(merged, jnp.argsort(jnp.where(distinct == NO_LEVEL, jnp.inf, -merged.scores))[:size])
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class ReplayingLearner(Learner):
+    """A learner that opens some of its games on earlier levels, and scores each level that it has played."""
+
+    def begin(self, params: PyTree) -> TrainState:
+        state = super().begin(params)
+        return state._replace(replay=begin(self.settings, state.games.number))
+
+    def _collect(self, state: TrainState, act: Act, levels: Int[Array, "envs openings"]) -> tuple[TrainState, Turns]:
+        key = jax.random.fold_in(jax.random.fold_in(self.root, REPLAY_DRAWS), self.step)
+        buffer, in_play = state.replay
+        levels = choose(self.settings, buffer, levels, self.step, key)
+        state, turns = super()._collect(state, act, levels)
+
+        played = levels, self._advantages(state.params, turns), turns.ended
+        on_every_device = jax.lax.with_sharding_constraint(played, NamedSharding(self.descent.mesh, P()))
+        in_play, ended_levels, scores = score_episodes(in_play, *on_every_device)
+        buffer = remember(buffer, ended_levels.ravel(), scores.ravel(), self.step)
+        return state._replace(replay=ReplayState(buffer, in_play)), turns
+
+    def _advantages(self, params: PyTree, turns: Turns) -> Float[Array, "envs turns"]:
+        """Of whole turns."""
+
+        def values_of(agent: Agent, turn: Turns) -> Float[Array, "envs 1"]:
+            return replace(agent, memory=turn.memory).predict(turn.state).values
+
+        values = self.map(lambda agent, turns: jax.vmap(partial(values_of, agent), 1, 1)(turns), params, turns)
+        returns = bootstrapped_returns(self, params, turns, values[..., 0])
+        discounts = jnp.where(turns.ended, 0, self.settings.discount)
+        return estimate_advantages(values, jnp.ones(values.shape, bool), returns, discounts, self.settings.trace)[
+            ..., 0
+        ]

@@ -1,6 +1,5 @@
 """One seed's run: its model, how far it has come, and what its folder holds."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -14,25 +13,24 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from mousehive_core.errors import UserError
-from mousehive_core.files import read_json, reporting_damage, write_json
+from mousehive_core.files import clear_scraps, read_json, remove, reporting_damage, write_json
 from policy_jax import hosts
 from policy_jax.data.datasets import Dataset
 from policy_jax.data.recording import describe_source
 from policy_jax.game import Game
-from policy_jax.identity import cannot_resume, check_same_work
+from policy_jax.identity import ALGORITHM, BEHAVIOUR, cannot_resume, check_same_work, identity_of
 from policy_jax.nn import checkpoints
 from policy_jax.nn.model import Model
-from policy_jax.opponents import OpponentPool
 from policy_jax.policy import Policy
 from policy_jax.resuming import held
-from policy_jax.training.learner import TrainState
+from policy_jax.training.gradients import TrainState
 from policy_jax.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
     from policy_jax.training.logs import Logs
 
 CHECKPOINTS_KEPT = 2
-FAILURE_FILE, FAILURE_VERSION = "not-finite.json", 1
+IDENTITY_FILE, FAILURE_FILE, FORMAT_VERSION = "identity.json", "not-finite.json", 1
 # These change how a run is computed or reported, but not what it computes.
 MAY_CHANGE_IN_STAGE = {"evaluate_every", "checkpoint_every", "accumulate", "data"}
 MAY_CHANGE: dict[str, Any] = {
@@ -69,24 +67,19 @@ def weight_shapes(model: Model) -> PyTree:
     return jax.tree.map(np.shape, model.variables["params"])
 
 
-def _opponents(game: Game) -> dict[str, Any]:
-    """Those that the rules do not describe. A path's spelling is no part of them."""
-    if isinstance(game, OpponentPool):
-        return game.describe_opponents()
-    return game.describe_opponents()
-
-
-def _identity(
+def run_identity(
     game: Game, model: Model, settings: TrainingSettings, seed: int, data: Dataset | Policy | None
 ) -> dict[str, Any]:
     """All that must be the same for a run to resume."""
     identity = settings.model_dump(mode="json", include=set(TrainingSettings.model_fields), exclude=MAY_CHANGE)
-    identity |= {"seed": seed, "game": model.spec.game} | _opponents(game)
-    supervised = settings.supervised
+    identity["seed"], supervised = seed, settings.supervised
     if isinstance(data, Dataset):
         identity["dataset"] = data.manifest["source"]
     elif data and supervised:
         identity["teacher"] = describe_source(data, supervised.games, seed, supervised.top_k, supervised.winning_only)
+    identity |= identity_of(game, data if isinstance(data, Policy) else None, model)
+    if isinstance(data, Dataset) and (made_by := data.manifest.get("identity", {}).get(BEHAVIOUR)):
+        identity[BEHAVIOUR]["dataset"] = next(iter(made_by.values()))
     return identity
 
 
@@ -100,7 +93,7 @@ def _add_new_settings(stored: dict[str, Any], wanted: dict[str, Any], settings: 
             _add_new_settings(stored[name], wanted[name], value)
 
 
-class Run:
+class RunRecord:
     """With no folder, it reads and writes nothing.
 
     Attributes:
@@ -111,16 +104,9 @@ class Run:
     """
 
     def __init__(
-        self,
-        game: Game,
-        model: Model,
-        settings: TrainingSettings,
-        seed: int,
-        data: Dataset | Policy | None,
-        folder: Path | None,
+        self, model: Model, settings: TrainingSettings, seed: int, folder: Path | None, identity: dict[str, Any]
     ) -> None:
-        self.model, self.seed, self.folder = model, seed, folder
-        self.identity = _identity(game, model, settings, seed, data)
+        self.model, self.seed, self.folder, self.identity = model, seed, folder, identity
         self.position = RunState(keeps_best=True)
         self.best_model: Model | None = None
         self.is_best_saved = False
@@ -130,8 +116,7 @@ class Run:
         if folder and folder.exists():
             with held(folder):
                 self.saved = checkpoints.saved_steps(folder)
-                if self.saved:
-                    self._check_identity(folder, settings)
+                self._check_identity(folder, settings)
 
     @property
     def result(self) -> Model:
@@ -139,15 +124,22 @@ class Run:
         return self.best_model or self.model
 
     def _check_identity(self, folder: Path, settings: TrainingSettings) -> None:
-        stored, _ = _read_progress(self.saved[-1])
+        if self.saved:
+            stored, _ = _read_progress(self.saved[-1])
+        elif (folder / IDENTITY_FILE).exists():
+            with reporting_damage(folder / IDENTITY_FILE, "a run's identity"):
+                stored = dict(read_json(folder / IDENTITY_FILE, FORMAT_VERSION)["run"])
+        else:
+            return
         _add_new_settings(stored, self.identity, settings)
         failure_file = folder / FAILURE_FILE
         if failure_file.exists():  # the stage whose loss was not finite may have a new learning rate
-            failure = read_json(failure_file, FAILURE_VERSION)
+            failure = read_json(failure_file, FORMAT_VERSION)
             with reporting_damage(failure_file, "the record of a failed run"):
                 stage = failure["stage"]
                 if self.identity[stage]:
                     stored[stage]["learning_rate"] = self.identity[stage]["learning_rate"]
+                stored.get(BEHAVIOUR, {}).pop(ALGORITHM, None)  # whose first step that rate changes
         check_same_work(folder, stored, self.identity)
 
     def resume(self, checkpoint: Path) -> None:
@@ -198,10 +190,14 @@ class Run:
                 raise UserError(f"another process has trained in {self.folder} since this run read it: start again")
             # A kill can leave one seed a checkpoint ahead of the others. It takes those steps again.
             while self.saved and self.saved[-1] != self.checkpoint:
-                shutil.rmtree(self.saved.pop())
+                remove(self.saved.pop())
+            for folder in self.folder, self.folder / checkpoints.RUN_FOLDER, self.folder / checkpoints.BEST_FOLDER:
+                clear_scraps(folder)
+            identity = {"format_version": FORMAT_VERSION, "run": self.identity}
+            write_json(self.folder / IDENTITY_FILE, identity, overwrite=True)
             self._remove_former_bests(self.folder)
             self.logs = Logs(self.folder, self.position.step)
-            with closing(self.logs.writer):
+            with closing(self.logs):
                 yield
 
     def log(self, stage: str, values: dict[str, float]) -> None:
@@ -234,7 +230,7 @@ class Run:
         if self.folder and hosts.is_first():
             (self.folder / FAILURE_FILE).unlink(missing_ok=True)
             while len(self.saved) > CHECKPOINTS_KEPT:
-                shutil.rmtree(self.saved.pop(0))
+                remove(self.saved.pop(0))
             self._remove_former_bests(self.folder)
 
     def _remove_former_bests(self, folder: Path) -> None:
@@ -242,11 +238,11 @@ class Run:
         named = {checkpoints.best_as_of(checkpoint) for checkpoint in self.saved}
         for best in checkpoints.saved_steps(folder, checkpoints.BEST_FOLDER):
             if best not in named:
-                shutil.rmtree(best)
+                remove(best)
 
     def allow_new_learning_rate(self, stage: str) -> None:
         if self.folder and hosts.is_first():
-            failure = {"format_version": FAILURE_VERSION, "stage": stage}
+            failure = {"format_version": FORMAT_VERSION, "stage": stage}
             write_json(self.folder / FAILURE_FILE, failure, overwrite=True)
 
 
@@ -263,7 +259,7 @@ def _read_progress(checkpoint: Path) -> tuple[dict[str, Any], RunState]:
         return dict(info["run"]), RunState.model_validate(info["position"])
 
 
-def resume_together(runs: list[Run]) -> None:
+def resume_together(runs: list[RunRecord]) -> None:
     """Loads the newest step that every run has saved. A kill can fall between one seed's checkpoint and the next's."""
     steps_of_each = [{int(checkpoint.name) for checkpoint in run.saved} for run in runs]
     common = set.intersection(*steps_of_each)

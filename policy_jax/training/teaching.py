@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import PyTree
 
 from mousehive_core.errors import UserError
 from policy_jax import hosts
 from policy_jax.batching import take
 from policy_jax.data.datasets import Samples
 from policy_jax.data.loader import MAX_VALIDATION_ROWS, is_held_out
-from policy_jax.data.recording import make_recorder, samples_of
+from policy_jax.data.recording import make_recorder, network_inputs, samples_of
 from policy_jax.evaluation.chunking import in_order
 from policy_jax.game import Game, State
 from policy_jax.policy import Policy
@@ -60,8 +60,6 @@ class Teacher:
         self.rounds = math.ceil(settings.games / most_games)
         self.games_per_round = math.ceil(settings.games / self.rounds)
         self.recorder = make_recorder(game, policy, settings.top_k, mesh, self.games_per_round, settings.games)
-        self._gather = jax.jit(_one_row_a_turn, out_shardings=NamedSharding(mesh, P()))
-        self._observe = jax.jit(self.observe)
         self._start(seed)
 
         self.rows = rows or len(self._round(0).training.game)
@@ -107,7 +105,7 @@ class Teacher:
                 return self._play(number - 1)
             cause = ": it won no game" if self.settings.winning_only else ""
             raise UserError(f"the teacher '{self.policy.name}' gives nothing to train on{cause}")
-        return _Round(self._gather(states), samples.rows(~held_out), samples.rows(held_out))
+        return _Round(_one_row_a_turn(self.recorder.mesh, states), samples.rows(~held_out), samples.rows(held_out))
 
     def _shuffled(self, number: int, epoch: int) -> np.ndarray:
         return np.random.default_rng([self.seed, number, epoch]).permutation(len(self._round(number).training.game))
@@ -120,18 +118,23 @@ class Teacher:
         rows = [self._order(self._newest, epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist()]
         return played.training.rows(np.concatenate(rows)), played.states
 
-    def observe(self, observations: ArrayLike, shared: State) -> Float[Array, "rows ..."]:
-        return jax.vmap(self.game.observe)(take(shared, observations))
-
     def held_out(self) -> Samples:
         """Of the round that was last trained on."""
         played = self._round(self._newest)
         samples = played.held_out.rows(slice(MAX_VALIDATION_ROWS))
         rows = np.zeros(MAX_VALIDATION_ROWS, np.int32)  # one size, which compiles once
         rows[: len(samples.game)] = samples.observations
-        return samples._replace(observations=np.asarray(self._observe(rows, played.states))[: len(samples.game)])
+        observations, legal = take(jax.device_get(_inputs_of(self.game, played.states, rows)), slice(len(samples.game)))
+        return samples._replace(observations=observations, legal=legal)
 
 
-def _one_row_a_turn(chunks: list[State]) -> PyTree:
-    """From leaves whose first axes are the device, the game and the turn."""
-    return jax.tree.map(lambda *leaves: jnp.concatenate([x.reshape(-1, *x.shape[3:]) for x in leaves]), *chunks)
+@jax.jit
+def _inputs_of(game: Game, states: State, rows: np.ndarray) -> tuple[jax.Array, jax.Array]:
+    return network_inputs(game, take(states, rows))
+
+
+@jax.jit(static_argnums=0)
+def _one_row_a_turn(mesh: Mesh, chunks: list[State]) -> PyTree:
+    """From leaves whose first axes are the device, the game and the turn. Every device gets them all."""
+    rows = jax.tree.map(lambda *leaves: jnp.concatenate([x.reshape(-1, *x.shape[3:]) for x in leaves]), *chunks)
+    return jax.lax.with_sharding_constraint(rows, NamedSharding(mesh, P()))

@@ -1,110 +1,135 @@
-"""The training loop. It takes one seed or several through the stages, with evaluations and checkpoints."""
+"""The trainer. It takes one seed or several through the stages, with evaluations and checkpoints."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import PyTree
 
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path
 from policy_jax import devices, hosts
 from policy_jax.data.datasets import Dataset
 from policy_jax.data.loader import DataLoader
+from policy_jax.evaluation.episodes import past_max_turns
 from policy_jax.evaluation.rollouts import rollout
-from policy_jax.game import Game
+from policy_jax.game import Game, check_is_game, class_name
+from policy_jax.identity import ALGORITHM, BEHAVIOUR
 from policy_jax.nn.model import Model
-from policy_jax.opponents import OpponentPool
+from policy_jax.nn.protocol import describe
 from policy_jax.policy import Policy
 from policy_jax.randomness import Purpose, check_seed
-from policy_jax.training.expert_iteration import ExpertIteration
-from policy_jax.training.imitation import Imitation, Source
-from policy_jax.training.learner import Learner, Metrics, Seed, TrainState, largest_divisor
-from policy_jax.training.ppo import PPO
-from policy_jax.training.runs import Best, Run, RunState, resume_together
-from policy_jax.training.settings import StageSettings, SupervisedSettings, TrainingSettings
-from policy_jax.training.stopping import stop_requests
+from policy_jax.training.gradients import Metrics, TrainState, largest_divisor
+from policy_jax.training.imitation import Source, SupervisedStage, check_can_imitate
+from policy_jax.training.learner import Algorithm
+from policy_jax.training.runs import Best, RunRecord, RunState, resume_together, run_identity, weight_shapes
+from policy_jax.training.settings import SupervisedSettings, TrainingSettings
+from policy_jax.training.stages import OVERLONG, Stage, envs_per_batch, reinforcement_stage
 from policy_jax.training.teaching import Teacher
 
 OnCount: TypeAlias = Callable[[int], object]
 OnEvaluation: TypeAlias = Callable[[dict[str, Any]], object]
 
 
-class Stage(Protocol):
-    """One way of learning. Its lists have an item for each seed. `reward` is what its value head learns to predict."""
-
-    name: str
-    steps: int
-    steps_per_call: int
-    samples_per_step: int
-    learner: Learner
-    reward: dict[str, float]
-
-    @property
-    def settings(self) -> StageSettings: ...
-
-    def begin(self, params: PyTree, seed: Seed) -> TrainState: ...
-
-    def update(self, states: list[TrainState], first: int, count: int) -> tuple[list[TrainState], list[Metrics], int]:
-        """Starts up to `count` steps. Returns the states to come, each step's metrics, and how many steps."""
-
-    def validate(self, params: list[PyTree]) -> list[dict[str, float]]: ...
-
-
 def ignore(_: object) -> None:
     """The callback that does nothing."""
 
 
-def training_mesh(settings: TrainingSettings) -> Mesh:
+def seed_folder(folder: str | Path, seed: int) -> Path:
+    return local_path(folder) / f"seed-{seed}"
+
+
+def training_mesh(settings: TrainingSettings, has_memory: bool = False) -> Mesh:
     """As many devices as the batches split over evenly: 8 of 10 cores, say."""
     sizes = [stage.batch // stage.accumulate for stage in (settings.supervised, settings.reinforcement) if stage]
-    if settings.reinforcement:
-        sizes.append(settings.reinforcement.lanes)
+    if stage := settings.reinforcement:
+        sizes.append(max(envs_per_batch(stage) // stage.accumulate, 1) if has_memory else stage.lanes)
     return devices.job_mesh(at_most=largest_divisor(math.gcd(*sizes), devices.job_mesh().size))
 
 
-class TrainingLoop:
-    """Takes runs of one network and one config through the same steps. `Trainer` describes the arguments.
+def _check_seeds(models: Sequence[Model], seeds: list[int]) -> None:
+    for seed in seeds:
+        check_seed(seed)
+    if not seeds:
+        raise UserError("there are no seeds to train: give at least one")
+    if len(set(seeds)) < len(seeds):
+        raise UserError(f"seed {max(seeds, key=seeds.count)} is given twice, and would only repeat its run")
+    if len(models) != len(seeds):
+        raise UserError(f"each seed needs a model, but there are {len(seeds)} seeds and {len(models)} models")
+    first = models[0]
+    for seed, model in zip(seeds, models, strict=True):
+        is_same = model.spec.config == first.spec.config and model.spec.network == first.spec.network
+        if not is_same or weight_shapes(model) != weight_shapes(first):
+            raise UserError(f"seeds that train together need one network, but seed {seed} has another than {seeds[0]}")
+
+
+def _check_algorithm(algorithm: Algorithm | None, settings: TrainingSettings) -> None:
+    if algorithm is not None and not isinstance(algorithm, Algorithm):
+        raise UserError(f"algorithm must be an instance of a policy_jax.Algorithm, such as Mine(), not {algorithm!r}")
+    if algorithm is not None and not settings.reinforcement:
+        raise UserError("algorithm has no effect without a reinforcement stage: give reinforcement.steps")
+
+
+class Trainer:
+    """Trains a model or, under `vmap` in one compiled program, a model for each of several seeds.
+
+    Args:
+        folder: where the run is saved. It goes on from the newest checkpoint there. With none, nothing is written.
+            With several seeds, each is an ordinary run named `seed-N` in it.
+        data: what the supervised stage imitates: a dataset, or a teacher that plays as the stage goes.
+        on_games: called with a number of games whenever the teacher has played them.
+        algorithm: takes PPO's place in the reinforcement stage.
 
     Attributes:
+        runs: a record for each seed.
         ends: the step at which each stage ends.
     """
 
     def __init__(
         self,
         game: Game,
-        models: list[Model],
+        model: Model | Sequence[Model],
         settings: TrainingSettings,
-        folders: list[Path | None],
-        seeds: list[int],
+        folder: str | Path | None = None,
+        seed: int | Iterable[int] = 0,
         data: Dataset | Policy | None = None,
         on_games: OnCount = ignore,
+        algorithm: Algorithm | None = None,
     ) -> None:
-        for seed in seeds:
-            check_seed(seed)
-        self.game, self.settings, self.mesh = game, settings, training_mesh(settings)
-        self.runs = [
-            Run(game, model, settings, seed, data, folder)
-            for model, seed, folder in zip(models, seeds, folders, strict=True)
-        ]
-        resume_together(self.runs)
+        models, seeds = [model] if isinstance(model, Model) else model, seed if isinstance(seed, Iterable) else [seed]
+        seeds = list(seeds)
+        check_is_game(game)
+        _check_seeds(models, seeds)
+        _check_algorithm(algorithm, settings)
+        self.game, self.settings, self.algorithm = game, settings, algorithm
+        self.seeds, self._first_model = [int(each) for each in seeds], models[0]
+        self.mesh = training_mesh(settings, models[0].decoder().has_memory)
+        training_game, self.validation_game = game.split_for_validation()
 
         self.stages: list[Stage] = []
-        if settings.supervised and data:
-            sources = self._sources(settings.supervised, data, on_games)
-            self.stages.append(Imitation(sources, models[0], settings.supervised, settings, self.mesh, seeds))
+        if settings.supervised:
+            check_can_imitate(models[0])
         if settings.reinforcement:
-            method = ExpertIteration if settings.reinforcement.search else PPO
-            self.stages.append(method(game, models[0], settings.reinforcement, settings, self.mesh, seeds))
+            self.stages.append(self._reinforcement(training_game))
+        self.runs = []
+        for own_model, own_seed in zip(models, self.seeds, strict=True):
+            place = folder and (seed_folder(folder, own_seed) if isinstance(seed, Iterable) else local_path(folder))
+            identity = self._identity(own_model, own_seed, data) if place else {}
+            self.runs.append(RunRecord(own_model, settings, own_seed, place or None, identity))
+        resume_together(self.runs)
+
+        if settings.supervised and data:
+            sources = self._sources(training_game, settings.supervised, data, on_games)
+            self.stages.insert(0, SupervisedStage.of(training_game, models[0], settings, self.mesh, sources))
         if not self.stages:
             raise UserError("there is nothing to do: give `supervised` or `reinforcement` settings")
         self.ends = list(accumulate(stage.steps for stage in self.stages))
@@ -113,26 +138,59 @@ class TrainingLoop:
     @property
     def step(self) -> int:
         """How many steps are done, over all stages."""
-        return self.runs[0].position.step
+        return self.position.step
 
-    def _sources(self, settings: SupervisedSettings, data: Dataset | Policy, on_games: OnCount) -> list[Source]:
+    @property
+    def model(self) -> Model:
+        """The model that has done best in validation so far. Of several seeds, the first one's."""
+        return self.runs[0].result
+
+    @property
+    def position(self) -> RunState:
+        """How far the run has come, with its history."""
+        return self.runs[0].position
+
+    def _reinforcement(self, game: Game) -> Stage:
+        return reinforcement_stage(game, self._first_model, self.settings, self.mesh, len(self.seeds), self.algorithm)
+
+    def _identity(self, model: Model, seed: int, data: Dataset | Policy | None) -> dict[str, Any]:
+        identity = run_identity(self.game, model, self.settings, seed, data)
+        if self.algorithm is not None:
+            attributes = {name: describe(value) for name, value in vars(self.algorithm).items()}
+            identity[ALGORITHM] = {ALGORITHM: class_name(type(self.algorithm))} | attributes
+            identity[BEHAVIOUR][ALGORITHM] = self._first_step_figures
+        return identity
+
+    @cached_property
+    def _first_step_figures(self) -> list[list[float]]:
+        """What a user's algorithm logs in a trial step, which is how its code is known. It compiles nothing more."""
+        stage, params = self.stages[-1], self._first_model.variables["params"]
+        states = [stage.begin(params, 0) for _ in self.seeds]
+        _, metrics, _ = stage.advance(states, [0] * len(states), stage.steps - 1, 1)
+        return [[float(np.nan_to_num(column[0]))] for column in hosts.fetch(metrics)[0].values()]
+
+    def _sources(
+        self, game: Game, settings: SupervisedSettings, data: Dataset | Policy, on_games: OnCount
+    ) -> list[Source]:
         if isinstance(data, Dataset):
-            return [DataLoader(data, settings, run.seed) for run in self.runs]
+            return [DataLoader(data, settings, seed) for seed in self.seeds]
         # Seeds must take the same steps, so the first seed's games decide how many a round gets.
-        first, *others = self.runs
-        teacher = Teacher(self.game, data, settings, self.mesh, first.seed, first.position.teacher_rows, on_games)
+        teacher = Teacher(game, data, settings, self.mesh, self.seeds[0], self.position.teacher_rows, on_games)
         for run in self.runs:
             run.position.teacher_rows = teacher.rows
-        return [teacher, *(teacher.with_seed(run.seed) for run in others)]
+        return [teacher, *(teacher.with_seed(seed) for seed in self.seeds[1:])]
 
-    def face(self, pool: OpponentPool) -> None:
-        """Changes whom the reinforcement stage plays against. Validation keeps the game that the loop was given."""
-        stage = self.stages[-1]
-        assert isinstance(stage, PPO)
-        stage.face(pool)
+    def face(self, game: Game) -> None:
+        """Changes the game of the reinforcement stage, as to other opponents. Validation keeps the first game."""
+        self.stages[-1] = self._reinforcement(game.split_for_validation()[0])
+
+    def run(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> Model:
+        """As `train`, and returns the model that did best in validation."""
+        self.train(on_steps, on_evaluation)
+        return self.model
 
     def train(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore, until: int | None = None) -> None:
-        """With folders, Ctrl-C or SIGTERM saves and then raises KeyboardInterrupt.
+        """With a folder, Ctrl-C or SIGTERM saves and then raises KeyboardInterrupt.
 
         Args:
             on_steps: called with a number of steps, as they end.
@@ -143,29 +201,28 @@ class TrainingLoop:
             with hosts.first_host_first():
                 for run in self.runs:
                     stack.enter_context(run.writing())
-            should_stop = stack.enter_context(stop_requests()) if self.runs[0].folder else lambda: False
+            should_stop = stack.enter_context(hosts.stop_requests()) if self.runs[0].folder else lambda: False
             for stage, end in zip(self.stages, self.ends, strict=True):
                 first, last = end - stage.steps, end if until is None else min(end, until)
                 if self.step < last:
                     self._run_stage(stage, self.step - first, last - first, should_stop, on_steps, on_evaluation)
 
     def _begin(self, stage: Stage, is_resuming: bool) -> list[TrainState]:
-        begin, states = jax.jit(stage.begin), []
+        states = []
         for run in self.runs:
-            params = run.model.variables["params"]
-            state = begin(hosts.put(params, stage.learner.shardings(params)), np.uint32(run.seed))
+            state = stage.begin(run.model.variables["params"], run.seed)
             states.append(run.restored(state) if is_resuming else state)
             run.model = replace(run.model, spec=replace(run.model.spec, reward=stage.reward))
         return states
 
-    def _set_weights_to_beat(self, stage: Stage, run: Run) -> None:
+    def _set_weights_to_beat(self, stage: Stage, run: RunRecord) -> None:
         """The weights that PPO starts from are a candidate for the best. Imitation's are not: it may copy anyone."""
         games, best = self.settings.evaluation_games, run.position.best
         if not games:
             run.forget_best()
         elif best and best.games != games:  # a resumed run has changed their number
             run.position.best = Best(step=best.step, games=games, **self._play(run.result, run.seed))
-        elif not best and run.position.keeps_best and not isinstance(stage, Imitation):
+        elif not best and run.position.keeps_best and not isinstance(stage, SupervisedStage):
             run.consider(games, self._play(run.model, run.seed))
 
     def _run_stage(
@@ -189,10 +246,10 @@ class TrainingLoop:
 
         while step < last:
             began = time.perf_counter()
-            evaluates_at = next_multiple(stage.settings.evaluate_every)
-            saves_at = next_multiple(stage.settings.checkpoint_every)
+            evaluates_at = next_multiple(stage.descent.settings.evaluate_every)
+            saves_at = next_multiple(stage.descent.settings.checkpoint_every)
             count = min(stage.steps_per_call, evaluates_at - step, saves_at - step)
-            states, metrics, count = stage.update(states, step, count)
+            states, metrics, count = stage.advance(states, self.seeds, step, count)
             running.append((metrics, count))
             step += count
 
@@ -203,18 +260,23 @@ class TrainingLoop:
                 metrics, count = running.popleft()
                 since_evaluation += self._log(stage, hosts.fetch(metrics), count)
                 on_steps(count)
+            began = self._count_time(began)
             if step == evaluates_at:
                 self._evaluate(stage, states, since_evaluation, on_evaluation)
                 since_evaluation = []
-            seconds = time.perf_counter() - began
-            for run in self.runs:
-                run.position.seconds += seconds
+                self._count_time(began)
             if step == saves_at or is_stopping:
                 self._save(states)
             if is_stopping:
                 raise KeyboardInterrupt
         if last < stage.steps:
             self._paused = states
+
+    def _count_time(self, began: float) -> float:
+        now = time.perf_counter()
+        for run in self.runs:
+            run.position.seconds += now - began
+        return now
 
     def _log(self, stage: Stage, metrics: list[Metrics], count: int) -> list[list[dict[str, float]]]:
         """Returns the metrics by step, and then by run."""
@@ -225,6 +287,8 @@ class TrainingLoop:
                 row = {name: float(column[step]) for name, column in columns.items()}
                 run.position.step += 1
                 run.position.samples += stage.samples_per_step
+                if row.pop(OVERLONG, 0):
+                    raise past_max_turns(self.game)
                 if not math.isfinite(row["loss"]):
                     raise self._failure(stage, run)
                 run.log(stage.name, row)
@@ -232,16 +296,16 @@ class TrainingLoop:
             steps.append(rows)
         return steps
 
-    def _failure(self, stage: Stage, failed: Run) -> UserError:
+    def _failure(self, stage: Stage, failed: RunRecord) -> UserError:
         loss = "the loss" if len(self.runs) == 1 else f"the loss of seed {failed.seed}"
         problem = f"{loss} is not finite at step {failed.position.step}"
         lower = f"a lower --{stage.name}.learning-rate"
         if not failed.folder:
             return UserError(f"{problem}: try a lower {stage.name}.learning_rate")
-        if not failed.checkpoint:
-            return UserError(f"{problem}, and nothing was saved yet: try {lower}")
         for run in self.runs:
             run.allow_new_learning_rate(stage.name)
+        if not failed.checkpoint:
+            return UserError(f"{problem}, and nothing was saved yet: try {lower}")
         return UserError(f"{problem}; the last good checkpoint is {failed.checkpoint}: go on with --resume and {lower}")
 
     def _evaluate(
@@ -261,20 +325,19 @@ class TrainingLoop:
             on_evaluation(evaluation if len(self.runs) == 1 else {"seed": run.seed} | evaluation)
 
     def _play(self, model: Model, seed: int) -> dict[str, float]:
+        """Against each opponent alone."""
         games = self.settings.evaluation_games
         if not games:
             return {}
-        if not isinstance(self.game, OpponentPool):
-            results = rollout(self.game, model.policy(self.game), games, seed, purpose=Purpose.VALIDATION)
-            return {"win_rate": results.win_rate, "mean_score": results.mean_score}
-        pools, shares = zip(*self.game.one_by_one(), strict=True)
-        policy, each = model.policy(self.game.game), math.ceil(games / len(pools))
-        played = [rollout(pool, policy, each, seed, purpose=Purpose.VALIDATION) for pool in pools]
-        return {
+        apart, shares = zip(*self.validation_game.one_by_one(), strict=True)
+        each = math.ceil(games / len(apart))
+        played = [rollout(game, model.policy(game), each, seed, purpose=Purpose.VALIDATION) for game in apart]
+        figures = {
             "win_rate": float(np.dot(shares, [results.win_rate for results in played])),
             "mean_score": float(np.dot(shares, [results.mean_score for results in played])),
-            "worst_win_rate": min(results.win_rate for results in played),
         }
+        is_alone = apart[0] is self.validation_game
+        return figures if is_alone else figures | {"worst_win_rate": min(results.win_rate for results in played)}
 
     def _save(self, states: list[TrainState]) -> None:
         for run, state in zip(self.runs, states, strict=True):
@@ -284,38 +347,22 @@ class TrainingLoop:
             run.remove_outdated()
 
 
-class Trainer(TrainingLoop):
-    """Trains one model.
+def train_seeds(
+    game: Game,
+    models: Sequence[Model],
+    settings: TrainingSettings,
+    seeds: Iterable[int],
+    data: Dataset | Policy | None = None,
+    folder: str | Path | None = None,
+    on_games: OnCount = ignore,
+    on_steps: OnCount = ignore,
+    on_evaluation: OnEvaluation = ignore,
+) -> list[tuple[Model, list[dict[str, Any]]]]:
+    """Each seed's trained model and history, which are those of a `Trainer` with that seed, to rounding.
 
-    Args:
-        folder: where the run is saved. It goes on from the newest checkpoint there. With none, nothing is written.
-        data: what the supervised stage imitates: a dataset, or a teacher that plays as the stage goes.
-        on_games: called with a number of games whenever the teacher has played them.
+    The exception is the length of a teacher's stage. Each seed has its own games, and all take as many steps as
+    the first seed's games need.
     """
-
-    def __init__(
-        self,
-        game: Game,
-        model: Model,
-        settings: TrainingSettings,
-        folder: str | Path | None = None,
-        seed: int = 0,
-        data: Dataset | Policy | None = None,
-        on_games: OnCount = ignore,
-    ) -> None:
-        super().__init__(game, [model], settings, [local_path(folder) if folder else None], [seed], data, on_games)
-
-    @property
-    def model(self) -> Model:
-        """The model that has done best in validation so far."""
-        return self.runs[0].result
-
-    @property
-    def position(self) -> RunState:
-        """How far the run has come, with its history."""
-        return self.runs[0].position
-
-    def run(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> Model:
-        """As `train`, and returns the model that did best in validation."""
-        self.train(on_steps, on_evaluation)
-        return self.model
+    trainer = Trainer(game, models, settings, folder, seeds, data, on_games)
+    trainer.train(on_steps, on_evaluation)
+    return [(run.result, run.position.history) for run in trainer.runs]

@@ -3,13 +3,15 @@
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 import mousehive
 from mousehive_core.model_spec import ModelConfig
 from policy_jax import devices
+from policy_jax.batching import take
 from policy_jax.data.datasets import Dataset, Samples
-from policy_jax.data.recording import generate
+from policy_jax.data.recording import generate, network_inputs
 from policy_jax.game import describe_game
 from policy_jax.nn.model import new_model
 from policy_jax.training import teaching
@@ -32,7 +34,8 @@ def rows_of(samples):
 
 def observed(source, first, count):
     samples, states = source.load(first, count)
-    return samples._replace(observations=np.asarray(jax.jit(source.observe)(samples.observations, states)))
+    observations, legal = jax.device_get(network_inputs(GAME, take(jax.device_get(states), samples.observations)))
+    return samples._replace(observations=observations, legal=legal)
 
 
 def test_a_teacher_on_the_device_gives_the_rows_of_its_dataset_once_an_epoch(tmp_path):
@@ -68,7 +71,7 @@ def test_many_steps_a_call_give_the_weights_of_one_a_call_on_either_path_and_wri
     together, trainer = trained(tmp_path / "together")
     with devices.accelerator_path():
         padded, _ = trained(tmp_path / "padded", checkpoint_every=7)
-    monkeypatch.setattr("policy_jax.training.learner.MOST_STEPS_PER_CALL", 1)
+    monkeypatch.setattr("policy_jax.training.stages.MOST_STEPS_PER_CALL", 1)
     singly, _ = trained(tmp_path / "singly")
     assert trainer.stages[0].steps_per_call == trainer.ends[0] > 7 and trainer.ends[0] % 7
     chex.assert_trees_all_close(singly, together, padded, atol=1e-5)
@@ -89,7 +92,7 @@ def test_muon_orthogonalises_dense_and_convolution_kernels_wherever_they_lie():
     shapes = {"Conv_0": (3, 3, 2, 4), "Dense_0": (18, 4), "value_head": (18, 4)}
     matrix = np.float32(rng.normal(size=(18, 4)))
     gradients = {name: {"kernel": matrix.reshape(shape)} for name, shape in shapes.items()} | {"scale": np.float32(1)}
-    optimiser = make_optimiser(StageSettings(optimiser="muon"), updates=10)
+    optimiser = make_optimiser(StageSettings(optimiser="muon"), 0, 10)
     updates, _ = jax.jit(optimiser.update)(gradients, optimiser.init(gradients), gradients)
     conv, dense, head = (np.reshape(updates[name]["kernel"], (18, 4)) for name in shapes)
     np.testing.assert_allclose(conv, dense, atol=1e-7)
@@ -101,6 +104,23 @@ def test_muon_orthogonalises_dense_and_convolution_kernels_wherever_they_lie():
 def test_weight_decay_shrinks_every_matrix_and_no_vector(name):
     params = {layer: {"kernel": np.ones((4, 4)), "bias": np.ones(4)} for layer in ("hidden", "policy_head")}
     params = jax.tree.map(np.float32, params | {"tokens": np.ones((4, 4))})
-    optimiser = make_optimiser(StageSettings(optimiser=name, learning_rate=0.1, weight_decay=0.5), updates=10)
+    optimiser = make_optimiser(StageSettings(optimiser=name, learning_rate=0.1, weight_decay=0.5), 0, 10)
     updates, _ = optimiser.update(jax.tree.map(np.zeros_like, params), optimiser.init(params), params)
     chex.assert_trees_all_close(updates, jax.tree.map(lambda leaf: -0.05 * leaf * (leaf.ndim > 1), params))
+
+
+@pytest.mark.parametrize("schedule", ["cosine", "linear", "constant"])
+def test_the_learning_rate_follows_optaxs_own_schedules(schedule):
+    falling = {
+        "cosine": optax.cosine_decay_schedule(0.1, 196, 0.02),
+        "linear": optax.linear_schedule(0.1, 0.002, 196),
+        "constant": optax.constant_schedule(0.1),
+    }
+    expected = optax.join_schedules([optax.linear_schedule(0.01, 0.1, 4), falling[schedule]], [4])
+
+    def rate(done):
+        optimiser, one = make_optimiser(StageSettings(learning_rate=0.1, schedule=schedule), done, 200), np.float32(1)
+        return -optimiser.update(one, optimiser.init(one), one)[0]  # Adam's first step is a sign
+
+    steps = np.arange(200)
+    np.testing.assert_allclose(jax.jit(jax.vmap(rate))(steps), jax.jit(jax.vmap(expected))(steps), rtol=1e-4)

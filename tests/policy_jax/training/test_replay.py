@@ -10,15 +10,13 @@ import pytest
 import mousehive
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig
-from policy_jax import Trainer, devices, train_seeds
-from policy_jax.evaluation.episodes import new_episodes
+from policy_jax import Trainer, train_seeds
 from policy_jax.nn.checkpoints import load_model, saved_steps
 from policy_jax.nn.model import new_model
-from policy_jax.randomness import Purpose, root_key
 from policy_jax.training import replay
-from policy_jax.training.ppo import PPO
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
-from policy_jax.training.trainer import TrainingLoop
+from tests.games import Cue
+from tests.policy_jax.training.spying import steps_of
 
 GAME = mousehive.make_game("battle")
 STAGE = {"steps": 6, "lanes": 8, "turns": 16, "batch": 128, "evaluate_every": 2, "checkpoint_every": 2}
@@ -63,21 +61,18 @@ def test_levels_are_drawn_by_rank_and_staleness():
 
 
 def test_a_replay_has_its_levels_opening_and_its_own_dice():
-    game = mousehive.make_game("hive")
-    model = new_model(game, ModelConfig(type="mlp", cursor=False))
-    settings = ReinforcementSettings(lanes=4, turns=8, batch=4)
-    ppo = PPO(game, model, settings, TrainingSettings(), devices.job_mesh(at_most=1), [0])
+    class Numbered(Cue):
+        def init(self, key):
+            return super().init(key)._replace(total=jax.random.uniform(key))
 
-    @jax.jit
-    def play(seed):
-        games = ppo.begin(model.variables["params"], seed).games
-        over = games._replace(state=games.state._replace(terminated=~games.state.terminated))
-        _, played = ppo._play(model.variables, over, seed, np.full((4, 1), 77, np.int32))
-        return played, new_episodes(game, root_key(seed, Purpose.TRAINING), np.int32([77] * 4)).state
+        def step(self, state, action, key):
+            return super().step(state, action, key)._replace(total=jax.random.uniform(key))
 
-    played, openings = jax.device_get(play(np.uint32(0)))
-    chex.assert_trees_all_equal(jax.tree.map(lambda leaf: leaf[1], played.state), openings)
-    assert len(np.unique(played.decoded.tokens[1:, :, 0], axis=1).T) == 4
+    first, second = steps_of(Numbered(), steps=2, lanes=16, turns=4, batch=16, replay=0.9, replay_levels=2)
+    openings, dice = second[0].state.total[:, 1:].ravel(), second[0].next_state.total.ravel()
+    replayed = openings[np.isin(openings, first[0].state.total)]
+    assert len(set(replayed)) == 2 and len(replayed) > 0.7 * len(openings)
+    assert len(set(dice)) == len(dice)
 
 
 @pytest.fixture
@@ -89,7 +84,7 @@ def validated(monkeypatch):
         models.append(model)
         return {"win_rate": rates.pop(0), "mean_score": 0.0}
 
-    monkeypatch.setattr(TrainingLoop, "_play", play)
+    monkeypatch.setattr(Trainer, "_play", play)
     return rates, models
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import chex
 import jax
-import numpy as np
 import pytest
 
 import mousehive
@@ -15,6 +14,7 @@ from policy_jax import Trainer, train_seeds
 from policy_jax.nn.checkpoints import load_model, saved_steps
 from policy_jax.nn.model import new_model
 from policy_jax.training.settings import TrainingSettings
+from tests.mousehive.test_api import counting_compiles
 
 GAME = mousehive.make_game("battle")
 TACTICIAN = mousehive.load_policy("tactician", GAME)
@@ -45,15 +45,14 @@ def figures(history):
 
 
 def test_each_seed_matches_its_own_run_and_another_seed_is_the_same_program(models, together):
-    programs = []
+    compiled = []
     for seed, start, (model, history) in zip(SEEDS, models, together, strict=True):
         alone = Trainer(GAME, start, SETTINGS, seed=seed, data=TACTICIAN)
-        chex.assert_trees_all_close(params(alone.run()), params(model), atol=1e-5)
+        with counting_compiles() as compiles:
+            chex.assert_trees_all_close(params(alone.run()), params(model), atol=1e-5)
+        compiled.append(len(compiles))
         assert figures(history) == [pytest.approx(row, abs=1e-4) for row in figures(alone.position.history)]
-        ppo = alone.stages[1]
-        state = jax.eval_shape(ppo.begin, params(start), np.uint32(0))
-        programs.append(ppo.call.lower([state], np.int32(0), np.int32(1), [None], [np.uint32(0)]).as_text())
-    assert programs[0] == programs[1]
+    assert compiled[1] == 0
     assert together[0][1][-1]["loss"] != together[1][1][-1]["loss"]
 
 

@@ -53,7 +53,7 @@ def replies(game, envs):
 def test_envs_are_dealt_in_turn_to_opponents_of_several_kinds():
     other_kind = Policy(lambda _, states, keys: jnp.ones(len(keys), jnp.int32))
     pool = make_pool(DUEL, [always(0), always(2), other_kind, other_kind])
-    assert len(pool.groups) == 2
+    assert len(pool.groups.value) == 2
     assert (replies(pool, 7) == [0, 2, 1, 1, 0, 2, 1]).all()
     assert [share for _, share in pool.one_by_one()] == [0.25, 0.25, 0.5]
 
@@ -89,12 +89,11 @@ def same_weights(first, second):
 
 
 def test_self_play_compiles_once_a_side_meets_past_selves_and_resumes_exactly(tmp_path, monkeypatch, command):
-    traces, pools, one_step, face = [], [], PPO._one_step, Trainer.face
-    monkeypatch.setattr(PPO, "_one_step", lambda self, *rest: traces.append(self) or one_step(self, *rest))
+    traces, pools, one_step, face = [], [], PPO.update, Trainer.face
+    monkeypatch.setattr(PPO, "update", lambda *given: traces.append(given[1].game.side) or one_step(*given))
     monkeypatch.setattr(Trainer, "face", lambda self, pool: pools.append(pool) or face(self, pool))
     whole = mousehive.train(TINY)
-    in_one_round = len(traces) // 2
-    assert len(set(traces)) == 2 and traces == [traces[0]] * in_one_round + [traces[-1]] * in_one_round
+    assert traces == [0, 1]
     last_pool = pools[-1]
     assert len({past.fingerprint() for past in last_pool.opponents}) == 3
     assert last_pool.opponents[-1].fingerprint() == whole.policy.fingerprint()

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 import yaml
 
@@ -21,7 +22,7 @@ from policy_jax.data.recording import generate
 from policy_jax.nn.checkpoints import load_model, saved_steps
 from policy_jax.nn.model import new_model
 from policy_jax.training import trainer
-from policy_jax.training.runs import Run
+from policy_jax.training.runs import RunRecord
 from policy_jax.training.settings import TrainingSettings
 from tests.conftest import ROOT, finish, on_two_hosts, process
 
@@ -55,11 +56,11 @@ def signal_a_process(flags, folder, number, after=0, cores=2):
 @pytest.fixture
 def stop(command, monkeypatch):
     """Runs a command in this process, which is much quicker, and signals it at its first checkpoint."""
-    save = Run.save
+    save = RunRecord.save
 
     def run(flags, number):
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as stopped:
-            patch.setattr(Run, "save", lambda *arguments: (save(*arguments), signal.raise_signal(number)))
+            patch.setattr(RunRecord, "save", lambda *arguments: (save(*arguments), signal.raise_signal(number)))
             command(*flags)
         return stopped.value.code
 
@@ -80,6 +81,20 @@ def undisturbed():
     """Trained from Python with no folder, which must give what the command does."""
     config = yaml.safe_load(TINY % 0.0)
     return mousehive.train(config).model.variables["params"]
+
+
+@pytest.fixture(scope="module")
+def assert_same_updates(undisturbed):
+    """PPO moves the weights far less than imitation does, so its own updates are the measure of an error."""
+    imitated = mousehive.train(yaml.safe_load(TINY % 0.0), reinforcement=None).model.variables["params"]
+
+    def distance(weights):
+        return optax.tree.norm(jax.tree.map(np.subtract, weights, undisturbed))
+
+    def check(folder):
+        assert distance(weights(folder)) < 0.02 * distance(imitated)
+
+    return check
 
 
 def test_the_quick_config_learns(command, optimised, tmp_path):
@@ -110,14 +125,16 @@ def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(command, st
     chex.assert_trees_all_equal(weights(cut), weights(whole))
 
 
-def test_a_sharded_run_moves_from_four_devices_to_one_and_two(command, stop, monkeypatch, undisturbed, tmp_path):
+def test_a_sharded_run_moves_from_four_devices_to_one_and_two(
+    command, stop, monkeypatch, assert_same_updates, tmp_path
+):
     folder = tmp_path / "moved"
     assert signal_a_process(arguments(folder, "--shard-weights"), folder, signal.SIGINT, cores=4) == 130
     with monkeypatch.context() as patch:
-        patch.setattr(trainer, "training_mesh", lambda _: devices.job_mesh(at_most=1))
+        patch.setattr(trainer, "training_mesh", lambda *_: devices.job_mesh(at_most=1))
         assert stop(arguments(folder, "--resume", "--supervised.accumulate", 4), signal.SIGINT) == 130
     command(*arguments(folder, "--resume", "--shard-weights", "--remat"))
-    chex.assert_trees_all_close(weights(folder), undisturbed, atol=2e-3)
+    assert_same_updates(folder)
 
 
 def test_an_awkward_number_of_cores_still_trains(monkeypatch):
@@ -138,15 +155,15 @@ def test_from_python_a_folder_has_one_writer_and_one_network(tmp_path):
     first.run()
     with pytest.raises(UserError, match="another process has trained"):
         second.run()
-    params = jax.tree.map(lambda leaf: leaf[..., :1], model.variables["params"])
-    with pytest.raises(UserError, match="with another network"):
+    params = jax.tree.map(lambda leaf: leaf + 0.1, model.variables["params"])
+    with pytest.raises(UserError, match="with another network or starting weights"):
         Trainer(game, replace(model, variables=model.variables | {"params": params}), settings, tmp_path)
 
 
-def test_two_processes_on_loopback_train_as_one_does(undisturbed, tmp_path):
+def test_two_processes_on_loopback_train_as_one_does(assert_same_updates, tmp_path):
     for host in on_two_hosts(*arguments(tmp_path / "shared", "--shard-weights", "--evaluation-games", 9)):
         assert json.loads(finish(host))["stage"] == "reinforcement"
-    chex.assert_trees_all_close(weights(tmp_path / "shared"), undisturbed, atol=2e-3)
+    assert_same_updates(tmp_path / "shared")
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(
@@ -165,10 +182,12 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
     assert "learning_rate is 0.0003" in mistake(*flags, "--resume", "--reinforcement.learning-rate", "1e-4")
 
 
-def test_ppo_learns_the_same_weights_on_the_accelerators_path_and_under_strict_settings(command, undisturbed, tmp_path):
+def test_ppo_learns_the_same_weights_on_the_accelerators_path_and_under_strict_settings(
+    command, assert_same_updates, tmp_path
+):
     with devices.accelerator_path(), jax.enable_x64(True), jax.numpy_rank_promotion("raise"):
         command(*arguments(tmp_path / "run", "--precision", "float32"))
-    chex.assert_trees_all_close(weights(tmp_path / "run"), undisturbed, atol=2e-3)
+    assert_same_updates(tmp_path / "run")
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)

@@ -1,0 +1,261 @@
+"""A stage of a run as compiled programs: many steps in each call, for every seed at once."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, ArrayLike, Int, PyTree, UInt32
+
+from mousehive_core.errors import UserError
+from policy_jax import devices, hosts
+from policy_jax.batching import take
+from policy_jax.game import Game
+from policy_jax.loops import even_share, scan_first
+from policy_jax.nn.model import Model
+from policy_jax.opponents import OpponentPool
+from policy_jax.pytrees import Traced
+from policy_jax.randomness import Purpose, root_key
+from policy_jax.rewards import check_reward
+from policy_jax.search.simulator import check_can_search
+from policy_jax.training.expert_iteration import ExpertIteration
+from policy_jax.training.gradients import Descent, Metrics, TrainState
+from policy_jax.training.learner import Algorithm, Learner
+from policy_jax.training.ppo import PPO
+from policy_jax.training.replay import ReplayingLearner
+from policy_jax.training.settings import ReinforcementSettings, SearchSettings, SupervisedSettings, TrainingSettings
+
+MOST_STEPS_PER_CALL, LONGEST_WARM_UP = 64, 30
+OVERLONG = "games past max_turns"
+
+
+def _as_pytree(kind: Any) -> None:
+    """So that the floats among some settings can be traced."""
+    jax.tree_util.register_pytree_node(
+        kind, lambda settings: ([dict(settings)], None), lambda _, keys: kind.model_construct(**keys[0])
+    )
+
+
+for _kind in SupervisedSettings, ReinforcementSettings, SearchSettings:
+    _as_pytree(_kind)
+
+
+class Method(Protocol):
+    """A way of learning, for one seed. It is a pytree, whose arrays and floats are traced."""
+
+    @property
+    def descent(self) -> Descent: ...
+
+    def begin(self, params: PyTree, seed: UInt32[Array, ""]) -> TrainState: ...
+
+    def step(
+        self, state: TrainState, number: Int[Array, ""], seed: UInt32[Array, ""], batch: PyTree, shared: PyTree
+    ) -> tuple[TrainState, Metrics]: ...
+
+
+def _side_by_side(work: Callable[..., PyTree], arguments: list[tuple]) -> list[PyTree]:
+    """Inside `jit`: `[work(*each) for each in arguments]`, under one `vmap` if there are several."""
+    if len(arguments) == 1:
+        return [work(*arguments[0])]
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *arguments)
+    results = jax.vmap(work)(*stacked)
+    return [take(results, index) for index in range(len(arguments))]
+
+
+@jax.jit
+def _begin(traced: Traced, params: PyTree, seed: UInt32[Array, ""]) -> TrainState:
+    method: Method = traced.value
+    return method.descent.placed(method.begin(params, seed))
+
+
+@lru_cache(maxsize=32)
+def _program(name: str, mesh: Mesh, length: int, static: Hashable) -> jax.stages.Wrapped:
+    """One for each `static` part of a method, so that those long unused are freed."""
+
+    def train(
+        traced: Traced, states: list[TrainState], inputs: list[tuple], first: Int[Array, ""], count: Int[Array, ""]
+    ) -> tuple[list[TrainState], list[Metrics]]:
+        method: Method = traced.value
+        numbers = first + jnp.arange(length, dtype=jnp.int32)
+
+        def of_one_seed(state: TrainState, seed: Array, batches: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
+            def step(state: TrainState, row: tuple[Array, PyTree]) -> tuple[TrainState, Metrics]:
+                state, metrics = method.step(state, row[0], seed, row[1], shared)
+                # Weights that overflow must stop the run now, before they can be saved.
+                loss = jnp.where(jnp.isfinite(optax.tree.norm(state.params)), metrics["loss"], jnp.nan)
+                return method.descent.placed(state), metrics | {"loss": loss}
+
+            return scan_first(count, step, state, (numbers, batches))
+
+        results = _side_by_side(of_one_seed, [(state, *own) for state, own in zip(states, inputs, strict=True)])
+        metrics = jax.lax.with_sharding_constraint([metrics for _, metrics in results], NamedSharding(mesh, P()))
+        devices.say_compiling(f"the {name} stage")
+        return [method.descent.placed(state) for state, _ in results], metrics
+
+    return jax.jit(train, donate_argnums=1, compiler_options=devices.tuning(mesh).compiler_options)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Its lists have an item for each seed.
+
+    Attributes:
+        reward: what its value head learns to predict.
+        work_per_step: weights x samples learned from, over all the seeds.
+    """
+
+    name: str
+    method: Any
+    steps: int
+    samples_per_step: int
+    reward: dict[str, float]
+    work_per_step: int
+
+    @property
+    def descent(self) -> Descent:
+        return self.method.descent
+
+    @property
+    def steps_per_call(self) -> int:
+        """As many as take under a second, and about evenly fill the time between evaluations or checkpoints."""
+        mesh, settings = self.descent.mesh, self.descent.settings
+        most = min(max(devices.tuning(mesh).work_per_call * mesh.size // self.work_per_step, 1), MOST_STEPS_PER_CALL)
+        return even_share(min(self.steps, settings.evaluate_every, settings.checkpoint_every), most)
+
+    @cached_property
+    def traced(self) -> Traced:
+        return Traced(jax.tree.map(lambda leaf: np.float32(leaf) if isinstance(leaf, float) else leaf, self.method))
+
+    @cached_property
+    def program(self) -> jax.stages.Wrapped:
+        """`(traced, states, inputs, first, count)`, where each input is a seed, batches and their states."""
+        return _program(self.name, self.descent.mesh, self.steps_per_call, jax.tree.structure(self.traced))
+
+    @cached_property
+    def _on_devices(self) -> Traced:
+        return hosts.put(self.traced, NamedSharding(self.descent.mesh, P()))
+
+    def compiling(self) -> Any:
+        return devices.compiling_for(self.descent.mesh, self.steps * self.samples_per_step)
+
+    def begin(self, params: PyTree, seed: int) -> TrainState:
+        params = hosts.put(params, self.descent.shardings(TrainState(params, None)).params)
+        with self.compiling():
+            return _begin(self._on_devices, params, np.uint32(seed))
+
+    def load(self, seeds: list[int], first: int, count: int) -> tuple[list[tuple], int]:
+        """Each seed's inputs for up to `count` steps, and for how many."""
+        return [(np.uint32(seed), None, None) for seed in seeds], count
+
+    def advance(
+        self, states: list[TrainState], seeds: list[int], first: int, count: int
+    ) -> tuple[list[TrainState], list[Metrics], int]:
+        """Starts up to `count` steps, using up `states`. Returns the next states, the metrics, and how many steps."""
+        inputs, count = self.load(seeds, first, count)
+        with self.compiling():
+            return *self.program(self._on_devices, states, inputs, np.int32(first), np.int32(count)), count
+
+    def validate(self, params: list[PyTree]) -> list[dict[str, float]]:
+        """The stage's own figures, beside those of validation games."""
+        return [{} for _ in params]
+
+
+class Reinforcement(NamedTuple):
+    """The `Method` that runs an `Algorithm`."""
+
+    algorithm: Algorithm
+    game: Game
+    descent: Descent
+    steps: Int[ArrayLike, ""]
+    warm_up: Int[ArrayLike, ""]
+    learner: type[Learner]
+
+    def _learner(self, number: Int[Array, ""], seed: UInt32[Array, ""]) -> Learner:
+        counts = number, jnp.asarray(self.steps), jnp.asarray(self.warm_up)
+        return self.learner(self.game, self.descent, *counts, root_key(seed, Purpose.TRAINING))
+
+    def begin(self, params: PyTree, seed: UInt32[Array, ""]) -> TrainState:
+        learner = self._learner(jnp.int32(0), seed)
+        state = learner.begin(params)
+        return state._replace(own=jax.tree.map(jnp.asarray, self.algorithm.init(learner, state)))
+
+    def step(
+        self, state: TrainState, number: Int[Array, ""], seed: UInt32[Array, ""], *_: None
+    ) -> tuple[TrainState, Metrics]:
+        key = jax.random.fold_in(root_key(seed, Purpose.OPTIMISER), number)
+        result = self.algorithm.update(
+            self._learner(number, seed), state._replace(tally=jnp.zeros(3, jnp.float32)), key
+        )
+        after, metrics = _checked_update(type(self.algorithm).__name__, state, result)
+        ended, won, overlong = result[0].tally
+        return after, metrics | {"training_win_rate": won / jnp.maximum(ended, 1), OVERLONG: overlong}
+
+
+def _checked_update(name: str, before: TrainState, result: Any) -> tuple[TrainState, Metrics]:
+    is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], TrainState)
+    if not is_pair or not isinstance(result[1], dict) or "loss" not in result[1]:
+        raise UserError(f"{name}.update must return its state, and a dict of numbers with one named 'loss'")
+    after, metrics = result[0]._replace(tally=None), result[1]
+    if jax.tree.map(jnp.shape, after) != jax.tree.map(jnp.shape, before):
+        raise UserError(f"{name}.update must keep the shapes of its state, and of what {name}.init gave as `own`")
+    after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
+    return after, {figure: jnp.mean(jnp.asarray(value), dtype=jnp.float32) for figure, value in metrics.items()}
+
+
+def envs_per_batch(settings: ReinforcementSettings) -> int:
+    """A network with memory learns from all the turns of an env at once."""
+    if settings.batch % settings.turns:
+        raise UserError(f"a network with memory needs a batch that is a multiple of its {settings.turns} turns")
+    return settings.batch // settings.turns
+
+
+def _check_reinforcement(game: Game, descent: Descent) -> None:
+    settings, device_count = descent.settings, descent.mesh.size
+    if settings.lanes % device_count:
+        raise UserError(f"{settings.lanes} lanes do not split over {device_count} devices")
+    if descent.decoder.has_memory and envs_per_batch(settings) % (device_count * settings.accumulate):
+        parts = f"{device_count} devices x {settings.accumulate} parts"
+        raise UserError(
+            f"with memory a batch holds {envs_per_batch(settings)} whole envs, which do not split over {parts}"
+        )
+    if settings.search:
+        check_can_search(descent.decoder)
+        if game.grammar.length > 1:
+            raise UserError(f"reinforcement.search needs actions of one token, and the {game.name} game's are longer")
+    if isinstance(game, OpponentPool):
+        if settings.futures or settings.search:
+            name = "futures" if settings.futures else "search"
+            raise UserError(f"reinforcement.{name} simulates one opponent, so it cannot be used against a pool")
+        if (lanes := settings.lanes // device_count) < len(game.opponents):
+            raise UserError(f"{len(game.opponents)} opponents need as many lanes on each device, not {lanes}")
+
+
+def reinforcement_stage(
+    game: Game, model: Model, run: TrainingSettings, mesh: Mesh, seeds: int, algorithm: Algorithm | None = None
+) -> Stage:
+    """`model` is the one that the run starts from, and `seeds` how many train together."""
+    settings = run.reinforcement
+    assert settings is not None
+    if algorithm is not None and settings.search:
+        raise UserError("reinforcement.search has no effect beside algorithm, which takes its place")
+    descent = Descent.of(model, settings, run, mesh)
+    _check_reinforcement(game, descent)
+    check_reward(game, settings.reward)
+
+    reward, warm_up = settings.reward | {"discount": settings.discount}, settings.value_warm_up
+    if warm_up is None:
+        # Values that promise too much make the end of a game look like a loss, and a policy learns to put it off.
+        has_other_values = run.supervised is not None or model.spec.reward not in ({}, reward)
+        warm_up = min(settings.steps // 10, LONGEST_WARM_UP) if has_other_values and not settings.search else 0
+    algorithm = algorithm or (ExpertIteration() if settings.search else PPO())
+    learner = ReplayingLearner if settings.replay else Learner
+    method = Reinforcement(algorithm, game, descent, np.int32(settings.steps), np.int32(warm_up), learner)
+    samples = settings.lanes * settings.turns
+    work = model.weight_count * samples * settings.epochs * seeds
+    return Stage("reinforcement", method, settings.steps, samples, reward, work)
