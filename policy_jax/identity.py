@@ -108,8 +108,7 @@ def check_same_work(
 
     Earlier releases stored no behaviour, no class, and none of the keys `may_be_absent`.
     """
-    stored = {key: wanted[key] for key in may_be_absent if key in wanted and BEHAVIOUR not in stored} | stored
-    ignored = (BEHAVIOUR,) if BEHAVIOUR in stored else (BEHAVIOUR, "class")
+    ignored = (BEHAVIOUR,) if BEHAVIOUR in stored else (BEHAVIOUR, "class", *set(may_be_absent) - stored.keys())
     if changes := differences(stored, wanted, ignore=ignored):
         raise cannot_resume(place, "other settings", f"there, {'; '.join(changes[:3])}")
     for name, figures in stored.get(BEHAVIOUR, {}).items():

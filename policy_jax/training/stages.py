@@ -121,7 +121,7 @@ class Stage:
     def descent(self) -> Descent:
         return self.method.descent
 
-    @property
+    @cached_property
     def steps_per_call(self) -> int:
         """As many as take under a second, and about evenly fill the time between evaluations or checkpoints."""
         mesh, settings = self.descent.mesh, self.descent.settings
