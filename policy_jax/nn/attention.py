@@ -92,8 +92,8 @@ class Attention(nn.Module):
 
         normed = nn.RMSNorm(NORM_EPSILON, name="attention_norm")(x)
         projected = Linear(all_heads * depth, self.dtype, name="qkv")(normed).astype(self.dtype)
-        projected = projected.reshape(batch, length, all_heads, depth).swapaxes(1, 2)
-        queries, keys, values = jnp.split(projected, [self.num_heads, self.num_heads + self.num_kv_heads], 1)
+        parts = jnp.split(projected, [hidden, hidden + self.num_kv_heads * depth], -1)
+        queries, keys, values = (part.reshape(batch, length, -1, depth).swapaxes(1, 2) for part in parts)
 
         known = KeyValues(keys, values) if cache is None else _written(cache, KeyValues(keys, values), first)
         grouped = queries[:, :, skip:].reshape(batch, self.num_kv_heads, -1, length - skip, depth)

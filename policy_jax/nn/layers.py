@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
 from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN
@@ -14,6 +15,7 @@ from policy_jax.nn.precision import precision_of
 from policy_jax.nn.shards import Shard
 
 RELU_GAIN = 2**0.5
+COSTLY = "costly"  # names the values that a backward pass should keep, and not work out again
 
 
 class Linear(nn.Module):
@@ -42,7 +44,7 @@ class Linear(nn.Module):
             shape = self.cells * x.shape[-1], self.features
             product = self._product(x, self.param("kernel", initial, shape, jnp.float32))
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
-        return product + jnp.broadcast_to(self.wanted(bias), product.shape)
+        return checkpoint_name(product, COSTLY) + jnp.broadcast_to(self.wanted(bias), product.shape)
 
     @nn.nowrap
     def inputs(self, x: Float[Array, "... inputs"]) -> Float[Array, "... cells*inputs"]:
@@ -109,10 +111,16 @@ class FeedForward(nn.Module):
         return Linear(x.shape[-1], self.dtype, self.output_gain, name="narrow")(nn.gelu(widened, approximate=True))
 
 
-def dropout(x: Array, rate: float) -> Array:
-    """Inside a compact module: dropout that is on whenever the call has a `dropout` key."""
-    layer = nn.Dropout(rate)
-    return layer(x, deterministic=not layer.has_rng("dropout"))
+class Dropout(nn.Module):
+    """Dropout that is on whenever the call has a `dropout` key."""
+
+    rate: float
+
+    def __call__(self, x: Array) -> Array:
+        if not self.rate or not self.has_rng("dropout"):
+            return x
+        is_kept = jax.random.bernoulli(self.make_rng("dropout"), 1 - self.rate, x.shape)
+        return jnp.where(checkpoint_name(is_kept, COSTLY), x / (1 - self.rate), 0)
 
 
 def heads(vocabulary: int, predicts: tuple[int, ...] | None) -> tuple[Linear, Linear]:

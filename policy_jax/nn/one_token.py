@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from mousehive_core.model_spec import MLP_WIDTHS
 from policy_jax.nn.cursor import cursor_features
-from policy_jax.nn.layers import RELU_GAIN, Convolution, Linear, dropout, heads
+from policy_jax.nn.layers import RELU_GAIN, Convolution, Dropout, Linear, heads
 from policy_jax.nn.memory import GRU
 
 
@@ -40,7 +40,7 @@ class MLP(nn.Module):
             x, _ = cursor_features(self.variables["tables"], observations, tokens[:, :0])
         for index, width in enumerate(self.widths):
             x = nn.relu(Linear(width, self.dtype, RELU_GAIN, name=f"hidden_{index}")(x))
-            x = dropout(x, self.dropout)
+            x = Dropout(self.dropout)(x)
         return _outputs(self, x, memory)
 
 
@@ -73,7 +73,7 @@ class ConvolutionalNetwork(nn.Module):
             x = nn.relu(Convolution(channels, self.dtype, RELU_GAIN, name=f"convolutions_{index}")(x))
         x = x.reshape(len(x), 1, -1)
         x = nn.relu(Linear(self.width, self.dtype, RELU_GAIN, name="hidden")(x))
-        x = dropout(x, self.dropout)
+        x = Dropout(self.dropout)(x)
         return _outputs(self, x, memory)
 
 

@@ -1,5 +1,6 @@
 """A causal transformer over a few state tokens, a start token, and then the action's tokens."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from policy_jax.checks import check_shape
 from policy_jax.devices import row_major, unrolls
 from policy_jax.nn.attention import Attention, KeyValues, with_room
 from policy_jax.nn.cursor import cursor_features, cursor_tables
-from policy_jax.nn.layers import Convolution, FeedForward, Linear, dropout, heads
+from policy_jax.nn.layers import COSTLY, Convolution, Dropout, FeedForward, Linear, heads
 from policy_jax.nn.memory import GRU
 
 FEW_LAYERS = 4  # up to here, a scan would save little compiling, and its copies of the weights would show
@@ -63,8 +64,8 @@ class Block(nn.Module):
         nn.share_scope(self, feed_forward)
 
         attended, known = attention(x, cache, first, skip)
-        x = x[:, skip:] + dropout(attended, self.dropout)
-        x += dropout(feed_forward(x), self.dropout)
+        x = x[:, skip:] + Dropout(self.dropout)(attended)
+        x += Dropout(self.dropout)(feed_forward(x))
         return x, known
 
 
@@ -131,13 +132,14 @@ class Transformer(nn.Module):
         self.cursor = Linear(width, self.dtype, 2.0)
         self.memory = GRU(self.dtype)
         block = nn.remat(Block, static_argnums=(4,)) if self.remat else Block
-        residual_gain = (2 * config.num_layers) ** -0.5
-        self.blocks = [
-            block(config.num_heads, config.num_kv_heads, config.ff_dim, config.dropout, residual_gain, self.dtype)
-            for _ in range(config.num_layers)
-        ]
+        self.blocks = [self._block(block) for _ in range(config.num_layers)]
         self.norm = nn.RMSNorm(NORM_EPSILON)
         self.policy_head, self.value_head = heads(config.vocab_size, self.predicts)
+
+    @nn.nowrap
+    def _block(self, kind: Callable[..., Block]) -> Block:
+        config, residual_gain = self.config, (2 * self.config.num_layers) ** -0.5
+        return kind(config.num_heads, config.num_kv_heads, config.ff_dim, config.dropout, residual_gain, self.dtype)
 
     def __call__(
         self,
@@ -231,9 +233,12 @@ class Transformer(nn.Module):
     def _scan_blocks(
         self, x: Array, stacked: PyTree, cache: KeyValues | None, first: Int[Array, ""] | int
     ) -> tuple[Array, KeyValues]:
-        block, layers = self.blocks[0].clone(parent=None), self.config.num_layers
+        block, layers = self._block(partial(Block, parent=None)), self.config.num_layers
         rngs = {"dropout": jax.random.split(self.make_rng("dropout"), layers)} if self.has_rng("dropout") else {}
+        kept = () if self.remat else (COSTLY,)
 
+        # A scan would otherwise store every value of every layer, where separate blocks share kernels.
+        @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(*kept))
         def run_block(carry: tuple[Array, KeyValues | None], own: tuple) -> tuple[tuple, KeyValues | None]:
             (x, cache), (layer, params, rngs) = carry, own
             apply = partial(block.apply, {"params": params}, rngs=rngs)
