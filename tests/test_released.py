@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import tarfile
 
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 from mousehive_core.battle_log import read_log
@@ -107,3 +109,38 @@ def test_a_service_keeps_its_levels_and_adds_to_its_log(released):
         assert ask(socket, type="action", player="example", state=OPENING)["difficulty"] == pytest.approx(0.35)
         assert ask(socket, type="outcome", player="example", winner="player")["difficulty"] == pytest.approx(0.4)
     assert list(read_log(log))[:-1] == rows
+
+
+@pytest.fixture
+def newer(tmp_path):
+    """The files of the formats that were added after release 0.1."""
+    with tarfile.open(shared_file("released/e2a0677.tar.gz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path / "e2a0677"
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["pool-run", "seeds/seed-1", "self-play/second", "mouse-any.safetensors", "swarm.tflite", "hive-robust.onnx"],
+)
+def test_each_newer_model_plays_as_it_did(command, newer, name):
+    expected = read(newer / "results.json")[name]
+    report = command("rollout", "--policy", newer / name, "--batch", 128, "--seed", 5)
+    assert report["win_rate"] * 128 == pytest.approx(expected["wins"], abs=1)
+    assert report["mean_score"] == pytest.approx(expected["mean_score"], rel=0.03)
+
+
+@pytest.mark.parametrize("name", ["any-maze-run", "pool-run", "seeds", "self-play"])
+def test_each_kind_of_run_resumes_to_the_weights_that_it_reached(command, newer, name):
+    lasts = sorted((newer / name).rglob("checkpoints/4"))
+    reached = [load_model(last).variables["params"] for last in lasts]
+    for last in lasts:
+        shutil.rmtree(last)
+    resume(command, newer / name)
+    for last, weights in zip(lasts, reached, strict=True):
+        halfway, again = (load_model(path).variables["params"] for path in (last.with_name("2"), last))
+        assert distance(again, weights) < 0.05 * distance(halfway, weights)
+
+
+def distance(first, second):
+    return optax.tree.norm(jax.tree.map(np.subtract, first, second))
