@@ -100,7 +100,8 @@ class Policy:
             return built if params is None else replace(built, params=params, name=self.name)
         if self.game is None:
             return self
-        check_made_for(describe_game(self.game), game, self.name)
+        if game not in self.game.split_for_validation():
+            check_made_for(describe_game(self.game), game, self.name)
 
         def is_own_game(node: Any) -> bool:
             return isinstance(node, Game) and node == self.game

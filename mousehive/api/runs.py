@@ -29,6 +29,8 @@ class Run:
             that played none has None, and plays its last weights.
         last_model: the weights that training ended with.
         other_side: after self-play, the other side's run.
+        validation_mazes: if validation played fixed mazes, their `count`, how many of them the network has
+            `trained_on`, and the names of those that were `held_out`.
     """
 
     policy: Policy = field(repr=False)
@@ -40,6 +42,7 @@ class Run:
     best: dict[str, Any] | None
     last_model: Model = field(repr=False)
     other_side: "Run | None" = None
+    validation_mazes: dict[str, Any] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -178,7 +178,17 @@ def _trainer(side: _Side, algorithm: Algorithm | None, callbacks: Callbacks, hel
         trainer = Trainer(played, models, options, options.out, options.seeds or options.seed, data, advance, algorithm)
     copies = f"{len(models)} networks of " if len(models) > 1 else ""
     callbacks.on_message(f"Training {copies}{models[0].weight_count:,} weights on {devices.describe(trainer.mesh)}")
+    if mazes := trainer.validation_mazes():
+        callbacks.on_message(_validation_note(mazes["count"], mazes["trained_on"]))
     return trainer
+
+
+def _validation_note(mazes: int, trained_on: int) -> str:
+    if not trained_on:
+        return f"Mazes held out for validation: {mazes:,}"
+    return (
+        f"Validation plays mazes that the network trained on ({trained_on:,} of {mazes:,}), so its figures may flatter"
+    )
 
 
 def _train(train: Callable[..., None], trainers: list[Trainer], options: TrainOptions, callbacks: Callbacks) -> None:
@@ -195,10 +205,13 @@ def _train(train: Callable[..., None], trainers: list[Trainer], options: TrainOp
 
 
 def _runs(game: Game, trainer: Trainer) -> list[Run]:
-    runs = []
+    runs, mazes = [], trainer.validation_mazes()
     for run in trainer.runs:
         history, best = run.position.history, run.position.best.model_dump() if run.position.best else None
-        runs.append(Run(run.result.policy(game), history, run.result, game, run.seed, run.folder, best, run.model))
+        policy = run.result.policy(game)
+        runs.append(
+            Run(policy, history, run.result, game, run.seed, run.folder, best, run.model, validation_mazes=mazes)
+        )
     return runs
 
 

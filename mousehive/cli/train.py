@@ -12,6 +12,8 @@ from mousehive_core.battle import CUSTOM_GAME
 
 def _report(run: Run) -> dict[str, Any]:
     facts = {"best": run.best, "weights": run.model.weight_count, "out": str(run.out), "history": run.history}
+    if run.validation_mazes:
+        facts["validation_mazes"] = run.validation_mazes
     if run.other_side:
         facts["other_side"] = _report(run.other_side)
     return run.history[-1] | facts

@@ -61,6 +61,7 @@ class RunState(BaseModel):
     teacher_rows: int | None = None
     best: Best | None = None
     keeps_best: bool = False  # a run that release 0.1 began ends with its last weights, as it would have
+    holds_levels_out: bool = False  # and one that an earlier release began goes on with all its mazes
 
 
 def weight_shapes(model: Model) -> PyTree:

@@ -22,7 +22,7 @@ from policy_jax.data.datasets import Dataset
 from policy_jax.data.loader import DataLoader
 from policy_jax.evaluation.episodes import past_max_turns
 from policy_jax.evaluation.rollouts import rollout
-from policy_jax.game import Game, check_is_game, class_name
+from policy_jax.game import Game, check_is_game, class_name, levels_of
 from policy_jax.identity import ALGORITHM, BEHAVIOUR
 from policy_jax.nn.model import Model
 from policy_jax.nn.protocol import describe
@@ -125,7 +125,14 @@ class Trainer:
             place = folder and (seed_folder(folder, own_seed) if isinstance(seed, Iterable) else local_path(folder))
             identity = self._identity(own_model, own_seed, data) if place else {}
             self.runs.append(RunRecord(own_model, settings, own_seed, place or None, identity))
+            # A dataset has games of every level, so none can be held out.
+            self.runs[-1].position.holds_levels_out = settings.evaluation_games > 0 and not isinstance(data, Dataset)
         resume_together(self.runs)
+        if training_game != game and not self.position.holds_levels_out:
+            training_game = self.validation_game = game
+            self.stages = [self._reinforcement(game)] if settings.reinforcement else []
+        for run in self.runs:
+            run.model = run.model.after_training_in(training_game)
 
         if settings.supervised and data:
             sources = self._sources(training_game, settings.supervised, data, on_games)
@@ -149,6 +156,15 @@ class Trainer:
     def position(self) -> RunState:
         """How far the run has come, with its history."""
         return self.runs[0].position
+
+    def validation_mazes(self) -> dict[str, Any] | None:
+        """How many fixed mazes validation plays, how many of them the model trains on, and the others' names."""
+        levels, trained_on = levels_of(self.validation_game), set(self.runs[0].model.spec.trained_on or ())
+        if not (levels and self.settings.evaluation_games):
+            return None
+        named = zip(self.validation_game.kinds, levels, strict=False)
+        held_out = [name for name, level in named if level not in trained_on]
+        return {"count": len(levels), "trained_on": len(levels) - len(held_out), "held_out": held_out}
 
     def _reinforcement(self, game: Game) -> Stage:
         return reinforcement_stage(game, self._first_model, self.settings, self.mesh, len(self.seeds), self.algorithm)
@@ -182,7 +198,8 @@ class Trainer:
 
     def face(self, game: Game) -> None:
         """Changes the game of the reinforcement stage, as to other opponents. Validation keeps the first game."""
-        self.stages[-1] = self._reinforcement(game.split_for_validation()[0])
+        training_game = game.split_for_validation()[0] if self.position.holds_levels_out else game
+        self.stages[-1] = self._reinforcement(training_game)
 
     def run(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> Model:
         """As `train`, and returns the model that did best in validation."""

@@ -1,6 +1,7 @@
 """Mazes that are held out for validation, and reports that say which mazes a policy trained on."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import jax
@@ -82,3 +83,37 @@ def test_evolution_says_that_its_held_out_games_are_on_its_own_mazes(tmp_path):
     search = mousehive.evolve("network", game=game, model=TINY_MODEL, out=tmp_path / "evolved", **sizes)
     assert search.report["games_on_training_mazes"] == 2
     assert search.policy.trained_on == mousehive.load_policy(tmp_path / "evolved").trained_on == set(levels_of(game))
+
+
+STAGE = {"steps": 2, "lanes": 8, "turns": 2, "batch": 16, "checkpoint_every": 1}
+TRAINING = {"model": TINY_MODEL, "reinforcement": STAGE, "evaluation_games": 16}
+
+
+def same_weights(first, second):
+    return all(map(np.array_equal, *(jax.tree.leaves(run.last_model.variables) for run in (first, second))))
+
+
+def test_a_run_never_trains_on_its_validation_mazes_and_later_reports_know(tmp_path):
+    game, messages = game_of(MAZES), []
+    training, validation = game.split_for_validation()
+    callbacks = mousehive.Callbacks(on_message=messages.append)
+    run = mousehive.train(TRAINING, game=game, out=tmp_path / "run", callbacks=callbacks)
+    assert run.validation_mazes == {"count": 2, "trained_on": 0, "held_out": list(validation.kinds)}
+    assert "Mazes held out for validation: 2" in messages
+    assert same_weights(run, mousehive.train(TRAINING, game=training, evaluation_games=0))
+    rows = policy_jax.rollout(game, mousehive.load_policy(tmp_path / "run"), 128).by_kind()
+    assert tuple(name for name, row in rows.items() if not row["trained_on"]) == validation.kinds
+
+
+def test_a_run_that_began_on_all_its_mazes_goes_on_so_and_says_it(tmp_path):
+    game = game_of(MAZES)
+    whole = mousehive.train(TRAINING, game=game, evaluation_games=0, out=tmp_path / "run")
+    shutil.rmtree(tmp_path / "run" / "checkpoints" / "2")
+    resumed = mousehive.train(TRAINING, game=game, out=tmp_path / "run")
+    assert same_weights(resumed, whole) and resumed.validation_mazes == {"count": 10, "trained_on": 10, "held_out": []}
+
+
+def test_a_teacher_for_all_the_mazes_plays_only_those_of_training():
+    game = game_of(MAZES)
+    training = game.split_for_validation()[0]
+    assert mousehive.load_policy("blind-planner", game).for_game(training).game == training
