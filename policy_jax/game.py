@@ -143,6 +143,8 @@ class Game(ABC):
         @property
         def two_player(self) -> Any: ...
 
+        side: Any  # only where there is a `two_player`
+
         @property
         def opponent_name(self) -> str | None: ...
 

@@ -155,7 +155,7 @@ def checked_actions(grammar: Grammar, actions: Any, games: int) -> Int[Array, "g
         array = array[:, None]
     if array.shape != (games, grammar.length) or not jnp.issubdtype(array.dtype, jnp.integer):
         raise UserError(f"{expected}, not {array.dtype}{list(array.shape)}")
-    return array if array.dtype == jnp.int32 else int32_tokens(array)
+    return array if array.dtype == jnp.int32 else int32_tokens(array)  # type: ignore[return-value]
 
 
 def _proposals(

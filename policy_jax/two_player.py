@@ -181,7 +181,7 @@ def _with_memory_field(kind: Any) -> type:
 
 def with_memory(state: State, memory: PyTree) -> State:
     """A state that also holds its opponent's memory, if there is one, as the field `opponent_memory`."""
-    return state if memory is None else _with_memory_field(type(state))(*state, memory)
+    return state if memory is None else _with_memory_field(state.__class__)(*state, memory)
 
 
 def split_memory(state: State) -> tuple[State, PyTree]:

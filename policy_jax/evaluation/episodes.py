@@ -143,7 +143,7 @@ def _decide_on_host(game: Game, policy: Policy, episodes: EpisodeState, keys: Ke
     rows = np.flatnonzero(~episodes.ended)
     states, own_keys, memory = take((episodes.state, keys, episodes.memory), rows)
     answers = policy.decide(game.grammar, states, typed_keys(own_keys), memory)
-    everyones = np.zeros((len(keys), game.grammar.length), np.int32), jax.tree.map(np.array, episodes.memory)
+    everyones: Any = np.zeros((len(keys), game.grammar.length), np.int32), jax.tree.map(np.array, episodes.memory)
     for column, answer in zip(jax.tree.leaves(everyones), jax.tree.leaves(answers), strict=True):
         column[rows] = answer
     return Decision(*everyones)

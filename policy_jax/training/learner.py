@@ -183,7 +183,8 @@ class Learner:
         episodes = EpisodeState(games.state, keys[:, 0], games.turn, games.memory)
         resets, last, records = play_turns(game, decide, after_turn, episodes, turns, jnp.zeros_like(games.number))
         games = Games(games.number + self.settings.lanes * resets, last.state, last.turn, last.memory)
-        return games, *jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records)
+        played, counts = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), records)
+        return games, played, counts
 
     def fit(
         self, state: TrainState, loss: Loss, turns: Turns, targets: PyTree, key: Key[Array, ""]

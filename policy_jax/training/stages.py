@@ -1,6 +1,7 @@
 """A stage of a run as compiled programs: many steps in each call, for every seed at once."""
 
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -141,7 +142,7 @@ class Stage:
     def _on_devices(self) -> Traced:
         return hosts.put(self.traced, NamedSharding(self.descent.mesh, P()))
 
-    def compiling(self) -> Any:
+    def compiling(self) -> AbstractContextManager[None]:
         return devices.compiling_for(self.descent.mesh, self.steps * self.samples_per_step)
 
     def begin(self, params: PyTree, seed: int) -> TrainState:
@@ -159,7 +160,8 @@ class Stage:
         """Starts up to `count` steps, using up `states`. Returns the next states, the metrics, and how many steps."""
         inputs, count = self.load(seeds, first, count)
         with self.compiling():
-            return *self.program(self._on_devices, states, inputs, np.int32(first), np.int32(count)), count
+            states, metrics = self.program(self._on_devices, states, inputs, np.int32(first), np.int32(count))
+        return states, metrics, count
 
     def validate(self, params: list[PyTree]) -> list[dict[str, float]]:
         """The stage's own figures, beside those of validation games."""
@@ -193,7 +195,7 @@ class Reinforcement(NamedTuple):
             self._learner(number, seed), state._replace(tally=jnp.zeros(3, jnp.float32)), key
         )
         after, metrics = _checked_update(type(self.algorithm).__name__, state, result)
-        ended, won, overlong = result[0].tally
+        ended, won, overlong = jnp.asarray(result[0].tally)
         return after, metrics | {"training_win_rate": won / jnp.maximum(ended, 1), OVERLONG: overlong}
 
 
