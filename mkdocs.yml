@@ -60,7 +60,7 @@ nav:
   - Learning:
       - The network: model.md
       - Training: training.md
-    - Your own algorithm: algorithms.md
+      - Your own algorithm: algorithms.md
       - Self-play: self-play.md
       - Evolution: evolution.md
       - Search: search.md

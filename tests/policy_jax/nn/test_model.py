@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mousehive
-from mouse_jax import END, ORIGINAL, MouseGame
+from mouse_jax import END, ORIGINAL, MouseGame, program_from_text
 from mousehive.loading.models import SHIPPED_FOLDER, open_model, searching
 from mousehive.table import stock_game
 from mousehive_core.card import DECODER_GRAMMAR
@@ -22,7 +22,7 @@ from policy_jax.nn import Block, new_model
 from policy_jax.nn.attention import KeyValues, attend
 from policy_jax.nn.checkpoints import load_model
 from policy_jax.nn.cursor import WalkTables
-from policy_jax.nn.decoding import Decoder, choose
+from policy_jax.nn.decoding import Decoder, choose, gumbel_noise
 from tests.conftest import process
 
 EXTREMES = np.array([np.nan, np.inf, -np.inf, 3e38, -3e38, 0, 1, -1], np.float32)
@@ -123,13 +123,26 @@ def test_a_million_programs_from_wild_logits_are_all_valid(optimised):
         assert (programs[:, -1] == END).all()
 
 
-def test_the_host_decoder_picks_what_the_device_decoder_does():
-    rng, grammar = np.random.default_rng(1), DECODER_GRAMMAR
-    logits, noise = np.tile(wild_logits(rng, 5000), 9)[..., :113], rng.gumbel(size=(12, 5000, 12)).astype(np.float32)
-    programs = decode(grammar, Sampling(0.3, 3), noise, logits[0], np.ones((5000, 113), bool), lambda _, at: logits[at])
-    assert [grammar.first_error(program) for program in programs.tolist()] == [None] * 5000
-    first = choose(Sampling(0.3, 3), logits[0][:, grammar.used_tokens], grammar.used_masks[0, 0], noise[0])
-    np.testing.assert_array_equal(programs[:, 0], grammar.used_tokens[first])
+def test_the_host_decoder_picks_the_whole_programs_that_the_device_decoder_does():
+    rng, grammar, count, sampling = np.random.default_rng(1), DECODER_GRAMMAR, 5000, Sampling(0.3, 3)
+    used_logits, keys = wild_logits(rng, count), jax.random.split(jax.random.key(0), count)
+    sample = jax.jit(Decoder(WildNetwork(), grammar, ()).sample, static_argnums=3)
+    expected = np.asarray(sample({"logits": used_logits}, np.zeros(count), keys, sampling).tokens)
+
+    logits, noise = np.zeros((12, count, 113), np.float32), np.asarray(gumbel_noise(grammar, keys))
+    logits[..., grammar.used_tokens] = used_logits[..., :12]
+    programs = decode(grammar, sampling, noise, logits[0], np.ones((count, 113), bool), lambda _, at: logits[at])
+    np.testing.assert_array_equal(programs, expected)
+    assert (programs[:, -2] != END).any()
+
+
+def test_a_program_that_cannot_be_sampled_scores_minus_infinity():
+    game = MouseGame()
+    model = new_model(game, ModelConfig(hidden_dim=16, num_layers=1, cursor=False))
+    programs = np.stack([program_from_text(f"LOOP {count} UP LEFT END", game.rules) for count in (2, 5)])
+    scored = jax.jit(model.decoder().score)(model.variables, np.zeros((2, 828), np.float32), programs)
+    never, possible = scored.log_probabilities.sum(1)
+    assert never == -np.inf < possible < 0
 
 
 def test_top_k_comes_after_the_mask_and_temperature_scales_the_rest():
@@ -172,6 +185,21 @@ def test_shipped_models_win(name, at_least, optimised):
     game = stock_game(open_model(name).spec.game)
     results = rollout(game, mousehive.load_policy("transformer"), 1024)
     assert (results.sees, results.win_rate > at_least) == ("observation", True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "at_least"),
+    [
+        ("--policy mouse-any --maze random --batch 512", 0.865),
+        ("--policy hive-robust --batch 512", 0.86),
+        ("--policy hive-robust --swarm 1.45,0.29,1.16 --batch 512", 0.69),
+        ("--policy swarm --batch 256", 0.98),
+        ("--policy swarm --hero hive --batch 256", 0.98),
+    ],
+)
+def test_shipped_models_hold_their_headlines(command, flags, at_least, optimised):
+    """Likewise, on mazes and against opponents that are not their game's default."""
+    assert command("rollout", *flags.split(), "--seed", 2)["win_rate"] > at_least
 
 
 def test_the_hives_search_cannot_see_into_the_fog():
