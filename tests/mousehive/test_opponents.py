@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import pytest
 import torch
-from battle_jax.two_player import TwoPlayerBattle
 from pettingzoo.test import api_test, seed_test
 from pettingzoo.utils.wrappers import TerminateIllegalWrapper
 from PIL import Image
@@ -13,6 +12,7 @@ import hive_jax
 import mousehive
 import mousehive.pettingzoo
 from battle_jax import BattleGame
+from battle_jax.game import TwoPlayerBattle
 from mousehive.loading.policies import game_from
 from mousehive.loading.saved_weights import save_result
 from mousehive.options.game import GameOptions
