@@ -4,7 +4,7 @@ Rollouts, recording, evolution, PPO and search differ only in how they choose ac
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
