@@ -4,7 +4,6 @@ Work is `held` while it is written, so that it has one writer. It stores its ide
 its result, and goes on only if `identity.check_same_work` accepts that. A command first has its folder `claimed`.
 """
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mousehive_core.errors import UserError
-from mousehive_core.files import LOCK_FILE, locked
+from mousehive_core.files import LOCK_FILE, clear_scraps, locked, remove
 from policy_jax import devices, hosts
 
 _held_locks: ContextVar[frozenset[Path]] = ContextVar("held_locks", default=frozenset())
@@ -23,10 +22,19 @@ def lock_name(file_name: str) -> str:
     return f".{file_name}.lock"
 
 
+def _clear_all_scraps(folder: Path) -> None:
+    """Leaves the work within it that has a lock of its own, such as a seed's run, to whoever takes that."""
+    clear_scraps(folder)
+    for inner in folder.glob("*/"):
+        if not (inner.is_symlink() or (inner / LOCK_FILE).exists()):
+            _clear_all_scraps(inner)
+
+
 @contextmanager
 def held(place: Path, is_file: bool = False) -> Iterator[None]:
     """Keeps other processes and threads from a folder or a file. Only the first host of a job takes the lock.
 
+    It first clears the scraps of a writer that was killed there.
     Calls may nest: a command holds its folder, and so does the function that it calls.
     """
     devices.use_all_cores()  # asking which host this is starts JAX
@@ -35,6 +43,10 @@ def held(place: Path, is_file: bool = False) -> Iterator[None]:
         yield
         return
     with locked(place, lock_file):
+        if is_file:
+            clear_scraps(place.parent, place.name)
+        else:
+            _clear_all_scraps(place)
         before = _held_locks.set(_held_locks.get() | {lock_file.resolve()})
         try:
             yield
@@ -56,12 +68,12 @@ class Layout(NamedTuple):
     preparations: tuple[str, ...] = ()
 
 
-def _is_empty(folder: Path) -> bool:
-    return not folder.exists() or all(entry.name.startswith(".") for entry in folder.iterdir())
+def _visible_names(folder: Path) -> set[str]:
+    return {entry.name for entry in folder.glob("*") if not entry.name.startswith(".")}
 
 
 def _check_free(folder: Path, layout: Layout, resume: bool) -> None:
-    if _is_empty(folder):
+    if not _visible_names(folder):
         return
     if not (folder / layout.marker).exists():
         raise UserError(f"{folder} is not empty: choose another folder")
@@ -70,14 +82,15 @@ def _check_free(folder: Path, layout: Layout, resume: bool) -> None:
 
 
 def _give_back(folder: Path, layout: Layout, new_folders: list[Path]) -> None:
-    for name in layout.marker, *layout.preparations, LOCK_FILE:
-        if (folder / name).is_dir():
-            shutil.rmtree(folder / name)
-        else:
-            (folder / name).unlink(missing_ok=True)
-    with suppress(OSError):  # a folder that someone else has written to stays
-        for made in new_folders:
-            made.rmdir()
+    """The marker goes last, and stays if anything else does, so that what is left can always be resumed."""
+    with suppress(OSError):  # the error that brought this about is the one to report
+        for name in layout.preparations:
+            remove(folder / name)
+        if _visible_names(folder) <= {layout.marker}:
+            remove(folder / layout.marker)
+            remove(folder / LOCK_FILE)
+            for made in new_folders:
+                made.rmdir()
 
 
 @contextmanager
@@ -88,7 +101,7 @@ def claimed(folder: Path, layout: Layout, resume: bool) -> Iterator[None]:
     new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
     with held(folder):
         _check_free(folder, layout, resume)
-        was_empty = _is_empty(folder)
+        was_empty = not _visible_names(folder)
         try:
             yield
         except Exception:

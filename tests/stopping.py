@@ -45,24 +45,36 @@ def _before_each_operation(listener):
             _listeners.remove(listener)
 
 
-def _is_scrap(path):
-    return any(part.startswith(SCRAP_PREFIX) or part.endswith(".orbax-checkpoint-tmp") for part in path.parts)
+def _walk(folder):
+    """The paths in a folder that are not in scraps, and then its scraps."""
+    paths, found = [], []
+    for parent, folders, files in os.walk(folder):
+        litter = [name for name in folders if name.startswith(SCRAP_PREFIX) or name.endswith(".orbax-checkpoint-tmp")]
+        folders[:] = set(folders) - set(litter)
+        found += [Path(parent, name) for name in litter]
+        paths += [Path(parent, name) for name in folders + files]
+    return paths, found
 
 
 def scraps(folder):
-    return [path for path in folder.rglob("*") if _is_scrap(path.relative_to(folder))]
+    return _walk(folder)[1]
+
+
+def _is_deep_in_scrap(path):
+    """Within the draft of a folder, such as a checkpoint, where one moment is as good as another."""
+    return any(part.startswith(SCRAP_PREFIX) for part in path.parts[:-2])
 
 
 def _state(folder):
     """What tells one stopped job from another: each file's content, and the folders that have scraps."""
-    paths = [path for path in folder.rglob("*") if not _is_scrap(path.relative_to(folder))]
+    paths, litter = _walk(folder)
+    paths = [path for path in paths if "tensorboard" not in path.parts]  # which no job reads back
     content = {(path.relative_to(folder), path.is_file() and hash(path.read_bytes())) for path in paths}
-    littered = {path.parent.relative_to(folder) for path in scraps(folder)}
-    return frozenset(content), frozenset(path for path in littered if not _is_scrap(path))
+    return frozenset(content), frozenset(path.parent.relative_to(folder) for path in litter)
 
 
 def _copy(folder, to):
-    with suppress(shutil.Error, FileNotFoundError):  # another thread may be renaming
+    with suppress(shutil.Error, FileNotFoundError):  # another thread may be renaming within a scrap
         shutil.copytree(folder, to)
     to.mkdir(exist_ok=True)
     return to
@@ -70,24 +82,24 @@ def _copy(folder, to):
 
 def after_kills(job, folder):
     """Runs the job once, and returns a copy of the folder for each different state that a kill could leave."""
-    found, numbers = {}, itertools.count()
+    found, emptied, numbers = {}, [], itertools.count()
 
-    def copy(emptied=None):
-        copied = _copy(folder, folder.with_name(f"{folder.name}-killed-{next(numbers)}"))
-        if emptied and (copied / emptied).parent.exists():
-            (copied / emptied).write_bytes(b"")
-        if found.setdefault(_state(copied), copied) != copied:
-            shutil.rmtree(copied)
+    def copy():
+        return _copy(folder, folder.with_name(f"{folder.name}-killed-{next(numbers)}"))
 
     def listener(event, path, arguments):
-        if path.is_relative_to(folder) or not path.is_absolute():  # rmtree names files from within their folder
-            copy()
-        if event == "open" and arguments[2] & os.O_TRUNC and path.is_relative_to(folder):
-            copy(emptied=path.relative_to(folder))
+        is_inside = path.is_relative_to(folder)
+        if _is_deep_in_scrap(path):
+            return
+        if (is_inside or not path.is_absolute()) and (state := _state(folder)) not in found:  # rmtree's are relative
+            found[state] = copy()
+        if is_inside and event == "open" and arguments[2] & os.O_TRUNC and SCRAP_PREFIX not in str(path):
+            emptied.append(copy())  # a file that is written in place can be left empty
+            (emptied[-1] / path.relative_to(folder)).write_bytes(b"")
 
     with _before_each_operation(listener):
         job(folder)
-    return list(found.values())
+    return [*found.values(), *emptied]
 
 
 def _fill_disk(job, folder, room):
@@ -96,7 +108,9 @@ def _fill_disk(job, folder, room):
 
     def listener(event, path, arguments):
         needs_room = event in ("open", "os.rename", "os.link") or (event == "os.mkdir" and not path.exists())
-        if needs_room and path.is_relative_to(folder) and next(writes) >= room:
+        if not (needs_room and path.is_relative_to(folder)):
+            return
+        if refused or (not _is_deep_in_scrap(path) and next(writes) >= room):
             refused.append(path)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(path))
 
@@ -104,7 +118,7 @@ def _fill_disk(job, folder, room):
         with _before_each_operation(listener):
             job(folder)
     except OSError as error:
-        assert refused and error.errno == errno.ENOSPC and str(folder) in str(error.filename), error
+        assert refused and "No space" in error.strerror and str(folder) in error.filename, error
     else:
         assert not refused, f"the job hid that it could not write {refused[0]}"
     return bool(refused)
@@ -113,14 +127,14 @@ def _fill_disk(job, folder, room):
 def after_errors(job, folder, every=1):
     """Runs the job on a new copy of the folder for each of its writes, with the disk full from that write on.
 
-    Each run must end in an `OSError` that names a file. Returns a folder for each different state that they leave.
+    Each run must end in an `OSError` that names a file. Returns the copies.
     """
-    found = {}
+    copies = []
     for room in itertools.count(step=every):
         copied = _copy(folder, folder.with_name(f"{folder.name}-full-{room}"))
         if not _fill_disk(job, copied, room):
-            return list(found.values())
-        found.setdefault(_state(copied), copied)
+            return copies
+        copies.append(copied)
 
 
 def check_resumes(job, folder, result, every=1):
@@ -130,13 +144,9 @@ def check_resumes(job, folder, result, every=1):
     """
     stopped = after_errors(job, folder, every) + after_kills(job, folder)
     expected = result(folder)
-    # Of folders with the same files, those with scraps in more places are the harder test.
-    states = {_state(copied): copied for copied in stopped}
-    hardest = [
-        copied
-        for (files, littered), copied in states.items()
-        if not any(files == other_files and littered < other for other_files, other in states)
-    ]
+    # Of folders with the same files, the one with scraps in most places is the hardest test.
+    by_litter = sorted(((_state(copied), copied) for copied in stopped), key=lambda pair: len(pair[0][1]))
+    hardest = {files: copied for (files, _), copied in by_litter}.values()
     assert len(hardest) > 2
     for copied in hardest:
         job(copied)

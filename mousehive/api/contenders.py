@@ -1,9 +1,7 @@
 """What `evolve` can change: a target's few named weights, or a network's. Each knows its game and its opponent."""
 
-import tempfile
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -18,7 +16,6 @@ from mousehive.options.evolution import EvolveOptions
 from mousehive.table import make_game
 from mousehive.targets import TARGETS
 from mousehive_core.errors import UserError
-from mousehive_core.files import clear_scraps
 from policy_jax import Policy, Purpose, devices, hosts, rollout
 from policy_jax.entry import Target
 from policy_jax.evolution import plots
@@ -221,20 +218,6 @@ class OpponentWeights(Weights):
         return replace(finished, policy=self.policy.for_game(finished.game)) if is_own_hero else finished
 
 
-def _save_network(model: "Model", folder: Path) -> None:
-    from policy_jax.nn.checkpoints import save_model, write
-
-    if hosts.is_first():
-        clear_scraps(folder.parent)
-    if not hosts.any_host(hosts.is_first() and not folder.exists()):
-        return
-    if hosts.is_first():
-        save_model(model, folder)
-    else:  # Orbax waits for every host, though the first has all the weights
-        with tempfile.TemporaryDirectory() as unused:
-            write(Path(unused, folder.name), model)
-
-
 @dataclass(frozen=True, eq=False)
 class Network(Contender):
     """A network's weights. `policy` plays them in the search's precision."""
@@ -265,11 +248,13 @@ class Network(Contender):
         return _with_params(self.policy, self._variables(weights))
 
     def finish(self, result: Evolved, searched: Any) -> Evolution:
+        from policy_jax.nn.checkpoints import save_model
+
         options, game, best = self.options, self.game, jax.device_get(result.best)
         evolved = replace(self.model, variables=self.model.variables | {"params": best}).after_training_in(game)
         saved = options.out and options.out / "checkpoints" / str(len(result.history))
-        if saved:
-            _save_network(evolved, saved)
+        if saved and hosts.any_host(hosts.is_first() and not saved.exists()):
+            save_model(evolved, saved)
         won_before = rollout(game, self.model.policy(game), options.held_out, options.seed).won
         improved = evolved.policy(game)
         won_after = rollout(game, improved, options.held_out, options.seed).won

@@ -19,7 +19,6 @@ from mousehive.table import choose
 from mousehive.targets import TARGETS
 from mousehive_core.commands import refuse_unused
 from mousehive_core.errors import UserError
-from mousehive_core.files import clear_scraps
 from policy_jax import Game, Policy, hosts
 from policy_jax.evolution import state
 from policy_jax.evolution.coevolution import Coevolution
@@ -85,7 +84,6 @@ def run_evolution(
             if hosts.is_first():
                 if options.out:
                     held.enter_context(claimed(options.out, LAYOUT, options.resume))
-                    clear_scraps(options.out)
                 # A checkpoint refuses all but its own settings, whether they are used or not.
                 if not (options.out and (options.out / CHECKPOINT_FILE).exists()):
                     unused = unused_search_keys(options.algorithm, options.target)
@@ -165,8 +163,6 @@ def _other_side(first: Contender) -> Contender:
 def _in_own_folder(contender: Contender) -> Contender:
     out = contender.options.out
     out = out and out / contender.game.two_player.players[contender.side]
-    if out and hosts.is_first():
-        clear_scraps(out)
     return replace(contender, options=contender.options.model_copy(update={"out": out}))
 
 

@@ -23,7 +23,7 @@ from mousehive.loading.policies import game_from, load_policy
 from mousehive.options.evolution import EvolveOptions
 from mousehive.table import change_rules, make_game
 from mousehive_core.errors import UserError
-from mousehive_core.files import clear_scraps, read_json, remove, reporting_damage, write_json
+from mousehive_core.files import read_json, remove, reporting_damage, write_json
 from policy_jax import Game, Policy, Purpose, devices, hosts
 from policy_jax.batching import take
 from policy_jax.evaluation.statistics import paired_wins, wilson_interval
@@ -116,7 +116,6 @@ def _written_before(out: Path, options: EvolveOptions) -> list[Path]:
 def _save(out: Path, named: dict[str, Maze], verdicts: dict[Maze, dict[str, Any]]) -> None:
     record = {"format_version": FORMAT_VERSION, "mazes": {name: maze.text for name, maze in named.items()}}
     write_json(out / RECORD_FILE, record, overwrite=True)
-    clear_scraps(out / MAZES_FOLDER)
     titles = []
     for name, maze in named.items():
         maze.save(_maze_file(out, name))

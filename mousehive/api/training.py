@@ -228,7 +228,7 @@ def _with_their_folders(options: TrainOptions, sides: list[_Side]) -> list[Train
 def _layout(options: TrainOptions, sides: list[_Side]) -> Layout:
     if runs := [each.out.name for each in _with_their_folders(options, sides)[1:] if each.out]:
         return Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/*", preparations=("data", *runs))
-    preparations = "data", "tensorboard", "learning_curve.png", BEST_FOLDER, IDENTITY_FILE, FAILURE_FILE
+    preparations = "data", "tensorboard", "learning_curve.png", RUN_FOLDER, BEST_FOLDER, IDENTITY_FILE, FAILURE_FILE
     return Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations)
 
 

@@ -26,7 +26,7 @@ from mousehive_core.battle import DUEL_GAME, schema_of
 from mousehive_core.battle_log import Row, read_log
 from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.errors import UserError, one_line
-from mousehive_core.files import clear_scraps, read_json, remove, reporting_damage, write_json
+from mousehive_core.files import read_json, remove, reporting_damage, write_json
 from mousehive_core.model_spec import TRANSFORMER_KEYS
 from policy_jax import Game, Purpose, rollout
 from policy_jax.data.datasets import Dataset, Samples
@@ -120,7 +120,6 @@ class Watcher:
         assert options.out is not None
         self.options = options
         self.folder = options.out
-        clear_scraps(self.folder)
         self.state = self._earlier_state() or _State(log=None, battles=0, model=None, cycles=[], start=options.start)
         self.model, self.game = self._model_and_game()
         self.schema = game_schema(self.game)

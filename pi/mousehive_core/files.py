@@ -4,12 +4,13 @@ import errno
 import json
 import os
 import re
+import secrets
 import shutil
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -85,14 +86,6 @@ def _scrap_prefix(name: str) -> str:
 
 
 @contextmanager
-def _scrap_beside(path: Path) -> Iterator[Path]:
-    """A hidden place on the same disk as `path`, and of the same name, that is deleted when the block ends."""
-    prefix = _scrap_prefix(path.name)
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder, path.name)
-
-
-@contextmanager
 def atomic(path: str | Path, overwrite: bool | None = None) -> Iterator[Path]:
     """Yields a path to write a file or a folder at. It becomes `path` in one step, if the block ends with no error.
 
@@ -101,7 +94,11 @@ def atomic(path: str | Path, overwrite: bool | None = None) -> Iterator[Path]:
     path = local_path(path)
     refuse_existing(path, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with reporting_failed_write(path), _scrap_beside(path) as draft:
+    with (
+        reporting_failed_write(path),
+        TemporaryDirectory(prefix=_scrap_prefix(path.name), dir=path.parent, ignore_cleanup_errors=True) as scrap,
+    ):
+        draft = Path(scrap, path.name)
         yield draft
         for written in filter(Path.is_file, [draft, *draft.rglob("*")]):
             with open(written, "rb+") as file:
@@ -115,10 +112,11 @@ def atomic(path: str | Path, overwrite: bool | None = None) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
-    """Deletes a file or a folder, if it is there. It is renamed away first, so that a kill leaves no part of it."""
-    if os.path.lexists(path):
-        with _scrap_beside(path) as scrap:
-            os.rename(path, scrap)
+    """Deletes a file or a folder, if it is there. A folder is renamed away first, so that a kill leaves no part."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path.rename(path.with_name(_scrap_prefix(path.name) + secrets.token_hex(4))))
+    else:
+        path.unlink(missing_ok=True)
 
 
 def clear_scraps(folder: Path, name: str | None = None) -> None:

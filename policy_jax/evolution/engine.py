@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from mousehive_core.errors import UserError
-from mousehive_core.files import clear_scraps, local_path
+from mousehive_core.files import local_path
 from policy_jax import devices, hosts
 from policy_jax.batching import take
 from policy_jax.evolution.fitness import on_mesh
@@ -130,7 +130,6 @@ def run_search(
             if path:
                 identity = search.identity() | (identity or {}) | {"seed": seed}
                 locks.enter_context(held(path, is_file=True))
-                clear_scraps(path.parent, path.name)
             if path and path.exists():
                 state, history = load(path, identity, state, columns)
             if len(history) > search.generations:

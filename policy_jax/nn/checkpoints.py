@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import os
+import re
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ from jaxtyping import Array, PyTree
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import atomic, local_path, read_json, reporting_damage, write_json
 from mousehive_core.model_spec import FORMAT_VERSION, ModelSpec
+from policy_jax import hosts
 from policy_jax.nn.model import Model, check_same_network, initial_params
 from policy_jax.nn.protocol import hashable
 
@@ -26,7 +30,7 @@ BEST_FOLDER, COMMIT_MARKER = "best", "commit_success.txt"
 
 
 def saved_steps(run: Path, folder: str = RUN_FOLDER) -> list[Path]:
-    """A run's finished checkpoints, oldest first. Orbax gives a folder its name only once it is whole."""
+    """A run's finished checkpoints, oldest first. A folder gets its name only once it is whole."""
     return sorted((path for path in run.glob(f"{folder}/*") if path.name.isdigit()), key=lambda path: int(path.name))
 
 
@@ -46,23 +50,37 @@ def find_checkpoint(path: Path) -> Path | None:
     return (best_as_of(saved[-1]) or saved[-1]) if saved else None
 
 
+def _is_not_from_orbax(record: logging.LogRecord) -> bool:
+    return record.levelno < logging.WARNING or "orbax" not in record.pathname + record.getMessage()
+
+
 @contextmanager
-def _without_orbax_warnings() -> Iterator[None]:
-    """Orbax warns at every save that it has no OCDBT files to merge."""
+def _quietly() -> Iterator[None]:
+    """Orbax warns at every save that it has no OCDBT files to merge, and prints each array's error on a full disk.
 
-    def is_wanted(record: logging.LogRecord) -> bool:
-        return record.levelno != logging.WARNING or "orbax" not in record.pathname
+    After a failure it stays quiet, since the other arrays go on failing in the background.
+    """
+    loggers, report = (logging.getLogger("absl"), logging.getLogger("asyncio")), sys.unraisablehook
 
-    logger = logging.getLogger("absl")
-    logger.addFilter(is_wanted)
+    def report_others(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = report_others
+    for logger in loggers:
+        logger.addFilter(_is_not_from_orbax)
     try:
         yield
-    finally:
-        logger.removeFilter(is_wanted)
+    except ValueError as error:  # TensorStore gives the system's error last, after several long paths
+        if code := re.search(r"os_error_code='(\d+)'", str(error)):
+            raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
+        raise
+    sys.unraisablehook = report
+    for logger in loggers:
+        logger.removeFilter(_is_not_from_orbax)
 
 
-def write(path: Path, model: Model, info: dict[str, Any] | None = None, training: PyTree = None) -> None:
-    """Every host calls this, and each writes its own shards."""
+def _save_items(path: Path, model: Model, info: dict[str, Any] | None, training: PyTree) -> None:
     weights = {name: tree for name, tree in model.variables.items() if tree}
     items = {"info": ocp.args.JsonSave(model.spec.to_dict() | (info or {})), "weights": ocp.args.PyTreeSave(weights)}
     if training is not None:
@@ -73,10 +91,20 @@ def write(path: Path, model: Model, info: dict[str, Any] | None = None, training
     registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
     registry.add(None, ocp.args.PyTreeSave, handler)
     composite = ocp.CompositeCheckpointHandler(handler_registry=registry)
-    with _without_orbax_warnings(), ocp.Checkpointer(composite) as checkpointer:
+    with _quietly(), ocp.Checkpointer(composite) as checkpointer:
         checkpointer.save(path.resolve(), ocp.args.Composite(**items))
-    if jax.process_index() == 0:
-        write_checksums(path)
+
+
+def write(path: Path, model: Model, info: dict[str, Any] | None = None, training: PyTree = None) -> None:
+    """The checkpoint appears whole, with its checksums. Every host calls this, and each writes its own shards."""
+    with atomic(path) if hosts.is_first() else nullcontext(path) as draft:
+        scrap = hosts.from_first(np.array(draft.parent.name, "U64")).item()
+        _save_items(path.parent / scrap / path.name, model, info, training)
+        if hosts.is_first():
+            for marker in draft.rglob(COMMIT_MARKER):
+                marker.write_text("")  # Orbax notes the local path there, and a model is made to be shared
+            _write_checksums(draft)
+    hosts.any_host(False)  # so that none goes on before it has its name
 
 
 def _crc32(path: Path) -> int:
@@ -87,7 +115,7 @@ def _crc32(path: Path) -> int:
     return checksum
 
 
-def write_checksums(checkpoint: Path) -> None:
+def _write_checksums(checkpoint: Path) -> None:
     """Orbax stores none, and reads most flipped bytes as other weights."""
     files = sorted(path for path in checkpoint.glob("*/**/*") if path.is_file() and path.name != COMMIT_MARKER)
     checksums = {path.relative_to(checkpoint).as_posix(): _crc32(path) for path in files}
@@ -96,10 +124,7 @@ def write_checksums(checkpoint: Path) -> None:
 
 def save_model(model: Model, path: str | Path) -> None:
     """Writes a checkpoint into a new folder, which `load_model` and `load_policy` read."""
-    with atomic(local_path(path)) as draft:
-        write(draft, model)
-        for marker in draft.rglob(COMMIT_MARKER):
-            marker.write_text("")  # Orbax notes the local path there, and a model is made to be shared
+    write(local_path(path), model)
 
 
 class _NumpyReader(ocp.type_handlers.NumpyHandler):

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from mousehive_core.errors import UserError
-from mousehive_core.files import clear_scraps, read_json, remove, reporting_damage, write_json
+from mousehive_core.files import read_json, remove, reporting_damage, write_json
 from policy_jax import hosts
 from policy_jax.data.datasets import Dataset
 from policy_jax.data.recording import describe_source
@@ -192,11 +192,9 @@ class RunRecord:
             # A kill can leave one seed a checkpoint ahead of the others. It takes those steps again.
             while self.saved and self.saved[-1] != self.checkpoint:
                 remove(self.saved.pop())
-            for folder in self.folder, self.folder / checkpoints.RUN_FOLDER, self.folder / checkpoints.BEST_FOLDER:
-                clear_scraps(folder)
             identity = {"format_version": FORMAT_VERSION, "run": self.identity}
             write_json(self.folder / IDENTITY_FILE, identity, overwrite=True)
-            self._remove_former_bests(self.folder)
+            self._keep_newest(self.folder)
             self.logs = Logs(self.folder, self.position.step)
             with closing(self.logs):
                 yield
@@ -219,7 +217,8 @@ class RunRecord:
         """Every host calls this."""
         if self.folder:
             if self.position.best and not self.is_best_saved:  # first, since the checkpoint names it
-                checkpoints.write(self.folder / checkpoints.BEST_FOLDER / str(self.position.best.step), self.result)
+                step = self.position.best.step
+                checkpoints.write(self.folder / checkpoints.BEST_FOLDER / str(step), self.result, {"step": step})
                 self.is_best_saved = True
             self.checkpoint = self.folder / checkpoints.RUN_FOLDER / str(self.position.step)
             info = {"run": self.identity, "position": self.position.model_dump()}
@@ -230,21 +229,31 @@ class RunRecord:
     def remove_outdated(self) -> None:
         if self.folder and hosts.is_first():
             (self.folder / FAILURE_FILE).unlink(missing_ok=True)
-            while len(self.saved) > CHECKPOINTS_KEPT:
-                remove(self.saved.pop(0))
-            self._remove_former_bests(self.folder)
+            self._keep_newest(self.folder)
 
-    def _remove_former_bests(self, folder: Path) -> None:
-        """The run may resume from any checkpoint that it has, so each keeps the best that it names."""
-        named = {checkpoints.best_as_of(checkpoint) for checkpoint in self.saved}
+    def _keep_newest(self, folder: Path) -> None:
+        """The run may resume from any checkpoint that it keeps, so each keeps the best that it names."""
+        own = [checkpoint for checkpoint in self.saved if _is_own(checkpoint)]
+        bests = [checkpoints.best_as_of(checkpoint) for checkpoint in own]
         for best in checkpoints.saved_steps(folder, checkpoints.BEST_FOLDER):
-            if best not in named:
+            if best not in bests[-CHECKPOINTS_KEPT:] and (best in bests or _is_own(best)):
                 remove(best)
+        for checkpoint in own[:-CHECKPOINTS_KEPT]:
+            remove(checkpoint)
+            self.saved.remove(checkpoint)
 
     def allow_new_learning_rate(self, stage: str) -> None:
         if self.folder and hosts.is_first():
             failure = {"format_version": FORMAT_VERSION, "stage": stage}
             write_json(self.folder / FAILURE_FILE, failure, overwrite=True)
+
+
+def _is_own(checkpoint: Path) -> bool:
+    """Whether a run wrote this folder under this name, and so may delete it. A user may have put others beside it."""
+    if not (checkpoint / checkpoints.INFO_FILE).exists():
+        return False
+    info = checkpoints.read_info(checkpoint)
+    return str(info.get("position", info).get("step")) == checkpoint.name
 
 
 def _with_state_fields(training: TrainState, fields: dict[str, Any]) -> TrainState:

@@ -77,13 +77,10 @@ def test_what_is_written_and_removed_is_whole_or_absent_at_every_moment(tmp_path
 
     failed, killed = after_errors(job, tmp_path / "run"), after_kills(job, tmp_path / "run")
     assert not any(map(scraps, failed)) and any(map(scraps, killed))
-    for stopped in failed, killed:
-        for folder in stopped:
-            clear_scraps(folder)
-        assert {frozenset(content(folder).items()) for folder in stopped} == {
-            frozenset(),
-            frozenset((name, "whole") for name in names),
-        }
+    for folder in killed:
+        clear_scraps(folder)
+    left = {frozenset(content(folder).items()) for folder in failed + killed}
+    assert left == {frozenset(), frozenset((name, "whole") for name in names)}
 
 
 def test_only_our_own_scraps_are_cleared(tmp_path):
