@@ -227,9 +227,9 @@ def _with_their_folders(options: TrainOptions, sides: list[_Side]) -> list[Train
 
 def _layout(options: TrainOptions, sides: list[_Side]) -> Layout:
     if runs := [each.out.name for each in _with_their_folders(options, sides)[1:] if each.out]:
-        return Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/*", preparations=("data", *runs))
+        return Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/[0-9]*", preparations=("data", *runs))
     preparations = "data", "tensorboard", "learning_curve.png", RUN_FOLDER, BEST_FOLDER, IDENTITY_FILE, FAILURE_FILE
-    return Layout(SETTINGS_FILE, f"{RUN_FOLDER}/*", preparations)
+    return Layout(SETTINGS_FILE, f"{RUN_FOLDER}/[0-9]*", preparations)
 
 
 def _open_data(options: TrainOptions, game: Game, callbacks: Callbacks, held: ExitStack) -> Dataset | Policy | None:

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -73,6 +74,7 @@ def _quietly() -> Iterator[None]:
         yield
     except ValueError as error:  # TensorStore gives the system's error last, after several long paths
         if code := re.search(r"os_error_code='(\d+)'", str(error)):
+            time.sleep(1)  # nothing waits for the other writes, which would bring back a draft that is deleted
             raise OSError(int(code[1]), os.strerror(int(code[1]))) from error
         raise
     sys.unraisablehook = report

@@ -72,9 +72,8 @@ STAGE = {"steps": 3, "lanes": 4, "turns": 2, "batch": 8, "evaluate_every": 1, "c
 DUEL = {"game": "battle", "model": {"type": "mlp"}, "reinforcement": STAGE, "evaluation_games": 0}
 SHORT = DUEL | {"reinforcement": STAGE | {"steps": 2}}
 RUNS = {
-    "validated": DUEL | {"evaluation_games": 8},
+    "validated pool": DUEL | {"opponents": ["random", "tactician"], "evaluation_games": 8},
     "seeds": SHORT | {"seeds": [0, 1]},
-    "pool": SHORT | {"opponents": ["random", "tactician"]},
     "self-play": SHORT | {"self_play": {"rounds": 2, "pool": 2}},
     "dataset": DUEL | {"reinforcement": None, "data": ROOT / "examples/battles.csv", "supervised": {"batch": 128}},
 }
@@ -106,11 +105,11 @@ def test_a_run_deletes_only_its_own_checkpoints(tmp_path, no_drawing):
             raise RuntimeError
 
     with pytest.raises(RuntimeError):
-        mousehive.train(out=tmp_path, callbacks=mousehive.Callbacks(on_evaluation=stop), **RUNS["validated"])
+        mousehive.train(out=tmp_path, callbacks=mousehive.Callbacks(on_evaluation=stop), **RUNS["validated pool"])
     mine = [tmp_path / "best/7", tmp_path / "checkpoints/0"]
     for folder in mine:
         shutil.copytree(tmp_path / "checkpoints/1", folder)
-    mousehive.train(out=tmp_path, **RUNS["validated"])
+    mousehive.train(out=tmp_path, **RUNS["validated pool"])
     assert all(folder.exists() for folder in mine) and not (tmp_path / "checkpoints/1").exists()
 
 
