@@ -113,7 +113,9 @@ def test_a_run_deletes_only_its_own_checkpoints(tmp_path, no_drawing):
     assert all(folder.exists() for folder in mine) and not (tmp_path / "checkpoints/1").exists()
 
 
-def test_a_file_that_cannot_grow_ends_a_run_in_one_line(tmp_path):
+def test_a_file_that_cannot_grow_ends_a_run_in_one_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # the limit would cut short what others read from these caches
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "1000")
     limited = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (5000, -1)); from mousehive.cli import main; main()"
     (tmp_path / "config.yaml").write_text(json.dumps(DUEL | {"reinforcement": STAGE | {"evaluate_every": 3}}))
     running = process("-c", limited, "train", "--config", tmp_path / "config.yaml", "--out", tmp_path / "run")
