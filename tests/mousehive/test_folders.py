@@ -137,7 +137,7 @@ def test_watching_tells_logs_apart_and_deletes_nothing(tmp_path, monkeypatch):
     assert [retrains(copy) for copy in (lines, lines[:300], lines, same_first_battle)] == [True, False, False, True]
     assert len(list(out.glob("*/notes.txt"))) == 2
 
-    for change, cause in ({"start": "battle"}, "another --start"), ({"model": {"dropout": 0.1}}, "another model"):
+    for change, cause in ({"start": "battle"}, "another `start`"), ({"model": {"dropout": 0.1}}, "another model"):
         with pytest.raises(UserError, match=cause):
             watcher(**change)
 
