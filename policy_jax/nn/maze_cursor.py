@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt
 
 from mousehive_core.model_spec import FORECAST_MOVES, RISK_DISCOUNT, region_radii
-from policy_jax.devices import cpu_fusion_barrier, fusion_barrier
+from policy_jax.devices import cpu_fusion_barrier, fusion_barrier, unrolls
 from policy_jax.grid.rows import beside, dead_ends, sides
 from policy_jax.loops import short_scan
 
@@ -100,13 +100,14 @@ def _set_of(cells: Int[Array, "n batch"], size: int) -> Cells:
 
 def _per_game(table: Array, *indices: Array | np.ndarray) -> Array:
     """`table[*indices, game]`, where the indices' last axis is the game; 0 off the board."""
-    places = table.at[(*indices, np.arange(table.shape[-1]))]
-    return places.get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    places = jnp.ravel_multi_index(indices, table.shape[:-1], mode="clip")
+    found = jnp.take_along_axis(jax.lax.collapse(table, 0, -1), jax.lax.collapse(places, 0, -1), 0, mode="clip")
+    return jnp.where(indices[-1] < table.shape[-2], found.reshape(places.shape), 0)
 
 
 def _contains(members: Cells, cells: Int[Array, "... batch"]) -> Bool[Array, "... batch"]:
     rows, columns = jnp.divmod(cells.astype(jnp.uint32), len(members))
-    return _per_game(members, rows) >> columns & 1 == 1
+    return _per_game(members, rows.astype(jnp.int32)) >> columns & 1 == 1
 
 
 def _count(members: UInt[Array, "size ..."]) -> Float[Array, "..."]:
@@ -125,7 +126,7 @@ def _regions(floor: Cells, here: Cells) -> UInt[Array, "size radii 4 batch"]:
     below, above, right, left = sides(here)
     grown = [jnp.stack([above, below, left, right], 1) & floor]
     for inner, outer in pairwise((1, *region_radii(len(floor)))):
-        grown.append(jax.lax.fori_loop(inner, outer, grow, grown[-1], unroll=RINGS_PER_ROUND))
+        grown.append(jax.lax.fori_loop(inner, outer, grow, grown[-1], unroll=unrolls() or RINGS_PER_ROUND))
     return jnp.stack(grown[1:], 1)
 
 
