@@ -5,8 +5,8 @@ cells is a word for each row, as in `grid.rows`. The cell after the last stands 
 """
 
 import math
-from collections.abc import Iterable
-from functools import reduce
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from itertools import pairwise
 from operator import or_
 from typing import NamedTuple, TypeAlias
@@ -14,10 +14,10 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, Shaped, UInt
+from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped, UInt
 
 from mousehive_core.model_spec import FORECAST_MOVES, RISK_DISCOUNT, region_radii
-from policy_jax.devices import cpu_fusion_barrier, fusion_barrier, unrolls
+from policy_jax.devices import by_platform, cpu_fusion_barrier, fusion_barrier, unrolls
 from policy_jax.grid.rows import beside, dead_ends, sides
 from policy_jax.loops import short_scan
 
@@ -75,11 +75,12 @@ def _total(terms: Iterable[Array]) -> Array:
 
 def _ahead(grids: Iterable[Shaped[Array, "size size batch"]], steps: np.ndarray = STEPS) -> Shaped[Array, "4 ..."]:
     """For each step and each cell of that step's grid, what lies there; 0 off the board."""
+    grids = cpu_fusion_barrier(list(grids))  # a CPU would vectorise neither what feeds the stack nor what reads it
     shifted = [
         jax.lax.pad(grid, np.zeros((), grid.dtype), [(-down, down, 0), (-right, right, 0), (0, 0, 0)])
         for grid, (down, right) in zip(grids, steps.tolist(), strict=True)
     ]
-    return cpu_fusion_barrier(jnp.stack(shifted))  # a CPU would not vectorise whatever reads the stack
+    return cpu_fusion_barrier(jnp.stack(shifted))
 
 
 def _word(size: int) -> np.dtype:
@@ -138,6 +139,11 @@ def _region_counts(cursor: MazeCursorState) -> Float[Array, "4 radii 4 batch"]:
     return _count(sets[:, :, None, None] & regions[:, None])
 
 
+def _each_move(step: Callable, carry: PyTree, inputs: PyTree, reverse: bool = False) -> PyTree:
+    scan = partial(jax.lax.scan, step, carry, inputs, FORECAST_MOVES, reverse)
+    return by_platform(cpu=scan, accelerator=partial(scan, unroll=MOVES_PER_ROUND))[1]
+
+
 def _forecast(
     floor: Bool[Array, "size size batch"], wanderers: Float[Array, "size size batch"], turns: Float[Array, "16 4 4"]
 ) -> Forecast:
@@ -164,9 +170,9 @@ def _forecast(
 
     each = wanderers / jnp.maximum(jax.lax.population_count(exits), 1)  # it came from any open side
     poses = jnp.stack([each * is_open[heading ^ 1] for heading in DIRECTIONS])
-    presence, hazard = jax.lax.scan(later, poses, length=FORECAST_MOVES, unroll=MOVES_PER_ROUND)[1]
+    presence, hazard = _each_move(later, poses, None)
     no_risk = jnp.zeros_like(poses), jnp.zeros_like(wanderers)
-    risks = presence, hazard, *jax.lax.scan(earlier, no_risk, hazard, reverse=True, unroll=MOVES_PER_ROUND)[1]
+    risks = presence, hazard, *_each_move(earlier, no_risk, hazard, reverse=True)
     return Forecast(*(jax.lax.collapse(risk, -3, -1) for risk in risks))
 
 
