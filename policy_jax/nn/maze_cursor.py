@@ -134,9 +134,9 @@ def _regions(floor: Cells, here: Cells) -> UInt[Array, "size radii 4 batch"]:
 def _region_counts(cursor: MazeCursorState) -> Float[Array, "4 radii 4 batch"]:
     """How much floor, how many items, loose ends of items and wanderers lie behind each first step."""
     floor, items = cursor.floor, cursor.walker.items
-    sets = jnp.stack([floor, items, dead_ends(items), cursor.wanderers], 1)
+    sets = cpu_fusion_barrier(jnp.stack([floor, items, dead_ends(items), cursor.wanderers], 1))
     regions = _regions(floor, _set_of(cursor.walker.cell[None], len(floor)))
-    return _count(sets[:, :, None, None] & regions[:, None])
+    return cpu_fusion_barrier(_count(sets[:, :, None, None] & regions[:, None]))
 
 
 def _each_move(step: Callable, carry: PyTree, inputs: PyTree, reverse: bool = False) -> PyTree:
@@ -262,7 +262,7 @@ class MazeTables(NamedTuple):
             jnp.stack([walker.moves / 8, walker.repeats / 8, jnp.log(items_left + 1) / 2, 4 * items_left / cells]),
         )
         features = jnp.concatenate([part.reshape(-1, here.size) for part in parts], dtype=jnp.float32)
-        return cpu_fusion_barrier(features).T
+        return features.T
 
     def features_along(
         self, cursor: MazeCursorState, prefix: Int[Array, "batch tokens"]
