@@ -10,7 +10,8 @@ import torch
 from mouse_jax.any_maze import any_maze_features
 from mousehive_core.card import END, LOOP
 from mousehive_core.model_spec import region_radii
-from policy_jax.nn.cursor import cursor_tables
+from policy_jax.devices import accelerator_path
+from policy_jax.nn.cursor import cursor_features, cursor_tables
 from policy_torch.maze_cursor import MazeTables
 from tests.reference import maze_cursor as reference
 
@@ -100,3 +101,10 @@ def test_the_twin_has_the_same_features(size):
         features.append(twin.features(cursor))
     assert case.features.shape[-1] == twin.feature_count
     np.testing.assert_allclose(torch.stack(features, 1), case.features, atol=1e-5)
+
+
+def test_an_accelerators_path_has_the_same_features():
+    case = case_of(11)
+    with accelerator_path():
+        features, _ = jax.jit(cursor_features)(case.tables, case.observations, case.tokens)
+    np.testing.assert_allclose(features, case.features, atol=1e-6)
