@@ -219,7 +219,7 @@ def cursor_features(
     tables: Mapping[str, Any], observations: Float[Array, "batch ..."], prefix: Int[Array, "batch tokens"]
 ) -> tuple[Float[Array, "batch positions features"], Any]:
     """The features from any kind of tables, and the cursor's state if it is one that moves."""
-    cursor, flat = cursor_tables(tables), observations.reshape(len(observations), -1)
+    cursor, flat = cursor_tables(tables), jnp.asarray(observations).reshape(len(observations), -1)
     if isinstance(cursor, WindowTables):
         return cursor.look(flat)[0][:, None], None
     return cursor.features_along(cursor.begin(flat), prefix)
@@ -231,5 +231,5 @@ def legal_tokens(
     """The tokens that each state allows, whichever network reads it."""
     if "clauses" not in tables:
         return jnp.ones((len(observations), vocabulary), bool)
-    _, legal = cursor_tables(tables).look(observations.reshape(len(observations), -1))
+    _, legal = cursor_tables(tables).look(jnp.asarray(observations).reshape(len(observations), -1))
     return legal

@@ -96,7 +96,7 @@ def _pack(grid: Bool[Array, "rows size batch"]) -> UInt[Array, "rows batch"]:
 def _set_of(cells: Int[Array, "n batch"], size: int) -> Cells:
     rows, columns = jnp.divmod(cells[:, None].astype(jnp.uint32), size)
     bits = (rows == np.arange(size)[None, :, None]).astype(_word(size)) << columns.astype(_word(size))
-    return jnp.bitwise_or.reduce(bits, 0)
+    return jnp.bitwise_or.reduce(bits, axis=0)
 
 
 def _per_game(table: Array, *indices: Array | np.ndarray) -> Array:

@@ -241,7 +241,7 @@ class Transformer(nn.Module):
         @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(*kept))
         def run_block(carry: tuple[Array, KeyValues | None], own: tuple) -> tuple[tuple, KeyValues | None]:
             (x, cache), (layer, params, rngs) = carry, own
-            apply = partial(block.apply, {"params": params}, rngs=rngs)
+            apply: Callable = partial(block.apply, {"params": params}, rngs=rngs)
             if cache is None:
                 x, known = apply(x, None, first, 0)
                 return (x, None), known
