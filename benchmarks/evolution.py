@@ -13,7 +13,7 @@ from jaxtyping import PyTree
 import hive_jax
 import mousehive
 from benchmarks.timing import Figures, peak_gigabytes, seconds
-from mousehive.targets import TARGETS
+from mousehive.table import targets
 from policy_jax import EvolutionSettings, Purpose, devices, evolve, rollout
 from policy_jax.evolution.fitness import GameFitness, PopulationFitness
 from policy_jax.evolution.networks import NetworkFitness
@@ -21,7 +21,7 @@ from policy_jax.evolution.search import WeightSearch
 from policy_jax.randomness import root_key
 from tests.reference import genetic
 
-SWARM, GAMES = TARGETS["swarm"], 32
+SWARM, GAMES = targets()["swarm"], 32
 LOWER, UPPER = np.array(SWARM.bounds).T
 
 

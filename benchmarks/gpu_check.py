@@ -27,7 +27,7 @@ import mousehive
 from benchmarks.gpu_compiler import COLLECTIVES, count_work, flops, h100_mesh, memory_bytes, shapes_on
 from mousehive.loading.opponents import load_pool
 from mousehive.options import TrainOptions
-from mousehive.targets import TARGETS
+from mousehive.table import targets
 from mousehive_core.config import merged, read_config
 from policy_jax import EvolutionSettings, Game
 from policy_jax.devices import AXIS, compiling_for
@@ -111,7 +111,7 @@ def _generation(fitness: PopulationFitness, start: Any, **settings: Any) -> Lowe
 
 
 def swarm_generation() -> Lowered:
-    game, swarm = mousehive.make_game("hive"), TARGETS["swarm"]
+    game, swarm = mousehive.make_game("hive"), targets()["swarm"]
     fitness = swarm.fitness(game, mousehive.load_policy("minimax", game), 32)
     return _generation(fitness, np.array(swarm.default(game)), population=BATCH // 32)
 

@@ -15,7 +15,7 @@ import numpy as np
 import hive_jax
 import mousehive
 from mousehive.loading.policies import load_opponent
-from mousehive.targets import TARGETS
+from mousehive.table import targets
 from policy_jax import EvolutionSettings, Policy, evolve, use_all_cores
 from policy_jax.evaluation.crosstable import cross_table
 
@@ -35,7 +35,7 @@ def match(hero: Policy, swarm: Policy, games: int) -> dict[str, Any]:
 
 def evolved_against(hero: Policy, searches: int, population: int) -> Iterator[list[float]]:
     """The GA of `mousehive evolve`, with more games, from several seeds."""
-    target = TARGETS["swarm"]
+    target = targets()["swarm"]
     lower, upper = np.array(target.bounds).T
     fitness = target.fitness(GAME, hero, 2 * population)
     for seed in range(searches):

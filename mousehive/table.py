@@ -12,13 +12,13 @@ import battle_jax.entry
 import hive_jax.entry
 import mouse_jax.entry
 from mousehive_core.errors import UserError, one_line
-from policy_jax.entry import Entry
+from policy_jax.entry import Entry, Target
 from policy_jax.game import Game
 
 T = TypeVar("T")
 
 GAMES: dict[str, Entry] = {
-    "mouse": replace(mouse_jax.entry.ENTRY, rule_files={}),
+    "mouse": mouse_jax.entry.ENTRY,
     "hive": hive_jax.entry.ENTRY,
     "battle": battle_jax.entry.ENTRY,
     "swarm": hive_jax.entry.SWARM_ENTRY,
@@ -31,6 +31,11 @@ def choose(what: str, table: Mapping[str, T], name: str | None) -> T:
     if name is not None and name not in table:
         raise UserError(f"unknown {what} '{name}': choose from {', '.join(table)}")
     return table[name or next(iter(table))]
+
+
+def targets() -> dict[str, Target]:
+    """What `evolve` can tune, beside a network. A game that is added to the table later brings its targets too."""
+    return {name: target for entry in GAMES.values() for name, target in entry.targets.items()}
 
 
 def entry_of(game: Game) -> Entry:

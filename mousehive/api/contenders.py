@@ -10,11 +10,10 @@ from jaxtyping import PyTree
 
 from mousehive.api.arguments import given
 from mousehive.api.evolved import WIN_RATE, Evolution, held_out_report
-from mousehive.loading.policies import evolved_player, game_from, load_policy
+from mousehive.loading.policies import game_from, load_policy
 from mousehive.loading.saved_weights import RESULT_FILE, save_result
 from mousehive.options.evolution import EvolveOptions
-from mousehive.table import make_game
-from mousehive.targets import TARGETS
+from mousehive.table import make_game, targets
 from mousehive_core.errors import UserError
 from policy_jax import Policy, Purpose, devices, hosts, rollout
 from policy_jax.entry import Target
@@ -101,7 +100,7 @@ class Weights(Contender):
 
     @staticmethod
     def of(options: EvolveOptions, game: Any, hero: Policy | None = None) -> "Weights":
-        target = TARGETS[options.target]
+        target = targets()[options.target]
         game = game_from(options, game or make_game(target.game))
         if game.name != target.game:
             raise UserError(f"the target '{options.target}' belongs to the {target.game} game, not to {game.name}")
@@ -118,7 +117,7 @@ class Weights(Contender):
 
     @property
     def target(self) -> Target:
-        return TARGETS[self.options.target]
+        return targets()[self.options.target]
 
     @property
     def _bounds(self) -> np.ndarray:
@@ -177,7 +176,7 @@ class Weights(Contender):
             report["sweep"] = sweep | {"held_out": float(held_out[2].mean())}
         if options.out and hosts.is_first():
             save_result(options.out / RESULT_FILE, options.target, self.game, self.settings, report)
-        game, policy = evolved_player(options.target, self.game, best, self.settings)
+        game, policy = target.setup(self.game, best, **self.settings)
         policy = replace(policy, trained_on=frozenset(levels_of(game)))
         return Evolution(game, policy, best, result.history, target.label, report)
 

@@ -15,8 +15,7 @@ from mousehive.api.contenders import Contender, Network, OpponentWeights, Weight
 from mousehive.api.evolved import CHECKPOINT_FILE, Evolution, run_saved
 from mousehive.api.maze_evolution import evolve_mazes
 from mousehive.options.evolution import MAZE, EvolveOptions, unused_search_keys
-from mousehive.table import choose
-from mousehive.targets import TARGETS
+from mousehive.table import choose, targets
 from mousehive_core.commands import refuse_unused
 from mousehive_core.errors import UserError
 from policy_jax import Game, Policy, hosts
@@ -54,7 +53,7 @@ def evolve(
         out: a folder to save in. If it holds an earlier search, that goes on, unless `resume=False`.
         changes: any of the command's settings, which win over the config's. `game` and `policy` may be objects.
     """
-    if isinstance(config, str) and config in (*TARGETS, "network", MAZE):
+    if isinstance(config, str) and config in (*targets(), "network", MAZE):
         config = {"target": config}
     changes |= given(seed=seed, out=out)
     hero = changes["policy"] if isinstance(changes.get("policy"), Policy) else None
@@ -119,7 +118,7 @@ def _network_settings(options: EvolveOptions) -> dict[str, Any]:
 
 
 def _with_defaults(options: EvolveOptions) -> EvolveOptions:
-    target = choose("target", {**TARGETS, "network": None, MAZE: None}, options.target)
+    target = choose("target", {**targets(), "network": None, MAZE: None}, options.target)
     if options.target == MAZE:
         return EvolveOptions(**MAZE_SETTINGS | options.model_dump(exclude_unset=True))
     defaults = target.settings if target else _network_settings(options)
@@ -142,7 +141,7 @@ def _other_side(first: Contender) -> Contender:
     if game.two_player is None:
         raise UserError(f"the {game.name} game has one player, so there is no other side to evolve")
     if not isinstance(first, OpponentWeights) and not game.describe_opponents():
-        for name, target in TARGETS.items():
+        for name, target in targets().items():
             if target.game == game.name and target.is_opponent:
                 return Weights.of(_other_options(options, name), game)
     other_game, opponent = first.other_game(), first.opponent
@@ -151,7 +150,7 @@ def _other_side(first: Contender) -> Contender:
 
         model = replace(open_model(opponent.name).for_game(other_game), variables=opponent.params)
         return Network.of(_other_options(options, "network"), other_game, model)
-    for name, target in TARGETS.items():
+    for name, target in targets().items():
         if target.game == other_game.name and target.names == getattr(opponent.params, "_fields", None):
             other = Weights.of(_other_options(options, name).model_copy(update=opponent.settings), other_game)
             return replace(other, default=np.array(opponent.params).tolist())

@@ -14,8 +14,7 @@ from mousehive.loading.saved_weights import RESULT_FILE, load_result
 from mousehive.options.game import GameOptions, PlayerOptions, PolicySettings
 from mousehive.options.playing import CompareOptions
 from mousehive.options.values import as_weights
-from mousehive.table import GAMES, SHIPPED, change_rules, check_not_variant, choose, make_game
-from mousehive.targets import TARGETS
+from mousehive.table import GAMES, SHIPPED, change_rules, check_not_variant, choose, make_game, targets
 from mousehive_core.commands import refuse_unused
 from mousehive_core.config import differences
 from mousehive_core.errors import UserError, one_line
@@ -111,17 +110,13 @@ def _imported(name: str) -> _Source:
     return _Source(name, lambda game: partial(build, game), policy.game)
 
 
-def evolved_player(target: str, game: Game, weights: list, settings: dict[str, Any]) -> tuple[Game, Policy]:
-    """The game and the policy that play with a target's weights."""
-    return TARGETS[target].setup(game, weights, **settings)
-
-
 def _evolved(path: Path) -> _Source:
     saved = load_result(path)
+    target = targets()[saved.target]
 
     def build(game: Game, depth: int | None = None) -> Policy:
         settings = saved.settings if depth is None else saved.settings | {"depth": depth}
-        with_weights, policy = evolved_player(saved.target, game, saved.weights, settings)
+        with_weights, policy = target.setup(game, saved.weights, **settings)
         if with_weights != game:
             raise UserError(
                 f"{path} holds the swarm's weights, which are rules: play `.game`",
@@ -134,7 +129,7 @@ def _evolved(path: Path) -> _Source:
             return _weighted(str(path), saved.weights).builder(game)
         if game.name != saved.game.name:
             raise UserError(f"{path} holds weights for the {saved.game.name} game, not for {game.name}")
-        if "depth" in TARGETS[saved.target].policy_settings:
+        if "depth" in target.policy_settings:
             return partial(build, game)
         return lambda: build(game)
 

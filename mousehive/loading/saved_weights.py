@@ -4,8 +4,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mousehive.table import check_not_variant, choose, stock_game
-from mousehive.targets import TARGETS
+from mousehive.table import check_not_variant, choose, stock_game, targets
 from mousehive_core.files import read_json, reporting_damage, write_json
 from policy_jax.game import Game, describe_game
 
@@ -31,7 +30,7 @@ def load_result(path: Path) -> SavedWeights:
     path = path / RESULT_FILE if path.is_dir() else path
     data = read_json(path, FORMAT_VERSION)
     with reporting_damage(path, "a result of evolve"):
-        target, weights = choose("target", TARGETS, data["target"]), data["best"]
+        target, weights = choose("target", targets(), data["target"]), data["best"]
         if len(weights) != len(target.names) or not all(map(math.isfinite, weights)):
             raise ValueError(f"'best' must be {len(target.names)} finite numbers")
         game, _ = target.setup(stock_game(data["game"]), weights, **data["settings"])

@@ -11,7 +11,7 @@ import pytest
 import hive_jax
 import mousehive
 from mouse_jax import MouseGame
-from mousehive.targets import TARGETS
+from mousehive.table import targets
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig
 from policy_jax import Policy, Purpose, TimeLimit, Wrapper, rollout
@@ -46,7 +46,7 @@ def test_networks_keep_their_memory_and_their_fractions_of_a_point():
 
 
 def test_a_swarm_meets_a_hero_that_remembers():
-    game, target = hive_jax.HiveGame(), TARGETS["swarm"]
+    game, target = hive_jax.HiveGame(), targets()["swarm"]
     turns = target.fitness(game, COUNTING, 4).each_game(np.float32([target.default(game)]), root_key(0, 0), 32)
     np.testing.assert_array_equal(turns[0], target.trial.measure(game, rollout(game, COUNTING, 32)))
 

@@ -17,8 +17,7 @@ from mousehive.loading.policies import game_from
 from mousehive.options import COMMANDS, TrainOptions
 from mousehive.options.evolution import TARGET_DEFAULTS
 from mousehive.options.game import OWN_FLAGS
-from mousehive.table import GAMES
-from mousehive.targets import TARGETS
+from mousehive.table import GAMES, targets
 from mousehive_core.commands import dispatch
 from mousehive_core.config import read_config
 from mousehive_core.errors import UserError
@@ -164,7 +163,7 @@ def test_help_knows_the_games_and_targets_that_it_cannot_import():
         rules = set(signature(type(mousehive.make_game(name).rules)).parameters)
         rules -= {"swarm_weights"} if name == "swarm" else set()  # there they are the player's
         assert rules == set(OWN_FLAGS[name]) - {"rules", "swarm", "hero", "depth", "difficulty"}
-    known = {name: (target.game, target.settings.get("algorithm", "ga")) for name, target in TARGETS.items()}
+    known = {name: (target.game, target.settings.get("algorithm", "ga")) for name, target in targets().items()}
     assert known | {"network": (next(iter(GAMES)), NETWORK_SETTINGS["algorithm"])} == TARGET_DEFAULTS
 
 

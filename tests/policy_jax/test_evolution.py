@@ -10,7 +10,7 @@ from jax.scipy.stats import rankdata
 
 import mousehive
 from mousehive.loading.models import open_model
-from mousehive.targets import TARGETS
+from mousehive.table import targets
 from mousehive_core.errors import UserError
 from mousehive_core.files import locked
 from mousehive_core.model_spec import ModelConfig
@@ -155,7 +155,7 @@ def test_a_population_of_several_chunks_is_scored_in_order():
 
 def test_a_search_by_games_ends_the_same_on_the_accelerators_path():
     game = mousehive.make_game("hive")
-    swarm = TARGETS["swarm"].fitness(*TARGETS["swarm"].setup(game, [1, 1, 1], depth=1), 3)
+    swarm = targets()["swarm"].fitness(*targets()["swarm"].setup(game, [1, 1, 1], depth=1), 3)
     settings = EvolutionSettings(population=5, generations=3)
     usual = evolve(swarm, np.ones(3), settings, lower=0.1, upper=3)
     with devices.accelerator_path():
@@ -164,8 +164,8 @@ def test_a_search_by_games_ends_the_same_on_the_accelerators_path():
 
 
 def test_a_small_search_judges_held_out_games_with_the_program_that_it_has(caplog):
-    game, policy = TARGETS["swarm"].setup(mousehive.make_game("hive"), [1, 1, 1], depth=1)
-    swarm, key = TARGETS["swarm"].fitness(game, policy, 3), root_key(4, Purpose.EVALUATION)
+    game, policy = targets()["swarm"].setup(mousehive.make_game("hive"), [1, 1, 1], depth=1)
+    swarm, key = targets()["swarm"].fitness(game, policy, 3), root_key(4, Purpose.EVALUATION)
     evolve(swarm, np.ones(3), EvolutionSettings(population=5, generations=1), lower=0.1, upper=3)
     with jax.log_compiles():
         turns = swarm.each_game(np.ones((2, 3), np.float32), key, 700)  # in two chunks
@@ -253,7 +253,7 @@ def test_children_are_bred_as_the_plain_algorithm_breeds_them():
 
 @pytest.mark.parametrize("name", ["swarm", "hero", "planner"])
 def test_a_population_scores_as_its_members_do_alone(name):
-    target = TARGETS[name]
+    target = targets()[name]
     game = mousehive.make_game(target.game)
     members = [list(target.default(game)), [high for _, high in target.bounds]]
     played = target.fitness(*target.setup(game, members[0]), 48)
