@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, overload
 import flax.linen as nn
 from pydantic import TypeAdapter
 
+from battle_jax.custom import CustomBattle
 from mousehive.api import self_play
 from mousehive.api.arguments import Config, given, read_options, resuming, take_game, user_errors
 from mousehive.api.callbacks import SILENT, Callbacks
@@ -19,7 +20,6 @@ from mousehive.loading import sources
 from mousehive.loading.names import as_text, check_same_start
 from mousehive.loading.opponents import load_pool
 from mousehive.loading.policies import load_policy
-from mousehive.loading.schemas import without_games
 from mousehive.options import TrainOptions
 from mousehive.options.training import SelfPlayOptions
 from mousehive_core.errors import UserError
@@ -125,7 +125,8 @@ def run_training(
 ) -> Run | Runs:
     """`train`, once its settings are read. `opponents` stands for the options' own, where some are objects."""
     game, models = _first_models(options, game, network)
-    options = without_games(options, game)
+    if isinstance(game, CustomBattle):  # no game of it can be played
+        options = options.model_copy(update={"evaluation_games": 0})
     sides = [_Side("", options, game, models, opponents)]
     if options.self_play:  # each side is an ordinary run, in a folder of its own
         own, other = self_play.sides(options, game, models[0].network)

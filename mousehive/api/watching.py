@@ -16,10 +16,10 @@ from pydantic import BaseModel, Field, NonNegativeInt
 from battle_jax.samples import game_schema, samples_from_log
 from mousehive.api import conversion
 from mousehive.api.callbacks import SILENT, Callbacks
+from mousehive.api.starting import custom_battle, first_custom_model
 from mousehive.loading.models import game_of, open_model
 from mousehive.loading.names import BUILT_IN, check_same_start
 from mousehive.loading.policies import game_from
-from mousehive.loading.schemas import custom_battle, first_custom_model
 from mousehive.loading.sources import as_dataset
 from mousehive.options import TrainOptions
 from mousehive_core.battle import DUEL_GAME, schema_of

@@ -9,8 +9,8 @@ from onnx.reference import ReferenceEvaluator
 import mousehive
 from examples import auction
 from mousehive.api import conversion
+from mousehive.api.starting import first_custom_model
 from mousehive.loading.models import open_model
-from mousehive.loading.schemas import first_custom_model
 from mousehive.options import TrainOptions
 from mousehive_core.config import read_config
 from mousehive_core.errors import UserError
