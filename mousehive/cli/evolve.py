@@ -12,7 +12,7 @@ from mousehive.api.evolved import Evolution
 from mousehive.cli.terminal import TERMINAL
 from mousehive.options.evolution import MAZE, EvolveOptions
 from policy_jax import hosts
-from policy_jax.evaluation.tables import interval_text
+from policy_jax.evaluation.results import interval_text
 
 HELD_OUT = """\
 {label}, on {held_out_games:,} held-out games{against}:

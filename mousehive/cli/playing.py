@@ -8,12 +8,12 @@ from mousehive.cli.terminal import TERMINAL, check_devices, output_file, progres
 from mousehive.loading.policies import game_and_policies, game_and_policy
 from mousehive.options import CompareOptions, GenerateDataOptions, RolloutOptions
 from policy_jax import rollout
-from policy_jax.evaluation.compare import check_plot_path
-from policy_jax.evaluation.results import check_results_path
+from policy_jax.evaluation.compare import PLOT_SUFFIXES
+from policy_jax.evaluation.results import RESULTS_SUFFIXES
 
 
 def command_rollout(options: RolloutOptions) -> dict[str, Any]:
-    out = output_file(options.out, check_results_path, options.overwrite)
+    out = output_file(options.out, RESULTS_SUFFIXES, options.overwrite)
     game, policy = game_and_policy(options)
     check_devices([policy], options.cluster)
     with progress_bar("Playing", options.batch) as advance:
@@ -26,7 +26,7 @@ def command_rollout(options: RolloutOptions) -> dict[str, Any]:
 
 
 def command_compare(options: CompareOptions) -> dict[str, Any]:
-    plot = output_file(options.plot, check_plot_path, options.overwrite)
+    plot = output_file(options.plot, PLOT_SUFFIXES, options.overwrite)
     game, policies = game_and_policies(options)
     check_devices(policies.values(), options.cluster)
     opponents = options.opponent_names if len(options.opponent_names) > 1 else None

@@ -14,7 +14,7 @@ from mousehive.options import ExplainOptions, PlayOptions, UiOptions
 from mousehive.table import GAMES
 from mousehive_core.errors import UserError
 from mousehive_core.files import refuse_existing
-from policy_jax.evaluation.explanation import check_explanation_path
+from policy_jax.evaluation.explanation import EXPLANATION_SUFFIXES
 from policy_jax.render import animation, viewing
 
 
@@ -53,7 +53,7 @@ def command_play(options: PlayOptions) -> dict[str, Any]:
 
 
 def command_explain(options: ExplainOptions) -> dict[str, Any]:
-    out = output_file(options.out, check_explanation_path, options.overwrite)
+    out = output_file(options.out, EXPLANATION_SUFFIXES, options.overwrite)
     if options.policy is None:
         options = options.model_copy(update={"policy": BUILT_IN + "transformer"})
     game, policy = game_and_policy(options)

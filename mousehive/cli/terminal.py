@@ -12,7 +12,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from mousehive.api.callbacks import Callbacks
 from mousehive.options.sections import Cluster
 from mousehive_core.errors import UserError
-from mousehive_core.files import refuse_existing
+from mousehive_core.files import check_suffix, refuse_existing
 from policy_jax import Policy, devices, hosts
 
 NOT_PRINTED = "side", "seed", "stage", "step", "samples", "seconds"
@@ -56,11 +56,11 @@ def check_devices(policies: Iterable[Policy], cluster: Cluster | None) -> None:
 TERMINAL = Callbacks(_print_now, _print_evaluation, _print_generation, progress_bar)
 
 
-def output_file(path: Path | None, check_format: Callable[[Path], object], overwrite: bool) -> Path | None:
+def output_file(path: Path | None, suffixes: tuple[str, ...], overwrite: bool) -> Path | None:
     """The file that this host is to write, if any. All hosts refuse a bad one before the work begins."""
     with hosts.first_host_first():
         if not (path and hosts.is_first()):
             return None
-        check_format(path)
+        check_suffix(path, suffixes)
         refuse_existing(path, overwrite)
         return path

@@ -46,6 +46,12 @@ def read_text(path: str | Path, max_bytes: int = MAX_TEXT_BYTES) -> str:
         raise UserError(f"{path} is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
 
 
+def check_suffix(path: Path, suffixes: tuple[str, ...]) -> None:
+    if path.suffix.lower() not in suffixes:
+        *others, last = suffixes
+        raise UserError(f"cannot tell the format of {path}: end its name in {', '.join(others)} or {last}")
+
+
 def refuse_existing(path: Path, overwrite: bool | None = None) -> None:
     """An `overwrite` of None is for a caller that has no such argument."""
     if path.exists() and not overwrite:

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from mousehive_core.errors import UserError
-from mousehive_core.files import atomic, local_path, printable
-from policy_jax.evaluation.results import Results
+from mousehive_core.files import atomic, check_suffix, local_path, printable
+from policy_jax.evaluation.results import Results, aligned, figure_cells, kinds_to_list, training_mazes_note
 from policy_jax.evaluation.rollouts import rollout
 from policy_jax.evaluation.statistics import paired_scores, paired_wins
-from policy_jax.evaluation.tables import aligned, figure_cells, kinds_to_list, training_mazes_note
 from policy_jax.game import Game, check_made_for, describe_game
 from policy_jax.policy import Act, Policy, as_policy
 
@@ -22,14 +21,9 @@ PLOT_SUFFIXES = ".png", ".svg", ".pdf"
 METRICS = {"win_rate": ("win rate", ".2%"), "mean_score": ("mean score", ",.2f")}
 
 
-def check_plot_path(path: Path) -> None:
-    if path.suffix.lower() not in PLOT_SUFFIXES:
-        raise UserError(f"cannot tell the format of {path}: end its name in .png, .svg or .pdf")
-
-
 def save_figure(figure: Any, path: str | Path | None, overwrite: bool) -> Any:
     if path is not None:
-        check_plot_path(local_path(path))
+        check_suffix(local_path(path), PLOT_SUFFIXES)
         with atomic(path, overwrite) as draft:
             figure.savefig(draft)
     return figure

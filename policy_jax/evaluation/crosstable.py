@@ -10,8 +10,8 @@ import numpy as np
 from mousehive_core.errors import UserError
 from mousehive_core.files import printable
 from policy_jax.evaluation.compare import Comparison, check_players, play_each, save_figure, training_notes
+from policy_jax.evaluation.results import aligned, figure_cells
 from policy_jax.evaluation.statistics import mean_interval
-from policy_jax.evaluation.tables import aligned, figure_cells
 from policy_jax.game import Game, describe_game
 from policy_jax.policy import Act, Policy
 from policy_jax.two_player import FIRST

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mousehive_core.errors import UserError
-from mousehive_core.files import local_path, write_json
+from mousehive_core.files import check_suffix, local_path, write_json
 from policy_jax.evaluation.compare import PLOT_SUFFIXES, save_figure
 from policy_jax.render.picture import ACCENT, BACKGROUND, HEAT, INK, MUTED, PANEL, paint
 from policy_jax.render.scene import Look, Path, Place, Scene, to_json
@@ -19,6 +18,7 @@ if TYPE_CHECKING:  # matplotlib is slow to import, and only a picture needs it
     from matplotlib.figure import Figure
 
 FORMAT_VERSION = 1
+EXPLANATION_SUFFIXES = *PLOT_SUFFIXES, ".json"
 SHOWN_CHANGES, SHOWN_KEYS, LEAST_SHOWN_EFFECT = 8, 3, 0.001
 CHANGES_TITLE = "Changes of state, by the chance that they alter the decision"
 
@@ -73,11 +73,6 @@ class Effect(NamedTuple):
         return self.text if self.cell is None else f"at ({self.cell[0]}, {self.cell[1]}), {self.text}"
 
 
-def check_explanation_path(path: FilePath) -> None:
-    if path.suffix.lower() not in (".json", *PLOT_SUFFIXES):
-        raise UserError(f"cannot tell the format of {path}: end its name in .png, .svg, .pdf or .json")
-
-
 class Explanation(NamedTuple):
     """One decision. Printing it gives a report.
 
@@ -130,7 +125,7 @@ class Explanation(NamedTuple):
     def save(self, path: str | FilePath, overwrite: bool = False) -> None:
         """As a picture (.png, .svg or .pdf), or as .json."""
         path = local_path(path)
-        check_explanation_path(path)
+        check_suffix(path, EXPLANATION_SUFFIXES)
         if path.suffix.lower() == ".json":
             write_json(path, self.to_dict(), overwrite)
         else:

@@ -1,7 +1,8 @@
-"""What a rollout returns."""
+"""What a rollout returns, and its figures as aligned text."""
 
 import csv
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Int, Real
 
-from mousehive_core.errors import UserError
-from mousehive_core.files import atomic, printable
-from policy_jax.evaluation.statistics import mean_interval, wilson_interval
-from policy_jax.evaluation.tables import aligned, figure_cells, kinds_to_list, training_mazes_note
+from mousehive_core.files import atomic, check_suffix, printable
+from policy_jax.evaluation.statistics import Interval, mean_interval, wilson_interval
 
 FORMAT_VERSION = 1
+RESULTS_SUFFIXES = ".csv", ".json", ".npz"
 FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
 REPORT = """\
 {games:,} {game} games played{against} by {policy}, which reads {reads} (seed {seed})
@@ -24,11 +24,7 @@ REPORT = """\
   speed       {games_per_second:,.0f} games/s, {turns_per_second:,.0f} turns/s, {seconds:.2f} s in all
   compiling   {compile_seconds:.1f} s
   device      {device}"""
-
-
-def check_results_path(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", ".json", ".npz"):
-        raise UserError(f"cannot tell the format of {path}: end its name in .csv, .json or .npz")
+MOST_KINDS_LISTED, WORST_KINDS_LISTED = 30, 10
 
 
 @dataclass(frozen=True)
@@ -143,7 +139,7 @@ class Results:
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Writes a row a game, as CSV, JSON or NumPy's npz, by the name's ending."""
         path = Path(path)
-        check_results_path(path)
+        check_suffix(path, RESULTS_SUFFIXES)
 
         def names(given: tuple[str, ...]) -> np.ndarray:
             return np.array(list(map(_as_csv_text, given)) if path.suffix.lower() == ".csv" else given, object)
@@ -187,3 +183,48 @@ def _kind_table(summary: dict[str, Any]) -> list[str]:
         figures = *figure_cells(row, "win_rate", ".1%"), *figure_cells(row, "mean_score", ",.2f")
         lines.append([kind, f"{row['games']:,}", *figures, "trained on" if row["trained_on"] else ""])
     return [*notes, *aligned(lines)]
+
+
+def interval_text(interval: Interval | None, style: str) -> str:
+    return "unknown" if interval is None else f"{interval[0]:{style}} to {interval[1]:{style}}"
+
+
+def figure_cells(figures: dict[str, Any], metric: str, style: str) -> list[str]:
+    """A metric and its interval."""
+    return [f"{figures[metric]:{style}}", interval_text(figures[f"{metric}_interval"], style)]
+
+
+def aligned(lines: list[list[str]]) -> list[str]:
+    """The first column is to the left, and the others to the right."""
+    lines = [[printable(cell) for cell in line] for line in lines]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    rows = []
+    for name, *cells in lines:
+        figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        rows.append("  ".join([name.ljust(widths[0]), *figures]).rstrip())
+    return rows
+
+
+def kinds_to_list(summaries: Sequence[dict[str, Any]]) -> tuple[list[str], list[str]]:
+    """The kinds that get a row in a table of rollouts of the same games, and notes on those that do not."""
+    kinds, unplayed = list(summaries[0]["by_kind"]), summaries[0]["unplayed_kinds"]
+    played = f"{len(kinds):,} of {len(kinds) + unplayed:,} mazes or kinds were played, and {unplayed:,} went unplayed."
+    if len(kinds) <= MOST_KINDS_LISTED:
+        return kinds, [played] if unplayed else []
+
+    def merit(kind: str) -> tuple[float, float]:
+        """By the interval's upper end, since a single lost game says little."""
+        rows = [summary["by_kind"][kind] for summary in summaries]
+        return min((row["win_rate_interval"][1], row["mean_score"]) for row in rows)
+
+    worst = f"These are the worst {WORST_KINDS_LISTED}. The summary, as from --json, has them all."
+    return sorted(kinds, key=merit)[:WORST_KINDS_LISTED], [played, worst]
+
+
+def training_mazes_note(summary: dict[str, Any]) -> str:
+    """For a rollout's summary that has `games_on_training_mazes`."""
+    if "on_other_mazes" not in summary:
+        return "every game was on a maze that the policy trained on"
+    rate, interval = figure_cells(summary["on_other_mazes"], "win_rate", ".1%")
+    known = f"{summary['games_on_training_mazes']:,} games were on mazes that the policy trained on"
+    return f"{known}; of the other {summary['on_other_mazes']['games']:,} it won {rate} ({interval})"
