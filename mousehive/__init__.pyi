@@ -1,14 +1,14 @@
 from .api.callbacks import Callbacks as Callbacks
-from .api.comparison import compare as compare
 from .api.conversion import Converted as Converted
 from .api.conversion import Exported as Exported
 from .api.conversion import convert as convert
 from .api.conversion import export as export
 from .api.data import Data as Data
 from .api.data import generate_data as generate_data
+from .api.evaluation import compare as compare
+from .api.evaluation import explain as explain
 from .api.evolution import evolve as evolve
 from .api.evolved import Evolution as Evolution
-from .api.explaining import explain as explain
 from .api.runs import Run as Run
 from .api.runs import Runs as Runs
 from .api.training import train as train

@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from mousehive.options import COMMANDS
 from mousehive.options.game import GAME_FLAGS, GameOptions
-from mousehive.options.sections import Cluster
+from mousehive.options.values import Cluster
 from mousehive_core.commands import Options, kinds_of, listed_fields
 from mousehive_core.model_spec import ModelConfig
 from mousehive_pi.options import LatencyOptions, ServeOptions

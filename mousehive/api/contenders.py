@@ -10,8 +10,7 @@ from jaxtyping import PyTree
 
 from mousehive.api.arguments import given
 from mousehive.api.evolved import WIN_RATE, Evolution, held_out_report
-from mousehive.loading.policies import game_from, load_policy
-from mousehive.loading.saved_weights import RESULT_FILE, save_result
+from mousehive.loading.policies import RESULT_FILE, game_from, load_policy, save_result
 from mousehive.options.evolution import EvolveOptions
 from mousehive.table import make_game, targets
 from mousehive_core.errors import UserError

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from mousehive.api.callbacks import Callbacks
-from mousehive.options.sections import Cluster
+from mousehive.options.values import Cluster
 from mousehive_core.errors import UserError
 from mousehive_core.files import check_suffix, refuse_existing
 from policy_jax import Policy, devices, hosts

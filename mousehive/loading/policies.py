@@ -1,6 +1,7 @@
 """Turns a name, a path or `module:function` into a policy, and finds the game that it belongs to."""
 
 import inspect
+import math
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -10,19 +11,20 @@ from typing import Any, NamedTuple, NoReturn
 
 from mousehive.loading.importing import import_source
 from mousehive.loading.names import BUILT_IN, SEARCH, built_in_name
-from mousehive.loading.saved_weights import RESULT_FILE, load_result
 from mousehive.options.game import GameOptions, PlayerOptions, PolicySettings
 from mousehive.options.playing import CompareOptions
 from mousehive.options.values import as_weights
-from mousehive.table import GAMES, SHIPPED, change_rules, check_not_variant, choose, make_game, targets
+from mousehive.table import GAMES, SHIPPED, change_rules, check_not_variant, choose, make_game, stock_game, targets
 from mousehive_core.commands import refuse_unused
 from mousehive_core.config import differences
 from mousehive_core.errors import UserError, one_line
-from mousehive_core.files import local_path
+from mousehive_core.files import local_path, read_json, reporting_damage, write_json
 from policy_jax import Game, Policy
-from policy_jax.game import describe_game, levels_of
+from policy_jax.game import Game, describe_game, levels_of
 from policy_jax.two_player import other_game
 
+FORMAT_VERSION = 1
+RESULT_FILE = "result.json"
 HIVE, SWARM = "hive", "swarm"
 NETWORKS = "transformer", *SHIPPED
 POLICY_SETTINGS = PolicySettings.model_fields.keys() - GameOptions.model_fields.keys()
@@ -108,6 +110,32 @@ def _imported(name: str) -> _Source:
         return replace(built, name=name, settings=built.settings | checksum)
 
     return _Source(name, lambda game: partial(build, game), policy.game)
+
+
+class SavedWeights(NamedTuple):
+    """A result of `evolve`. `game` is the one that it evolved in, with the swarm's weights in its rules."""
+
+    target: str
+    game: Game
+    settings: dict[str, Any]
+    weights: list
+
+
+def save_result(path: Path, target: str, game: Game, settings: dict[str, Any], report: dict[str, Any]) -> None:
+    header = {"format_version": FORMAT_VERSION, "target": target, "game": describe_game(game), "settings": settings}
+    write_json(path, header | report, overwrite=True)
+
+
+def load_result(path: Path) -> SavedWeights:
+    path = path / RESULT_FILE if path.is_dir() else path
+    data = read_json(path, FORMAT_VERSION)
+    with reporting_damage(path, "a result of evolve"):
+        target, weights = choose("target", targets(), data["target"]), data["best"]
+        if len(weights) != len(target.names) or not all(map(math.isfinite, weights)):
+            raise ValueError(f"'best' must be {len(target.names)} finite numbers")
+        game, _ = target.setup(stock_game(data["game"]), weights, **data["settings"])
+    check_not_variant(data["game"], game, path)
+    return SavedWeights(data["target"], game, data["settings"], weights)
 
 
 def _evolved(path: Path) -> _Source:

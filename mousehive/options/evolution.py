@@ -6,8 +6,7 @@ from typing import ClassVar, Self
 from pydantic import Field, model_validator
 
 from mousehive.options.game import GAME_FLAGS, GameOptions
-from mousehive.options.sections import WIDTH_ALIAS, Cluster, unused_model_keys
-from mousehive.options.values import Precision, Ranges
+from mousehive.options.values import WIDTH_ALIAS, Cluster, Precision, Ranges, unused_model_keys
 from mousehive_core.commands import Aliases, Headings, Unused
 from mousehive_core.config import LocalPath, Settings
 from mousehive_core.model_spec import ModelConfig

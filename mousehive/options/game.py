@@ -9,8 +9,7 @@ from pydantic import Field, create_model, model_validator
 from battle_jax.rules import Rules as BattleRules
 from hive_jax.settings import HiveSettings
 from mouse_jax.settings import MouseSettings
-from mousehive.options.sections import unused_cluster_keys
-from mousehive.options.values import Name, NamesOrPaths, Numbers, Places, Precision, Swarms
+from mousehive.options.values import Name, NamesOrPaths, Numbers, Places, Precision, Swarms, unused_cluster_keys
 from mousehive_core.commands import Aliases, Headings, Options, Unused
 from mousehive_core.config import LocalPath
 

@@ -5,8 +5,7 @@ from typing import ClassVar, Self
 from pydantic import Field, model_validator
 
 from mousehive.options.game import MazeOptions, PlayerOptions, PolicySettings
-from mousehive.options.sections import Cluster
-from mousehive.options.values import Name, NamesOrPaths
+from mousehive.options.values import Cluster, Name, NamesOrPaths
 from mousehive_core.config import LocalPath
 
 

@@ -8,8 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from mousehive.options.game import GAME_FLAGS, GameOptions
-from mousehive.options.sections import WIDTH_ALIAS, Cluster, unused_model_keys
-from mousehive.options.values import Seeds
+from mousehive.options.values import WIDTH_ALIAS, Cluster, Seeds, unused_model_keys
 from mousehive_core.ai_config import AiConfig, BattleTraining
 from mousehive_core.battle_log import SUFFIXES
 from mousehive_core.commands import Aliases, Headings, Unused, listed_fields

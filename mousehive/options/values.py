@@ -1,16 +1,20 @@
-"""Types of values, each of which is read alike from a flag, a config and Python."""
+"""What several commands share: types of values, read alike from a flag, a config and Python, and sections."""
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from mousehive_core.config import LOWER_CASE
+from mousehive_core.commands import Unused
+from mousehive_core.config import LOWER_CASE, Settings
+from mousehive_core.model_spec import UNUSED_KEYS, ModelConfig
 
 MAX_SEEDS = 1024
+WIDTH_ALIAS = "model.hidden_size", "model.hidden_dim"
+SET_BY_THE_GAME = "state_dim", "picture_shape", "vocab_size", "max_program_length", "end_token", "segments"
 
 
 def _split_numbers(value: Any) -> list[str]:
@@ -90,3 +94,37 @@ Places = Annotated[tuple[tuple[int, int], ...], BeforeValidator(_pairs)]
 Ranges = Annotated[tuple[tuple[float, float], ...], BeforeValidator(_pairs)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Seeds = Annotated[tuple[Seed, ...], BeforeValidator(_seeds), AfterValidator(_distinct)]
+
+
+class Cluster(Settings):
+    """A job of several processes, each started with the same command."""
+
+    auto: bool = False
+    """Let JAX detect the job, from Slurm, Open MPI or a TPU's metadata server."""
+    coordinator: str | None = Field(default=None, pattern=r"^.+:\d+$")
+    """HOST:PORT of process 0, for a job of several processes."""
+    processes: int | None = Field(default=None, ge=1)
+    """How many processes the job has."""
+    process: int | None = Field(default=None, ge=0)
+    """This one's number, from 0."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        given = [value is not None for value in (self.coordinator, self.processes, self.process)]
+        if given != [not self.auto] * 3:
+            raise ValueError("give either auto, or all of coordinator, processes and process")
+        if self.processes and self.process and self.process >= self.processes:
+            raise ValueError(f"there is no process {self.process} among {self.processes}, which count from 0")
+        return self
+
+
+def unused_cluster_keys(cluster: Cluster | None) -> Iterator[Unused]:
+    if not (cluster and cluster.coordinator):
+        yield Unused(["cluster.process*"], "without cluster.coordinator")
+
+
+def unused_model_keys(model: ModelConfig, start: str | None, flags: set[str]) -> Iterator[Unused]:
+    sizes = [f"model.{key}" for key in UNUSED_KEYS[model.type]]
+    yield Unused(sizes, f"on the {model.type} network: add --model.type transformer", flags_only="model.type" in flags)
+    # These may be given, if they agree with the game and with the model to start from.
+    yield Unused(["model.*"] if start else [f"model.{key}" for key in SET_BY_THE_GAME])

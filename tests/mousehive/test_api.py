@@ -14,7 +14,7 @@ from scipy import stats
 
 import mousehive
 from mousehive.loading.models import open_model
-from mousehive.loading.saved_weights import save_result
+from mousehive.loading.policies import save_result
 from mousehive_core.errors import UserError
 from policy_jax import Policy, rollout
 from tests.conftest import ROOT

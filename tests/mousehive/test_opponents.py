@@ -13,8 +13,7 @@ import mousehive
 import mousehive.pettingzoo
 from battle_jax import BattleGame
 from battle_jax.game import TwoPlayerBattle
-from mousehive.loading.policies import game_from
-from mousehive.loading.saved_weights import save_result
+from mousehive.loading.policies import game_from, save_result
 from mousehive.options.game import GameOptions
 from mousehive.table import change_rules
 from mousehive_core.errors import UserError

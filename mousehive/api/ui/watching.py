@@ -7,19 +7,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Bool
 
 from mousehive.api.ui.catalogue import Catalogue, Match
 from mousehive.api.ui.requests import BLOCK, Explain, Rate, Watch
 from mousehive.api.ui.turns import film_data, outcome_data, state_of, states_through
 from mousehive_core.errors import UserError
 from policy_jax import Policy
-from policy_jax.evaluation.episodes import Turn, play_from_host
+from policy_jax.evaluation.episodes import Turn, outcomes_of, play_from_host
 from policy_jax.evaluation.explain import Explainer
 from policy_jax.evaluation.rollouts import MAX_GAMES
 from policy_jax.evaluation.statistics import wilson_interval
-from policy_jax.game import State
-from policy_jax.pytrees import Traced
 from policy_jax.render.scene import to_json
 
 SHOWN_ACTIONS = 4
@@ -71,17 +69,12 @@ def explain_turn(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
     return explanation._replace(scene=None).to_dict()
 
 
-@jax.jit
-def _won(game: Traced, states: State) -> Bool[Array, " games"]:
-    return jax.vmap(game.value.outcome)(states).won
-
-
 @lru_cache(maxsize=256)
 def _wins(match: Match, policy: Policy, seed: int, block: int) -> Bool[np.ndarray, " games"]:
     """Games are played in small blocks, so that the page can show progress, and drop what it no longer needs."""
     openings = match.openings(seed, block * BLOCK + np.arange(BLOCK))
     (last_turn,) = deque(play_from_host(match.game, policy, openings), maxlen=1)
-    return np.asarray(_won(Traced(match.game), last_turn.after.state), bool)
+    return np.asarray(outcomes_of(match.game, last_turn.after._replace(memory=None)).won)
 
 
 def rate(catalogue: Catalogue, request: Rate) -> dict[str, Any]:

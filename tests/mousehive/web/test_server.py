@@ -15,7 +15,7 @@ from mouse_jax.maze import Maze
 from mousehive import load_policy, make_game
 from mousehive.api.ui.catalogue import Catalogue
 from mousehive.api.ui.requests import BLOCK, Setup
-from mousehive.loading.saved_weights import save_result
+from mousehive.loading.policies import save_result
 from mousehive.options import UiOptions
 from mousehive_core.errors import UserError
 from policy_jax import rollout
