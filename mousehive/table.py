@@ -6,12 +6,10 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, TypeVar
 
-import pydantic
-
 import battle_jax.entry
 import hive_jax.entry
 import mouse_jax.entry
-from mousehive_core.errors import UserError, one_line
+from mousehive_core.errors import UserError, user_errors
 from policy_jax.entry import Entry, Target
 from policy_jax.game import Game
 
@@ -51,10 +49,8 @@ def change_rules(game: Game, **changes: Any) -> Game:
             raise UserError(f"the {game.name} game has no rule '{name}'")
         if name in files and isinstance(value, str | Path):
             changes[name] = files[name](Path(value))
-    try:
+    with user_errors():
         return game.with_rules(replace(game.rules, **changes)) if changes else game
-    except pydantic.ValidationError as error:
-        raise UserError(one_line(error)) from None
 
 
 def make_game(name: str | None = None, rules: str | None = None, **changes: Any) -> Game:

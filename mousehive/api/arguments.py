@@ -1,19 +1,17 @@
 """Reads a function's arguments as a command reads its config and flags, with the same checks."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import pydantic
 
 from mousehive.loading.names import as_text
 from mousehive.options.game import GAME_FLAGS
 from mousehive_core.commands import Options, refuse_unused
 from mousehive_core.config import dotted, nested, read_config
-from mousehive_core.errors import UserError, one_line
+from mousehive_core.errors import UserError, one_line, user_errors
 from policy_jax import Game, devices
 
 Config: TypeAlias = str | Path | Mapping[str, Any] | None
@@ -23,24 +21,20 @@ NAMES_OR_PATHS = "source", "start", "policy", "teacher"
 T = TypeVar("T", bound=Options)
 
 
-@contextmanager
-def user_errors() -> Iterator[None]:
-    """Gives a caller the one line that a command would print, in place of a validator's report."""
-    try:
-        yield
-    except pydantic.ValidationError as error:
-        raise UserError(one_line(error)) from None
-
-
-def _plain_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: _plain_keys(value) if isinstance(value, Mapping) else _plain(key, value) for key, value in keys.items()
-    }
+def _plain(value: Any, key: str = "") -> Any:
+    """A value of Python's as a config could hold it."""
+    if isinstance(value, Mapping):
+        return {name: _plain(part, name) for name, part in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return as_text(Path(value)) if key in NAMES_OR_PATHS else Path(value)
+    return value
 
 
 def config_keys(kind: type[Options], config: Config) -> dict[str, Any]:
     if config is None or isinstance(config, Mapping):
-        return _plain_keys(config or {})
+        return _plain(config or {})
     if not isinstance(config, str | Path):
         raise UserError(f"a config is a name, a path or a dict, not a {type(config).__name__}")
     try:
@@ -49,19 +43,10 @@ def config_keys(kind: type[Options], config: Config) -> dict[str, Any]:
         raise UserError(f"cannot read the config {one_line(error)}") from error
 
 
-def _plain(key: str, value: Any) -> Any:
-    """A value of Python's as a config could hold it."""
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, os.PathLike):
-        return as_text(Path(value)) if key in NAMES_OR_PATHS else Path(value)
-    return value
-
-
 def read_options(kind: type[T], config: Config, changes: dict[str, Any], replaces_model: bool = False) -> T:
     """`changes` win over the config, as flags do. With `replaces_model`, the caller has a network of their own."""
     devices.use_all_cores()
-    keys, flags = config_keys(kind, config), _plain_keys(nested(changes))
+    keys, flags = config_keys(kind, config), _plain(nested(changes))
     if replaces_model:
         keys.pop("model", None)
         refuse_unused(dict(dotted(flags)), ["model.*"], "beside network, which takes the model's place")

@@ -1,19 +1,20 @@
 """`mousehive.generate_data`."""
 
 import os
-import shutil
-import tempfile
 import time
 import weakref
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from mousehive.api.arguments import Config, given, read_options, resuming, take_game, user_errors
+from mousehive.api.arguments import Config, given, read_options, resuming, take_game
 from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.loading.policies import POLICY_SETTINGS, game_and_policy, game_from
 from mousehive.options import GenerateDataOptions
 from mousehive_core.commands import refuse_unused
+from mousehive_core.errors import user_errors
 from policy_jax import Game, Policy
 from policy_jax.data.datasets import MANIFEST, Dataset, Samples
 from policy_jax.data.recording import generate
@@ -79,23 +80,13 @@ def generate_data(
 
 def record(options: GenerateDataOptions, game: Game, policy: Policy, callbacks: Callbacks) -> Data:
     """`generate_data`, once its settings are read."""
-
-    def play_into(folder: Path, resume: bool) -> Dataset:
-        with claimed(folder, LAYOUT, resume), callbacks.progress_bar("Playing", options.games, 0) as advance:
-            return generate(
+    began = time.perf_counter()
+    with ExitStack() as scratch:
+        folder = options.out or Path(scratch.enter_context(TemporaryDirectory(prefix="mousehive-data-")))
+        with claimed(folder, LAYOUT, options.resume), callbacks.progress_bar("Playing", options.games, 0) as advance:
+            dataset = generate(
                 game, policy, folder, options.games, options.seed, options.actions, options.winning_only, advance
             )
-
-    began = time.perf_counter()
-    if options.out:
-        dataset = play_into(options.out, options.resume)
-    else:
-        scratch = Path(tempfile.mkdtemp(prefix="mousehive-data-"))
-        try:
-            dataset = play_into(scratch, resume=False)
-        except BaseException:
-            shutil.rmtree(scratch)
-            raise
-        weakref.finalize(dataset, shutil.rmtree, scratch, ignore_errors=True)
+        weakref.finalize(dataset, scratch.pop_all().close)
     counts = {name: dataset.total(name) for name in ("games", "wins", "samples", "skipped")}
     return Data(dataset, **counts, seconds=time.perf_counter() - began)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import PyTree
 
-from mousehive.api.arguments import Config, config_keys, given, read_options, resuming, take_game, user_errors
+from mousehive.api.arguments import Config, config_keys, given, read_options, resuming, take_game
 from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.api.contenders import Contender, Network, OpponentWeights, Weights
 from mousehive.api.evolved import CHECKPOINT_FILE, Evolution, run_saved
@@ -17,7 +17,7 @@ from mousehive.api.maze_evolution import evolve_mazes
 from mousehive.options.evolution import MAZE, EvolveOptions, unused_search_keys
 from mousehive.table import choose, targets
 from mousehive_core.commands import refuse_unused
-from mousehive_core.errors import UserError
+from mousehive_core.errors import UserError, user_errors
 from policy_jax import Game, Policy, hosts
 from policy_jax.evolution import state
 from policy_jax.evolution.coevolution import Coevolution

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from battle_jax.custom import CustomBattle
 from mousehive.api import self_play
-from mousehive.api.arguments import Config, given, read_options, resuming, take_game, user_errors
+from mousehive.api.arguments import Config, given, read_options, resuming, take_game
 from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.api.runs import Run, Runs
 from mousehive.api.starting import first_model
@@ -22,7 +22,7 @@ from mousehive.loading.opponents import load_pool
 from mousehive.loading.policies import load_policy
 from mousehive.options import TrainOptions
 from mousehive.options.training import SelfPlayOptions
-from mousehive_core.errors import UserError
+from mousehive_core.errors import UserError, user_errors
 from mousehive_core.files import parse_json, reporting_damage, write_json
 from policy_jax import Algorithm, Game, Policy, devices, hosts
 from policy_jax.data.datasets import MANIFEST, Dataset

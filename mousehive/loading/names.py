@@ -27,11 +27,9 @@ def built_in_name(given: str | Path, names: Collection[str]) -> str | None:
     return name
 
 
-def as_text(name_or_path: str | Path) -> str:
-    """Text that means the same: a `Path` is written so that it cannot be taken for a name."""
-    if isinstance(name_or_path, str):
-        return name_or_path
-    return os.path.join(os.curdir, local_path(name_or_path))
+def as_text(path: Path) -> str:
+    """Written so that it cannot be taken for a name."""
+    return os.path.join(os.curdir, local_path(path))
 
 
 def locate(name_or_path: str | Path) -> Path:

@@ -66,3 +66,12 @@ def one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return " ".join(str(error).split())
+
+
+@contextmanager
+def user_errors() -> Iterator[None]:
+    """Gives a caller the one line that a command would print, in place of a validator's report."""
+    try:
+        yield
+    except pydantic.ValidationError as error:
+        raise UserError(one_line(error)) from None
