@@ -20,7 +20,7 @@ from mousehive_core.config import differences
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import local_path, read_json, reporting_damage, write_json
 from policy_jax import Game, Policy
-from policy_jax.game import Game, describe_game, levels_of
+from policy_jax.game import describe_game, levels_of
 from policy_jax.two_player import other_game
 
 FORMAT_VERSION = 1
