@@ -23,8 +23,7 @@ from policy_jax import Game, Policy
 from policy_jax.game import describe_game, levels_of
 from policy_jax.two_player import other_game
 
-FORMAT_VERSION = 1
-RESULT_FILE = "result.json"
+RESULT_FILE, RESULT_VERSION = "result.json", 1  # of `evolve`
 HIVE, SWARM = "hive", "swarm"
 NETWORKS = "transformer", *SHIPPED
 POLICY_SETTINGS = PolicySettings.model_fields.keys() - GameOptions.model_fields.keys()
@@ -122,13 +121,13 @@ class SavedWeights(NamedTuple):
 
 
 def save_result(path: Path, target: str, game: Game, settings: dict[str, Any], report: dict[str, Any]) -> None:
-    header = {"format_version": FORMAT_VERSION, "target": target, "game": describe_game(game), "settings": settings}
+    header = {"format_version": RESULT_VERSION, "target": target, "game": describe_game(game), "settings": settings}
     write_json(path, header | report, overwrite=True)
 
 
 def load_result(path: Path) -> SavedWeights:
     path = path / RESULT_FILE if path.is_dir() else path
-    data = read_json(path, FORMAT_VERSION)
+    data = read_json(path, RESULT_VERSION)
     with reporting_damage(path, "a result of evolve"):
         target, weights = choose("target", targets(), data["target"]), data["best"]
         if len(weights) != len(target.names) or not all(map(math.isfinite, weights)):
