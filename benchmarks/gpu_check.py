@@ -175,23 +175,21 @@ CARD_STATE_GIGABYTES = 4 * 4 * 177_553_522 / 1e9  # float32 weights, gradients a
 ROWS = {
     # With one state for each part, activations take no room.
     "card-weights-on-8": Row(
-        partial(card_step, 8, batch=32), Budget(90, CARD_STATE_GIGABYTES / 4), work(6_200, 8_100, 17)
+        partial(card_step, 8, batch=32), Budget(35, CARD_STATE_GIGABYTES / 4), work(6_200, 8_100, 17)
     ),
-    "mouse-ppo-update": Row(partial(ppo_update, "mouse"), Budget(30, 1), work(11_285, 1_500, 7.2)),
+    "mouse-ppo-update": Row(partial(ppo_update, "mouse"), Budget(30, 0.2), work(11_285, 1_500, 7.2)),
     "any-maze-transformer": Row(
-        partial(decision, "mouse", "transformer", ANY_MAZE), Budget(12, 1.2), work(1_119, 4_000, 77.6)
+        partial(decision, "mouse", "transformer", ANY_MAZE), Budget(16, 1.2), work(1_119, 4_000, 77.6)
     ),
-    "mouse-transformer-rollout": Row(
-        partial(rollout, "mouse", "transformer"), Budget(12, 0.3), work(7_344, 15_900, 1.4)
-    ),
+    "mouse-transformer-rollout": Row(partial(rollout, "mouse", "transformer"), Budget(12, 0.3), work(7_344, 15_900, 3)),
     "mouse-planner-rollout": Row(partial(rollout, "mouse", "planner"), Budget(8, 0.25), work(2_104, 5_800, 3.2)),
-    "any-maze-step": Row(partial(step, "mouse", **ANY_MAZE), Budget(3, 0.01), work(80, 11, 0.11)),
-    "hive-ppo-update": Row(partial(ppo_update, "hive"), work(15_332, 2_700, 2.9, seconds=30, memory_gigabytes=1)),
+    "any-maze-step": Row(partial(step, "mouse", **ANY_MAZE), Budget(4, 0.01), work(80, 11, 0.11)),
+    "hive-ppo-update": Row(partial(ppo_update, "hive"), work(15_332, 2_700, 2.9, seconds=35, memory_gigabytes=0.1)),
     "eggroll-generation": Row(eggroll_generation, work(4_856, 104_000, 46, seconds=25, memory_gigabytes=2)),
     # mctx asks the host whether to go on, on its way down a tree and on its way up.
     "hive-search": Row(
         partial(decision, "hive", "transformer+search"),
-        work(2_088, 5_100, 9.2, seconds=15, memory_gigabytes=1, host_reads=32),
+        work(2_088, 5_100, 9.2, seconds=15, memory_gigabytes=0.3, host_reads=32),
     ),
     "any-maze-planner": Row(partial(decision, "mouse", "planner", ANY_MAZE), Budget(4, 0.4), work(183, 961, 2.4)),
     "new-mazes": Row(new_mazes, work(429, 145, 0.4, seconds=11, memory_gigabytes=0.02)),
@@ -221,7 +219,7 @@ ROWS = {
 ON_REQUEST = {
     "default": {"pool-ppo-update", "card-step-on-1", "card-step-on-8", "card-step-on-8-in-one-part"},
     "long": {"pool-ppo-update", "mouse-ppo-update", "card-weights-on-8"}
-    | {"mouse-step", "mouse-planner", "mouse-transformer", "mouse-transformer-bfloat16"},
+    | {"mouse-step", "any-maze-step", "mouse-planner", "mouse-transformer", "mouse-transformer-bfloat16"},
 }
 
 
