@@ -1,7 +1,7 @@
 """The duel's row in the table of games."""
 
 from battle_jax.game import BattleGame
-from battle_jax.policies.baselines import random_player, tactician
+from battle_jax.policies import random_player, tactician
 from battle_jax.render import BattleView
 from battle_jax.rules import Rules
 from battle_jax.samples import read_shards

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
-from battle_jax.policies.baselines import chances, mood, scripted, scripted_action, tactician
-from battle_jax.rules import AFFLICTION_TURNS, DEFEND, FULL, LUCK, ROUNDS, Rules
-from battle_jax.state import BattleState, Fighter, act, observe
+from battle_jax.policies import chances, mood, scripted, scripted_action, tactician
+from battle_jax.rules import Rules
+from battle_jax.state import AFFLICTION_TURNS, DEFEND, FULL, LUCK, ROUNDS, BattleState, Fighter, act, observe
 from mousehive_core.battle import ACTIONS
 from mousehive_core.grammar import Grammar
 from policy_jax.batching import select
 from policy_jax.checks import check_one_game, one_key, one_token, typed_keys
 from policy_jax.game import Game, Outcome
 from policy_jax.policy import Policy
-from policy_jax.two_player import FIRST, HoldsOpponent, Side, TwoPlayerGame
+from policy_jax.two_player import FIRST, HoldsOpponent, TwoPlayerGame
 from policy_jax.wrappers import Wrapper
 
 
@@ -150,7 +150,7 @@ class TwoPlayerBattle(TwoPlayerGame):
     def __post_init__(self) -> None:
         object.__setattr__(self, "first", replace(self.first, rules=self.rules, bound=None))
 
-    def side(self, side: int) -> Side:
+    def side(self, side: int) -> Game:
         return self.first if side == FIRST else _SecondFighter(self.first)
 
     def one_player(self, side: int) -> Game:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from battle_jax.rules import AFFLICTION_TURNS, FULL, ROUNDS, SPECIAL_COST, SPECIAL_DAMAGE
-from battle_jax.state import BattleState, Fighter
+from battle_jax.state import AFFLICTION_TURNS, FULL, ROUNDS, SPECIAL_COST, SPECIAL_DAMAGE, BattleState, Fighter
 from mousehive_core.battle import ACTIONS
 from policy_jax.render.scene import Bar, Look, Piece, Scene, Shape, ellipse, pair, polygon
 from policy_jax.render.viewing import Change, View, ending_text, numbered

@@ -1,15 +1,9 @@
-"""The duel's numbers, and what can be configured."""
+"""What can be configured in the duel, apart from JAX, so that `--help` can list it at once."""
 
 from typing import Annotated
 
 from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
-
-ATTACK, DEFEND, SPECIAL = range(3)
-FULL, ROUNDS = 100, 20  # health and energy; the length of a duel
-ATTACK_DAMAGE, SPECIAL_DAMAGE, LUCK = 11, 20, 4  # a hit is off by up to LUCK either way
-SPECIAL_COST, DEFEND_ENERGY, ATTACK_ENERGY = 40, 25, 5
-AFFLICTION_TURNS, BURN_DAMAGE, WEAKNESS = 2, 3, 3
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid", use_attribute_docstrings=True))

@@ -1,26 +1,18 @@
-"""The state of one duel, what a fighter's turn does to it, and what the AI sees of it."""
+"""The duel's numbers and its state, what a fighter's turn does to it, and what the AI sees of it."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from battle_jax.rules import (
-    AFFLICTION_TURNS,
-    ATTACK,
-    ATTACK_DAMAGE,
-    ATTACK_ENERGY,
-    BURN_DAMAGE,
-    DEFEND,
-    DEFEND_ENERGY,
-    FULL,
-    SPECIAL,
-    SPECIAL_COST,
-    SPECIAL_DAMAGE,
-    WEAKNESS,
-)
 from mousehive_core.battle import feature_values, scaled
 from policy_jax.checks import check_one_game
+
+ATTACK, DEFEND, SPECIAL = range(3)
+FULL, ROUNDS = 100, 20  # health and energy; the length of a duel
+ATTACK_DAMAGE, SPECIAL_DAMAGE, LUCK = 11, 20, 4  # a hit is off by up to LUCK either way
+SPECIAL_COST, DEFEND_ENERGY, ATTACK_ENERGY = 40, 25, 5
+AFFLICTION_TURNS, BURN_DAMAGE, WEAKNESS = 2, 3, 3
 
 
 class Fighter(NamedTuple):

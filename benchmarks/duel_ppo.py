@@ -18,7 +18,7 @@ from gymnax.environments import environment, spaces
 from jaxtyping import Array, Float, Int, Key, PyTree
 
 from battle_jax import BattleGame, BattleState
-from battle_jax.policies.baselines import random_player
+from battle_jax.policies import random_player
 from benchmarks.timing import Figures
 from policy_jax import devices, rollout
 from policy_jax.evaluation.rollouts import sample_turns

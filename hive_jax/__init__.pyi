@@ -3,12 +3,12 @@ from .game import TwoPlayerHive as TwoPlayerHive
 from .game import swarm_game as swarm_game
 from .maps import DEFAULT_MAP as DEFAULT_MAP
 from .maps import Map as Map
-from .policies.baselines import minimax as minimax
 from .policies.baselines import random_player as random_player
+from .policies.baselines import random_swarm as random_swarm
+from .policies.baselines import weighted_swarm as weighted_swarm
 from .policies.minimax import HeroWeights as HeroWeights
+from .policies.minimax import minimax as minimax
 from .policies.minimax import search as search
-from .policies.swarms import random_swarm as random_swarm
-from .policies.swarms import weighted_swarm as weighted_swarm
 from .rules import FIXED_MAP as FIXED_MAP
 from .rules import RANDOM_MAPS as RANDOM_MAPS
 from .rules import Rules as Rules

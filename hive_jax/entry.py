@@ -9,9 +9,8 @@ from jaxtyping import Array, Float, Int
 
 from hive_jax.game import HiveGame, swarm_game
 from hive_jax.maps import Map
-from hive_jax.policies.baselines import minimax, random_player
-from hive_jax.policies.minimax import MAX_WEIGHT, HeroWeights
-from hive_jax.policies.swarms import random_swarm, weighted_swarm
+from hive_jax.policies.baselines import random_player, random_swarm, weighted_swarm
+from hive_jax.policies.minimax import MAX_WEIGHT, HeroWeights, minimax
 from hive_jax.render import HiveView, SwarmView
 from hive_jax.rules import FIXED_MAP, RANDOM_MAPS
 from hive_jax.state import HiveState

@@ -1,8 +1,7 @@
-"""The tables behind the networks' cursors: the picture as seen from the hero, or from each monster."""
+"""The tables behind the networks' cursors: the picture as seen from the hero, and the parts that the swarm shares."""
 
 import numpy as np
 
-from hive_jax import swarm_observation
 from hive_jax.maps import CELLS, OFFSETS, SIZE
 from hive_jax.observation import AMMO, EXIT, GEM, HERO, HP, MONSTERS, WALLS
 from hive_jax.rules import Rules
@@ -14,31 +13,17 @@ WALL_RADIUS, VISIT_RADIUS = 5, 1
 
 
 def features(rules: Rules) -> Features:
-    entries = _entries({MONSTERS: max(rules.vision, 1), WALLS: WALL_RADIUS, HERO: VISIT_RADIUS, HP: 0, AMMO: 0})
+    entries = window_entries({MONSTERS: max(rules.vision, 1), WALLS: WALL_RADIUS, HERO: VISIT_RADIUS, HP: 0, AMMO: 0})
     tables = {
-        "anchors": _planes([HERO, GEM, EXIT], CHANNELS),
-        "window": _window(entries, CHANNELS, WALLS),
-        "bearings": _bearings().astype(np.uint8),
+        "anchors": planes([HERO, GEM, EXIT], CHANNELS),
+        "window": window(entries, CHANNELS, WALLS),
+        "bearings": bearings(),
         "clauses": _clauses(rules, entries),
     }
     return Features(tables, masks_actions=True)
 
 
-def swarm_features(rules: Rules) -> Features:
-    seen, channels = swarm_observation, swarm_observation.channels(rules)
-    members = list(range(seen.FIRST_MONSTER, channels))
-    radii = {seen.TARGET: 5, seen.WALLS: 4, seen.MONSTERS: 3, seen.EXIT: 2, seen.GEM: 2}
-    entries = _entries(radii | dict.fromkeys((seen.HP, seen.AMMO, seen.GEM_TAKEN, seen.TURN), 0))
-    tables = {
-        "members": _planes(members, channels),
-        "anchors": _planes([seen.HERO, seen.TARGET, seen.GEM, seen.EXIT, *members], channels),
-        "window": _window(entries, channels, seen.WALLS),
-        "bearings": _bearings().astype(np.uint8),
-    }
-    return Features(tables)
-
-
-def _entries(radii: dict[int, int]) -> list[tuple[int, int, int]]:
+def window_entries(radii: dict[int, int]) -> list[tuple[int, int, int]]:
     """A window's entries, given each channel's reach: a channel, and an offset from the centre."""
     return [(channel, down, right) for channel, radius in radii.items() for down, right in _diamond(radius)]
 
@@ -48,12 +33,12 @@ def _diamond(radius: int) -> list[tuple[int, int]]:
     return [(down, right) for down in span for right in span if abs(down) + abs(right) <= radius]
 
 
-def _planes(wanted: list[int], channels: int) -> np.ndarray:
+def planes(wanted: list[int], channels: int) -> np.ndarray:
     """For each wanted channel, each cell's index in the flat observation."""
     return (np.arange(CELLS) * channels + np.array(wanted)[:, None]).astype(np.int32)
 
 
-def _window(entries: list[tuple[int, int, int]], channels: int, walls: int) -> np.ndarray:
+def window(entries: list[tuple[int, int, int]], channels: int, walls: int) -> np.ndarray:
     """For a centre on each cell, each entry's index in the flat observation, and then a 1. Off the grid is wall."""
     zero, one = CELLS * channels, CELLS * channels + 1  # the indices of two constants after the observation
     channel, down, right = np.array(entries).T
@@ -62,8 +47,8 @@ def _window(entries: list[tuple[int, int, int]], channels: int, walls: int) -> n
     columns = centre_columns + right
     on_grid = (rows >= 0) & (rows < SIZE) & (columns >= 0) & (columns < SIZE)
     index = (rows * SIZE + columns) * channels + channel
-    window = np.where(on_grid, index, np.where(channel == walls, one, zero))
-    return np.pad(window, ((0, 0), (0, 1)), constant_values=one).astype(np.int32)
+    indices = np.where(on_grid, index, np.where(channel == walls, one, zero))
+    return np.pad(indices, ((0, 0), (0, 1)), constant_values=one).astype(np.int32)
 
 
 def _clauses(rules: Rules, entries: list[tuple[int, int, int]]) -> np.ndarray:
@@ -80,10 +65,10 @@ def _clauses(rules: Rules, entries: list[tuple[int, int, int]]) -> np.ndarray:
     return clauses
 
 
-def _bearings() -> np.ndarray:
+def bearings() -> np.ndarray:
     """From each cell to each other: whether they are one, and whether the gap in each direction passes each step."""
     rows, columns = np.divmod(np.arange(CELLS)[:, None], SIZE)
     steps = np.array([0, 1, 2, 4, 6])
     gaps = rows.T - rows, rows - rows.T, columns.T - columns, columns - columns.T
     arrived = np.eye(CELLS, dtype=bool)[..., None]
-    return np.concatenate([arrived, *(gap[..., None] > steps for gap in gaps)], -1)
+    return np.concatenate([arrived, *(gap[..., None] > steps for gap in gaps)], -1).astype(np.uint8)

@@ -9,8 +9,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key
 
 from hive_jax import features, observation
 from hive_jax.maps import Board, Cell
-from hive_jax.policies.baselines import minimax
-from hive_jax.policies.swarms import weighted_swarm
+from hive_jax.policies.baselines import weighted_swarm
+from hive_jax.policies.minimax import minimax
 from hive_jax.rules import RANDOM_MAPS, Rules
 from hive_jax.state import ACTIONS, STAY, Fight, HiveState, Memory, Monster, hero_tries, in_view, one_visit
 from hive_jax.swarm import hundredths, perceive, swarm_acts, swarm_obeys, tie_breaks
@@ -21,7 +21,7 @@ from policy_jax.checks import check_one_game, check_shape, one_key, one_token
 from policy_jax.devices import fusion_barrier
 from policy_jax.game import Features, Game, Outcome
 from policy_jax.policy import Act, Policy
-from policy_jax.two_player import FIRST, SECOND, HoldsOpponent, Side, TwoPlayerGame
+from policy_jax.two_player import FIRST, SECOND, HoldsOpponent, TwoPlayerGame
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class TwoPlayerHive(TwoPlayerGame):
     def __post_init__(self) -> None:
         object.__setattr__(self, "first", replace(self.first, rules=self.rules, bound=None))
 
-    def side(self, side: int) -> Side:
+    def side(self, side: int) -> HiveGame | SwarmSide:
         return self.first if side == FIRST else SwarmSide(self.first)
 
     def one_player(self, side: int) -> Game:

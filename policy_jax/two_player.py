@@ -5,14 +5,13 @@ from collections import namedtuple
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, lru_cache
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Key, PyTree
 
 from mousehive_core.errors import UserError
-from mousehive_core.grammar import Grammar
 from policy_jax.batching import select, take, with_batch_axis
 from policy_jax.checks import check_one_game, check_shape, int32_tokens, one_key
 from policy_jax.game import Features, Game, Outcome, State, class_name
@@ -21,34 +20,6 @@ from policy_jax.pytrees import ByValue
 
 FIRST, SECOND = 0, 1
 OPENING_ROUND = 2**31  # folded into the key of `init`; small numbers would repeat the words that draw the position
-
-
-class Side(Protocol):
-    """All of a one-player `Game` that does not depend on the opponent. Its states are those of `seen_by`."""
-
-    name: ClassVar[str]
-    endings: ClassVar[tuple[str, ...]]
-    opponent_rules: ClassVar[tuple[str, ...]]
-
-    @property
-    def grammar(self) -> Grammar: ...
-
-    @property
-    def max_turns(self) -> int: ...
-
-    def observe(self, state: State) -> Float[Array, "..."]: ...
-
-    def observation_bounds(self) -> tuple[Any, Any]: ...
-
-    def legal_actions(self, state: State) -> Bool[Array, "*tokens vocabulary"]: ...
-
-    def outcome(self, state: State) -> Outcome: ...
-
-    def features(self) -> Features: ...
-
-    def progress(self, state: State) -> dict[str, Array]: ...
-
-    def imagine(self, state: State, key: Key[Array, ""]) -> State: ...
 
 
 class TwoPlayerState(NamedTuple):
@@ -86,8 +57,13 @@ class TwoPlayerGame(ABC):
     rules: Any
 
     @abstractmethod
-    def side(self, side: int) -> Side:
-        """What one side sees, may do, and plays for."""
+    def side(self, side: int) -> Any:
+        """What one side sees, may do, and plays for, in the states of `seen_by`.
+
+        It is a `Game`, or has those of its members that do not depend on the opponent: `name`, `endings`, `grammar`,
+        `max_turns`, `opponent_rules`, `observe`, `observation_bounds`, `legal_actions`, `outcome`, `features`,
+        `progress` and `imagine`.
+        """
 
     @abstractmethod
     def default_player(self, side: int) -> Policy:
@@ -309,7 +285,7 @@ class BoundGame(HoldsOpponent):
         return getattr(self._own, name)
 
     @cached_property
-    def _own(self) -> Side:
+    def _own(self) -> Any:
         return self.two_player.side(self.side)
 
     @property

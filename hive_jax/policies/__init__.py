@@ -1,1 +1,1 @@
-"""The hero's built-in players."""
+"""The built-in players of both sides."""

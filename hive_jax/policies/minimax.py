@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Int
+from jax.tree_util import Partial
+from jaxtyping import Array, ArrayLike, Bool, Int, Key
 
 from hive_jax.maps import CELLS, Board
 from hive_jax.rules import Rules
@@ -19,7 +20,9 @@ from mousehive_core.errors import UserError
 from policy_jax.batching import select, take, with_rank
 from policy_jax.checks import batch_size, check_shape
 from policy_jax.devices import fusion_barrier
+from policy_jax.game import Game
 from policy_jax.loops import map_by_group
+from policy_jax.policy import Policy
 
 MAX_DEPTH, MAX_LEAVES, MAX_WEIGHT = 5, 20_000_000, 50
 ENDING_VALUE = 10_000
@@ -199,3 +202,27 @@ def search(
     costs = [leaves(depth, count) for count in range(1, len(fight.monsters) + 1)]
     blank = Decision(*jnp.zeros((4 if counts else 2, games), jnp.int32))
     return map_by_group(search_block, jnp.maximum(in_sight - 1, 0), costs, blank)
+
+
+def minimax(game: Game, weights: HeroWeights = DEFAULT_WEIGHTS, depth: int = 3) -> Policy:
+    """The hero that searches `depth` plies, against the monsters in view."""
+    check_depth(game.rules, depth)
+    if any(weight not in range(MAX_WEIGHT + 1) for weight in np.array(weights).tolist()):
+        raise UserError(f"the hero's weights must be whole numbers from 0 to {MAX_WEIGHT}, not {list(weights)}")
+
+    act, explain = Partial(_searched, game.rules, depth), Partial(_figures, game.rules, depth)
+    params = HeroWeights(*np.array(weights, np.int32))
+    is_small = leaves(depth, len(game.rules.layout.monsters)) < 100_000
+    envs = 1024 if is_small else 16
+    return Policy(act, params, "minimax", "observation", envs, explain=explain, game=game, settings={"depth": depth})
+
+
+def _searched(
+    rules: Rules, depth: int, weights: HeroWeights, states: HiveState, _: Key[Array, " games"]
+) -> Int[Array, "games 1"]:
+    return search(rules, states, weights, depth).action[:, None]
+
+
+def _figures(rules: Rules, depth: int, weights: HeroWeights, states: HiveState) -> dict[str, Array]:
+    decision = search(rules, states, weights, depth, counts=True)._asdict()
+    return {name: decision[name] for name in ("value", "nodes", "pruned")}

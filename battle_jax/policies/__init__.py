@@ -1,1 +1,0 @@
-"""The duel's built-in players."""
