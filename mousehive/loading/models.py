@@ -32,7 +32,7 @@ from policy_jax.nn.checkpoints import load_model
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model
 from policy_jax.nn.precision import Precision
-from policy_jax.search.lookahead import with_lookahead
+from policy_jax.search import with_lookahead
 
 
 def open_model(name_or_path: str | Path, network: nn.Module | None = None) -> Model:

@@ -11,8 +11,7 @@ from policy_jax.batching import select, take
 from policy_jax.game import SearchConfig, State
 from policy_jax.loops import short_scan
 from policy_jax.nn.agent import Agent
-from policy_jax.rewards import sample_futures
-from policy_jax.search.simulator import Simulator
+from policy_jax.search import Simulator, sample_futures
 from policy_jax.training.learner import Learner, Turns
 
 

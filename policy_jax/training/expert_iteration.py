@@ -9,8 +9,7 @@ from jaxtyping import Array, Float, Int, Key
 from policy_jax.game import SearchConfig, State
 from policy_jax.nn.agent import Agent
 from policy_jax.nn.decoding import masked_log_softmax
-from policy_jax.search.gumbel import gumbel_search
-from policy_jax.search.simulator import Simulator
+from policy_jax.search import Simulator, gumbel_search
 from policy_jax.training.learner import Learner, Turns
 from policy_jax.training.ppo import PPO, Targets
 

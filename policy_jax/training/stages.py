@@ -24,7 +24,7 @@ from policy_jax.opponents import OpponentPool
 from policy_jax.pytrees import Traced
 from policy_jax.randomness import Purpose, root_key
 from policy_jax.rewards import check_reward
-from policy_jax.search.simulator import check_can_search
+from policy_jax.search import check_can_search
 from policy_jax.training.expert_iteration import ExpertIteration
 from policy_jax.training.gradients import Descent, Metrics, TrainState
 from policy_jax.training.learner import Algorithm, Learner

@@ -17,7 +17,7 @@ from mousehive_core.sampling import Sampling
 from policy_jax import Game, Outcome, Trainer, rollout
 from policy_jax.game import SearchConfig
 from policy_jax.nn.model import new_model
-from policy_jax.search.lookahead import with_lookahead
+from policy_jax.search import with_lookahead
 from policy_jax.training.settings import TrainingSettings
 
 CARD, COIN, LOCK = range(3)

@@ -13,7 +13,7 @@ from mousehive_core.model_spec import ModelConfig
 from policy_jax import PPO, TimeLimit
 from policy_jax.nn.decoding import Decoded, Scored
 from policy_jax.nn.model import new_model
-from policy_jax.rewards import sample_futures
+from policy_jax.search import sample_futures
 from policy_jax.training.advantages import estimate_advantages
 from policy_jax.training.ppo import Targets
 from policy_jax.training.settings import ReinforcementSettings
