@@ -1,4 +1,8 @@
-"""The tables behind the cursor of a network for one maze: facts about it, and how wanderers spread through it."""
+"""The tables behind the networks' cursors.
+
+Those for any maze depend on the board's size, and not on its walls. Those for one maze hold facts about it, and how
+wanderers spread through it.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,20 +11,62 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from mouse_jax.any_maze import any_maze_features, token_tables
-from mouse_jax.maze import CELLS, GONE, SIZE, Maze
+from mouse_jax.layout import MAX_CATS
+from mouse_jax.maze import CELLS, GONE, OFFSETS, SIZE, Maze
 from mouse_jax.observation import observe
 from mouse_jax.rules import Rules
 from mouse_jax.state import MouseState
-from mouse_jax.wanderers import DIE, choices
+from mouse_jax.wanderers import DIE, TURNS, choices
 from mousehive_core import card
 from mousehive_core.errors import UserError
-from mousehive_core.model_spec import CARD_SEGMENTS
+from mousehive_core.model_spec import CARD_SEGMENTS, Segment
 from policy_jax.game import Features, PrivilegedFeatures
 
+NEARBY = 2
 SCENT_DECAYS = (0.1, 0.5, 0.8)  # per move: from "the nearest cheese" to "where most of it is"
 HORIZON, ESCAPE_MOVES = 12, 4
 HEADING_SLOTS = card.PADDING + 1 + np.arange(4).reshape(2, 2)
+
+
+def _token_tables(repeats: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """What each token means to a cursor."""
+    tokens = np.arange(card.VOCABULARY)
+    token_repeats = np.ones_like(tokens)
+    token_repeats[card.FIRST_NUM : card.LOOP] = repeats
+    return {"token_direction": np.where(tokens < 4, tokens, -1), "token_repeats": token_repeats}
+
+
+def any_maze_features(size: int, repeats: tuple[int, ...]) -> Features:
+    cells = size * size
+    growth = 4 * cells - card.MOUSE  # how far the four planes push the rest of the observation
+    mouse, scalars = card.MOUSE + growth, card.SCALARS + growth
+    rows, columns = np.divmod(np.arange(cells), size)
+
+    def moved_by(down: int, right: int) -> np.ndarray:
+        row, column = rows + down, columns + right
+        is_inside = (row >= 0) & (row < size) & (column >= 0) & (column < size)
+        return np.append(np.where(is_inside, row * size + column, cells), cells)
+
+    square = range(-NEARBY, NEARBY + 1)
+    whole_numbers = {
+        "places": mouse + np.arange(2 * (1 + MAX_CATS)).reshape(-1, 2),
+        "cell_at": np.pad(np.arange(cells).reshape(size, size), (1, 0), constant_values=cells),
+        "planes": np.arange(2 * cells).reshape(2, cells),
+        "rays": [[moved_by(n * down, n * right) for down, right in OFFSETS] for n in range(max(repeats) + 1)],
+        "nearby": [moved_by(down, right) for down in square for right in square],
+        **_token_tables(repeats),
+    }
+    tables = {name: np.array(table, np.int32) for name, table in whole_numbers.items()}
+    tables["turns"] = np.eye(4, dtype=np.float32)[TURNS].mean(2)
+
+    every_segment = (
+        Segment(0, mouse, card.SCALE),
+        Segment(mouse, card.PADDING + growth, levels=size + 1),
+        Segment(scalars, scalars + 6, card.SCALE),
+    )
+    # Lives, runs and steps alone: no weight is then tied to a cell, so one network plays boards of every size.
+    counters = Segment(scalars + 1, scalars + 6, card.SCALE)
+    return Features(tables, segments=every_segment, cursor_segments=(counters,))
 
 
 def _presence(
@@ -89,7 +135,7 @@ def _one_maze_features(rules: Rules) -> Features:
         "places": np.array(starts)[:, None] + np.arange(2),
         "node_at": np.pad(node[:CELLS].reshape(SIZE, SIZE), (1, 0), constant_values=nowhere),
         "item_index": np.append(card.SMALL_CHEESE + cells[:-1], card.PADDING),
-        **token_tables(rules.repeats),
+        **_token_tables(rules.repeats),
         "jump": np.stack(jump, -1),
         "around": np.column_stack([np.arange(len(cells)), beside]),
         "distances": distances,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Key
 
-from mouse_jax.layout import Layout
+from mouse_jax.layout import MAX_CATS, MAX_MOVING_CHEESES, MAX_SIZE, MIN_SIZE, Layout
 from mousehive_core.errors import UserError
 from policy_jax.devices import fusion_barrier
 from policy_jax.grid import rows
@@ -21,7 +21,7 @@ from policy_jax.grid.rows import Rows
 MIX = ("corridors", "corridors", "bricks", "scattered", "blocks", "rooms", "mirrored", "mirrored")
 HELD_OUT = ("caves", "rings", "diagonals")  # never in `random`, so that they test a policy on kinds it has not seen
 GENERATORS = ("random", *dict.fromkeys(MIX), *HELD_OUT)
-LIMITS = {"size": (5, 21), "cats": (0, 6), "moving_cheeses": (0, 5)}
+LIMITS = {"size": (MIN_SIZE, MAX_SIZE), "cats": (0, MAX_CATS), "moving_cheeses": (0, MAX_MOVING_CHEESES)}
 STILL_CHEESES = 2
 
 

@@ -180,14 +180,6 @@ class Maze:
         return np.packbits(self.is_open, 1, "little").ravel()
 
     @cached_property
-    def junctions(self) -> Bool[np.ndarray, " cells"]:
-        return self.is_open[:-1].sum(1) >= 3
-
-    @cached_property
-    def dead_ends(self) -> Bool[np.ndarray, " cells"]:
-        return self.is_open[:-1].sum(1) == 1
-
-    @cached_property
     def distances(self) -> Int[np.ndarray, "cells cells"]:
         """Fewest moves between two cells; `paths.UNREACHABLE` if either is a wall."""
         table = np.full((self.floor.size, self.floor.size), paths.UNREACHABLE)

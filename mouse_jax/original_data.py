@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +18,6 @@ from policy_jax.game import Game
 
 RUNS_PER_SHARD = 8192
 LOOP_TOKENS = {ORIGINAL.repeats[num - FIRST_NUM]: num for num in DECODER_NUMS}
-
-
-class Imported(NamedTuple):
-    samples: Samples
-    rewritten: int
-    skipped: int
 
 
 def rewrite(program: list[int]) -> list[int] | None:
@@ -41,7 +35,7 @@ def rewrite(program: list[int]) -> list[int] | None:
     return result if len(result) == MAX_TOKENS and DECODER_GRAMMAR.first_error(result) is None else None
 
 
-def import_runs(runs: list[dict[str, Any]], first: int = 0) -> Imported:
+def _import_runs(runs: list[dict[str, Any]], first: int) -> Shard:
     """A sample for each program. Equal states get equal game numbers, and so stay on one side of a split."""
     observations, actions, rewritten, skipped = [], [], 0, 0
     for number, run in enumerate(runs, first):
@@ -67,7 +61,7 @@ def import_runs(runs: list[dict[str, Any]], first: int = 0) -> Imported:
         won=np.full(len(actions), np.nan, np.float32),
         weight=np.ones(len(actions), np.float32),
     )
-    return Imported(samples, rewritten, skipped)
+    return samples, {"rewritten": rewritten, "skipped": skipped}
 
 
 def read_shards(path: Path, game: Game) -> Iterator[Shard]:
@@ -79,7 +73,7 @@ def read_shards(path: Path, game: Game) -> Iterator[Shard]:
         raise UserError(f"{path} is not a training file of the original generator: it has no list under 'data'")
     constants = game.features().constants
     for first in range(0, len(runs), RUNS_PER_SHARD):
-        samples, rewritten, skipped = import_runs(runs[first : first + RUNS_PER_SHARD], first)
+        samples, counts = _import_runs(runs[first : first + RUNS_PER_SHARD], first)
         if len(samples.game):
             check_observations(samples.observations, samples.observations.shape[1:], constants)
-        yield samples, {"rewritten": rewritten, "skipped": skipped}
+        yield samples, counts

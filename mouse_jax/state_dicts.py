@@ -21,8 +21,8 @@ LARGEST = 2**30
 UNUSED = {"func_chance": 4, "red_zone": 5}  # the original's, for function tokens and for cats that flee
 
 
-def _cells(board: bitboard.Bitboard) -> Int[np.ndarray, " cells"]:
-    return np.flatnonzero(np.unpackbits(np.array(board, "<u4").view(np.uint8), bitorder="little"))
+def _still_cheese_cells(board: Board) -> Int[np.ndarray, " cells"]:
+    return np.flatnonzero(bitboard.unpack_on_host(board.still_cheese, board.size**2))
 
 
 def _words(grid: Bool[np.ndarray, "..."]) -> bitboard.Bitboard:
@@ -34,7 +34,7 @@ def to_dict(
 ) -> dict[str, Any]:
     """`last_cells` are where the mouse and each cat last came from, if they have moved."""
     board = board_of(state)
-    size, still_cheese = board.size, _cells(board.still_cheese)
+    size, still_cheese = board.size, _still_cheese_cells(board)
     grids = (observation[: len(GRIDS) * size**2] > 0).reshape(-1, size, size).astype(int)
 
     def place(cell: Any) -> list[int]:
@@ -116,7 +116,7 @@ def from_dict(game: MouseGame, data: Any, now: MouseState) -> MouseState:
     cheese = _numbers(data, "sc", floor.shape, 0, 1) == 1
     if (cheese & ~floor).any():
         raise UserError("the state's 'sc' has a cheese in a wall")
-    still_cheese = {cell for cell in _cells(board.still_cheese) if cheese.flat[cell]}
+    still_cheese = {cell for cell in _still_cheese_cells(board) if cheese.flat[cell]}
     if "movbc" in data and set(_places(data, "movbc", (-1,), floor)) - {board.gone} != still_cheese:
         raise UserError("the state's 'movbc' and 'sc' disagree: a still cheese is eaten with the small one under it")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from mouse_jax.any_maze import any_maze_features
+from mouse_jax.features import any_maze_features
 from mousehive_core.card import END, LOOP
 from mousehive_core.model_spec import region_radii
 from policy_jax.devices import accelerator_path
