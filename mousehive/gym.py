@@ -7,7 +7,9 @@ from gymnasium.vector import AutoresetMode
 
 from mousehive.loading.policies import load_opponent
 from mousehive.table import GAMES, make_game
-from policy_jax.interop import GameEnv, GameVectorEnv, TokenGame
+from policy_jax.interop.single import GameEnv
+from policy_jax.interop.tokens import TokenGame
+from policy_jax.interop.vector import GameVectorEnv
 from policy_jax.render.viewing import View
 
 

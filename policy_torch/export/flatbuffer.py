@@ -9,14 +9,6 @@ from ai_edge_litert import schema_py_generated as schema
 
 from policy_torch.export.graphs import SMALLEST_QUANTIZED, Quantize, to_int8
 
-TYPE_NAMES = {
-    "float32": "FLOAT32",
-    "float16": "FLOAT16",
-    "int32": "INT32",
-    "int8": "INT8",
-    "uint8": "UINT8",
-    "bool": "BOOL",
-}
 BUFFER_ALIGNMENT = 16  # the schema's, which its Python code does not apply
 
 
@@ -102,7 +94,7 @@ class Graph:
         self.file, self.record = file, _record("SubGraph", name=name, tensors=[], operators=[])
 
     def tensor(self, shape: tuple[int, ...], dtype: Any, **fields: Any) -> Value:
-        number, kind = len(self.record.tensors), getattr(schema.TensorType, TYPE_NAMES[np.dtype(dtype).name])
+        number, kind = len(self.record.tensors), getattr(schema.TensorType, np.dtype(dtype).name.upper())
         self.record.tensors.append(
             _record("Tensor", name=f"{self.record.name}{number}", shape=list(shape), type=kind, **fields)
         )

@@ -20,8 +20,9 @@ from examples import dice
 from mouse_jax import END, LOOP, LightweightGameSimulator, MouseGame
 from mousehive.table import GAMES
 from mousehive_core.errors import UserError
-from policy_jax.interop import GameEnv, GameVectorEnv, TokenGame
-from policy_jax.interop.vector import AHEAD
+from policy_jax.interop.single import GameEnv
+from policy_jax.interop.tokens import TokenGame
+from policy_jax.interop.vector import AHEAD, GameVectorEnv
 from policy_jax.restarts import RESTART_BLOCK
 
 NAMES = ["Mouse", "MouseTokens", "Hive", "Battle"]
