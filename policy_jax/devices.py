@@ -39,9 +39,10 @@ class Tuning(NamedTuple):
         training_precision: what `precision: auto` means.
         tokens_at_once: a gradient step is split into parts of about this many tokens.
         work_per_call: weights x samples in one call of a training stage, which then takes under a second.
-        jobs_per_call: likewise, games or individuals in one call of a search.
+        updates_per_call: the most reinforcement steps in one call. One alone compiles sooner, and keeps a GPU busy.
+        jobs_per_call: games or individuals in one call of a search.
         networks_at_once: the most networks of a population that a device plays side by side.
-        rollout_options: more options for the compiler, in programs that only play games.
+        quick_options: more options for the compiler, in every program but a long training job's.
     """
 
     env_factor: int
@@ -49,10 +50,11 @@ class Tuning(NamedTuple):
     training_precision: Literal["float32", "bfloat16"]
     tokens_at_once: int
     work_per_call: int
+    updates_per_call: int
     jobs_per_call: int
     networks_at_once: int
     compiler_options: dict[str, int]
-    rollout_options: dict[str, int]
+    quick_options: dict[str, int]
 
 
 def _unless_set(**options: int) -> dict[str, int]:
@@ -66,11 +68,12 @@ CPU = Tuning(
     training_precision="float32",
     tokens_at_once=2048,  # about what a core's cache holds at the default width
     work_per_call=2**27,
+    updates_per_call=64,
     jobs_per_call=2**12,
     networks_at_once=1,
     # The last level compiles slower, and no faster code.
     compiler_options=_unless_set(xla_backend_optimization_level=2),
-    rollout_options={},
+    quick_options={},
 )
 ACCELERATOR = Tuning(
     env_factor=256,
@@ -78,11 +81,12 @@ ACCELERATOR = Tuning(
     training_precision="bfloat16",
     tokens_at_once=2**40,
     work_per_call=2**39,
+    updates_per_call=1,
     jobs_per_call=2**20,
     networks_at_once=1024,
     compiler_options={},
-    # cuBLAS plays as fast as XLA's own products, and compiles sooner. PPO would be a fifth slower with it.
-    rollout_options=_unless_set(xla_gpu_enable_triton_gemm=False),
+    # cuBLAS compiles sooner than XLA's own products. It plays and imitates as fast, but PPO is a fifth slower with it.
+    quick_options=_unless_set(xla_gpu_enable_triton_gemm=False),
 )
 
 _accelerator_forced = jax.make_user_context(default_value=False)

@@ -87,9 +87,11 @@ def scan_first(
 ) -> tuple[T, PyTree]:
     """A scan over the first `count` inputs, so that calls of any length share one program and round alike.
 
-    Outputs past `count` mean nothing.
+    `count` is at least 1. Outputs past it mean nothing.
     """
     body, length = jax.jit(body), len(jax.tree.leaves(inputs)[0])
+    if length == 1:  # with nothing to mask, the program has a kernel fewer for each array that it carries
+        return jax.lax.scan(body, carry, inputs)
 
     def counted_round(index: Int[Array, ""], state: tuple[T, PyTree]) -> tuple[T, PyTree]:
         carry, output = body(state[0], take(inputs, index))

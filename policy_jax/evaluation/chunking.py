@@ -47,7 +47,7 @@ def _program(work: Callable[..., PyTree], mesh: Mesh, envs: int, capacity: int, 
     tuning = devices.tuning(mesh)
     return jax.jit(
         jax.shard_map(play_games, mesh=mesh, in_specs=P(), out_specs=P(AXIS), check_vma=False),
-        compiler_options=tuning.compiler_options | tuning.rollout_options,
+        compiler_options=tuning.compiler_options | tuning.quick_options,
     )
 
 

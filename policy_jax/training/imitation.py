@@ -25,7 +25,7 @@ from policy_jax.training.gradients import Descent, Metrics, Totals, TrainState, 
 from policy_jax.training.settings import TrainingSettings
 from policy_jax.training.stages import Stage
 
-VALIDATION_BATCH = 256
+VALIDATION_BATCH, MOST_STEPS_PER_CALL = 256, 64
 
 
 class Source(Protocol):
@@ -121,7 +121,7 @@ class SupervisedStage(Stage):
         steps, batch = sources[0].steps, run.supervised.batch
         method = Imitation(game, Descent.of(model, run.supervised, run, mesh), np.float32(steps))
         reward, work = {"won": 1.0, "discount": 1.0}, model.weight_count * batch * len(sources)
-        return cls("supervised", method, steps, batch, reward, work, sources, model.decoder())
+        return cls("supervised", method, steps, batch, reward, work, MOST_STEPS_PER_CALL, sources, model.decoder())
 
     def load(self, seeds: list[int], first: int, count: int) -> tuple[list[tuple], int]:
         """The last call is still running while this one's batches are loaded and sent to the devices."""

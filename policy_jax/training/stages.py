@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, ArrayLike, Int, PyTree, UInt32
@@ -32,7 +31,7 @@ from policy_jax.training.ppo import PPO
 from policy_jax.training.replay import ReplayingLearner
 from policy_jax.training.settings import ReinforcementSettings, SearchSettings, SupervisedSettings, TrainingSettings
 
-MOST_STEPS_PER_CALL, LONGEST_WARM_UP = 64, 30
+LONGEST_WARM_UP = 30
 OVERLONG = "games past max_turns"
 
 
@@ -76,7 +75,7 @@ def _begin(traced: Traced, params: PyTree, seed: UInt32[Array, ""]) -> TrainStat
 
 
 @lru_cache(maxsize=32)
-def _program(name: str, mesh: Mesh, length: int, static: Hashable) -> jax.stages.Wrapped:
+def _program(name: str, mesh: Mesh, length: int, is_long: bool, static: Hashable) -> jax.stages.Wrapped:
     """One for each `static` part of a method, so that those long unused are freed."""
 
     def train(
@@ -88,9 +87,7 @@ def _program(name: str, mesh: Mesh, length: int, static: Hashable) -> jax.stages
         def of_one_seed(state: TrainState, seed: Array, batches: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
             def step(state: TrainState, row: tuple[Array, PyTree]) -> tuple[TrainState, Metrics]:
                 state, metrics = method.step(state, row[0], seed, row[1], shared)
-                # Weights that overflow must stop the run now, before they can be saved.
-                loss = jnp.where(jnp.isfinite(optax.tree.norm(state.params)), metrics["loss"], jnp.nan)
-                return method.descent.placed(state), metrics | {"loss": loss}
+                return method.descent.placed(state), metrics
 
             return scan_first(count, step, state, (numbers, batches))
 
@@ -99,7 +96,9 @@ def _program(name: str, mesh: Mesh, length: int, static: Hashable) -> jax.stages
         devices.say_compiling(f"the {name} stage")
         return [method.descent.placed(state) for state, _ in results], metrics
 
-    return jax.jit(train, donate_argnums=1, compiler_options=devices.tuning(mesh).compiler_options)
+    tuning = devices.tuning(mesh)
+    options = tuning.compiler_options | ({} if is_long else tuning.quick_options)
+    return jax.jit(train, donate_argnums=1, compiler_options=options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +116,7 @@ class Stage:
     samples_per_step: int
     reward: dict[str, float]
     work_per_step: int
+    most_steps_per_call: int
 
     @property
     def descent(self) -> Descent:
@@ -126,7 +126,8 @@ class Stage:
     def steps_per_call(self) -> int:
         """As many as take under a second, and about evenly fill the time between evaluations or checkpoints."""
         mesh, settings = self.descent.mesh, self.descent.settings
-        most = min(max(devices.tuning(mesh).work_per_call * mesh.size // self.work_per_step, 1), MOST_STEPS_PER_CALL)
+        fitting = devices.tuning(mesh).work_per_call * mesh.size // self.work_per_step
+        most = min(max(fitting, 1), self.most_steps_per_call)
         return even_share(min(self.steps, settings.evaluate_every, settings.checkpoint_every), most)
 
     @cached_property
@@ -134,9 +135,16 @@ class Stage:
         return Traced(jax.tree.map(lambda leaf: np.float32(leaf) if isinstance(leaf, float) else leaf, self.method))
 
     @cached_property
+    def _static(self) -> Hashable:
+        return jax.tree.structure(self.traced)
+
+    @property
     def program(self) -> jax.stages.Wrapped:
-        """`(traced, states, inputs, first, count)`, where each input is a seed, batches and their states."""
-        return _program(self.name, self.descent.mesh, self.steps_per_call, jax.tree.structure(self.traced))
+        """`(traced, states, inputs, first, count)`, where each input is a seed, batches and their states.
+
+        Ask for it within `compiling`.
+        """
+        return _program(self.name, self.descent.mesh, self.steps_per_call, devices.unrolls(), self._static)
 
     @cached_property
     def _on_devices(self) -> Traced:
@@ -260,4 +268,4 @@ def reinforcement_stage(
     method = Reinforcement(algorithm, game, descent, np.int32(settings.steps), np.int32(warm_up), learner)
     samples = settings.lanes * settings.turns
     work = model.weight_count * samples * settings.epochs * seeds
-    return Stage("reinforcement", method, settings.steps, samples, reward, work)
+    return Stage("reinforcement", method, settings.steps, samples, reward, work, devices.tuning(mesh).updates_per_call)

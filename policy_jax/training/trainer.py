@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path
@@ -277,9 +278,11 @@ class Trainer:
                 metrics, count = running.popleft()
                 since_evaluation += self._log(stage, hosts.fetch(metrics), count)
                 on_steps(count)
+            if must_wait:
+                params = self._finite_params(stage, states)
             began = self._count_time(began)
             if step == evaluates_at:
-                self._evaluate(stage, states, since_evaluation, on_evaluation)
+                self._evaluate(stage, params, since_evaluation, on_evaluation)
                 since_evaluation = []
                 self._count_time(began)
             if step == saves_at or is_stopping:
@@ -313,9 +316,17 @@ class Trainer:
             steps.append(rows)
         return steps
 
-    def _failure(self, stage: Stage, failed: RunRecord) -> UserError:
-        loss = "the loss" if len(self.runs) == 1 else f"the loss of seed {failed.seed}"
-        problem = f"{loss} is not finite at step {failed.position.step}"
+    def _finite_params(self, stage: Stage, states: list[TrainState]) -> list[PyTree]:
+        """A copy, since the next call overwrites the states. Weights that overflow must be neither played nor saved."""
+        params = jax.tree.map(np.array, hosts.fetch([state.params for state in states]))
+        for run, own in zip(self.runs, params, strict=True):
+            if not all(np.isfinite(np.vdot(leaf, leaf)) for leaf in jax.tree.leaves(own)):
+                raise self._failure(stage, run, "norm of the weights")
+        return params
+
+    def _failure(self, stage: Stage, failed: RunRecord, figure: str = "loss") -> UserError:
+        named = f"the {figure}" if len(self.runs) == 1 else f"the {figure} of seed {failed.seed}"
+        problem = f"{named} is not finite at step {failed.position.step}"
         lower = f"a lower --{stage.name}.learning-rate"
         if not failed.folder:
             return UserError(f"{problem}: try a lower {stage.name}.learning_rate")
@@ -326,10 +337,8 @@ class Trainer:
         return UserError(f"{problem}; the last good checkpoint is {failed.checkpoint}: go on with --resume and {lower}")
 
     def _evaluate(
-        self, stage: Stage, states: list[TrainState], steps: list[list[dict[str, float]]], on_evaluation: OnEvaluation
+        self, stage: Stage, params: list[PyTree], steps: list[list[dict[str, float]]], on_evaluation: OnEvaluation
     ) -> None:
-        # A copy, since the next call overwrites the states.
-        params = jax.tree.map(np.array, hosts.fetch([state.params for state in states]))
         validation = stage.validate(params)
         for index, run in enumerate(self.runs):
             run.model = run.with_params(params[index])

@@ -71,7 +71,7 @@ def test_many_steps_a_call_give_the_weights_of_one_a_call_on_either_path_and_wri
     together, trainer = trained(tmp_path / "together")
     with devices.accelerator_path():
         padded, _ = trained(tmp_path / "padded", checkpoint_every=7)
-    monkeypatch.setattr("policy_jax.training.stages.MOST_STEPS_PER_CALL", 1)
+    monkeypatch.setattr("policy_jax.training.imitation.MOST_STEPS_PER_CALL", 1)
     singly, _ = trained(tmp_path / "singly")
     assert trainer.stages[0].steps_per_call == trainer.ends[0] > 7 and trainer.ends[0] % 7
     chex.assert_trees_all_close(singly, together, padded, atol=1e-5)
