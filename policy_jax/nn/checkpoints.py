@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import sys
+import tempfile
 import time
 import zlib
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,7 @@ from etils import epath
 from jaxtyping import Array, PyTree
 
 from mousehive_core.errors import UserError, one_line
-from mousehive_core.files import atomic, local_path, read_json, reporting_damage, write_json
+from mousehive_core.files import atomic, local_path, printable, read_json, reporting_damage, write_json
 from mousehive_core.model_spec import FORMAT_VERSION, ModelSpec
 from policy_jax import hosts
 from policy_jax.nn.model import Model, check_same_network, initial_params
@@ -82,6 +83,19 @@ def _quietly() -> Iterator[None]:
         logger.removeFilter(_is_not_from_orbax)
 
 
+@contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """A folder, or a link to it, since TensorStore takes only paths that are UTF-8."""
+    folder = folder.resolve()
+    if printable(str(folder)) == str(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as place:
+        link = Path(place, "folder")
+        link.symlink_to(folder)
+        yield link
+
+
 def _save_items(path: Path, model: Model, info: dict[str, Any] | None, training: PyTree) -> None:
     weights = {name: tree for name, tree in model.variables.items() if tree}
     items = {"info": ocp.args.JsonSave(model.spec.to_dict() | (info or {})), "weights": ocp.args.PyTreeSave(weights)}
@@ -94,15 +108,17 @@ def _save_items(path: Path, model: Model, info: dict[str, Any] | None, training:
     registry.add(None, ocp.args.PyTreeSave, handler)
     composite = ocp.CompositeCheckpointHandler(handler_registry=registry)
     with _quietly(), ocp.Checkpointer(composite) as checkpointer:
-        checkpointer.save(path.resolve(), ocp.args.Composite(**items))
+        checkpointer.save(path, ocp.args.Composite(**items))
 
 
 def write(path: Path, model: Model, info: dict[str, Any] | None = None, training: PyTree = None) -> None:
     """The checkpoint appears whole, with its checksums. Every host calls this, and each writes its own shards."""
     with atomic(path) if hosts.is_first() else nullcontext(path) as draft:
         scrap = hosts.from_first(np.array(draft.parent.name, "U64")).item()
-        _save_items(path.parent / scrap / path.name, model, info, training)
+        with _plainly_named(path.parent / scrap) as folder:
+            _save_items(folder / "items", model, info, training)
         if hosts.is_first():
+            draft.with_name("items").rename(draft)
             for marker in draft.rglob(COMMIT_MARKER):
                 marker.write_text("")  # Orbax notes the local path there, and a model is made to be shared
             _write_checksums(draft)
@@ -172,7 +188,8 @@ def _verify(checkpoint: Path, item: str) -> None:
 def _read_arrays(checkpoint: Path, item: str) -> PyTree:
     _verify(checkpoint, item)
     handler = ocp.PyTreeCheckpointHandler(type_handler_registry=_NumpyRegistry())
-    return handler.restore(epath.Path(checkpoint.resolve() / item), args=ocp.args.PyTreeRestore())
+    with _plainly_named(checkpoint) as folder:
+        return handler.restore(epath.Path(folder / item), args=ocp.args.PyTreeRestore())
 
 
 def read_info(checkpoint: Path) -> dict[str, Any]:

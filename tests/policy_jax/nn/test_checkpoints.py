@@ -1,5 +1,6 @@
 import gc
 import json
+import os
 import shutil
 
 import jax
@@ -22,6 +23,12 @@ def saved(tmp_path_factory):
 def read_all(checkpoint):
     checkpoints.load_model(checkpoint)
     return checkpoints.restore(checkpoint, "training", [jax.numpy.zeros(64)])
+
+
+@pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), "100% [of] it?\n", "items"])
+def test_a_checkpoint_may_have_any_name(saved, tmp_path, name):
+    checkpoints.write(tmp_path / name / name, checkpoints.load_model(saved), training=[jax.numpy.arange(64.0)])
+    np.testing.assert_array_equal(read_all(tmp_path / name / name), [np.arange(64)])
 
 
 def flipped(content):
