@@ -138,3 +138,9 @@ def test_a_swarm_resumes_against_no_other_hero_of_the_same_name(tmp_path):
     for hero in always(1), replace(COUNTING, name="mine"):
         with pytest.raises(UserError, match="another game, opponent or policy"):
             mousehive.evolve("swarm", policy=hero, out=tmp_path, **WEIGHTS)
+
+
+def test_a_search_of_the_plain_hive_does_not_resume_in_a_wrapper(tmp_path):
+    mousehive.evolve("swarm", depth=1, out=tmp_path, **WEIGHTS)
+    with pytest.raises(UserError, match="cannot resume"):
+        mousehive.evolve("swarm", game=TimeLimit(hive_jax.HiveGame(), 9), depth=1, out=tmp_path, **WEIGHTS)
