@@ -104,7 +104,8 @@ def _written_before(out: Path, options: EvolveOptions) -> list[Path]:
             texts = {Path(name).name: [text.encode()] for name, text in record["mazes"].items()}
     elif (out / MAZES_FOLDER).exists():  # earlier releases kept no record, but wrote mazes of their last population
         with reporting_damage(out / CHECKPOINT_FILE, "a search for mazes"):
-            layouts = Layout(*state.read(out / CHECKPOINT_FILE)[1][: len(Layout._fields)])
+            _, arrays = state.read(out / CHECKPOINT_FILE)
+            layouts = Layout._make(arrays[: len(Layout._fields)])
             population = [Maze.from_layout(take(layouts, i)).text.encode() for i in range(len(layouts.floor))]
         texts = dict.fromkeys(islice(_names(options), options.finalists), population)
     else:
@@ -138,7 +139,8 @@ def evolve_mazes(options: EvolveOptions, callbacks: Callbacks, given: Game | Non
         game = change_rules(start, maze=generator("random", size, layouts.cats.shape[1], cheeses))
     player = player or load_policy(str(options.policy))
     policy, referee = player.for_game(game), load_policy(BUILT_IN + REFEREE, game)
-    if jax.tree.structure(policy) == jax.tree.structure(referee) and policy.fingerprint() == referee.fingerprint():
+    functions: list[Any] = [jax.tree.structure(each) for each in (policy, referee)]
+    if functions[0] == functions[1] and policy.fingerprint() == referee.fingerprint():
         raise UserError("the planner has no regret against itself: choose another --policy")
     search = MazeSearch(game, policy, referee, layouts, options.finalists, options.games, options.generations)
 

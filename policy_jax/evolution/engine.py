@@ -128,10 +128,10 @@ def run_search(
         with hosts.first_host_first():
             path = local_path(checkpoint) if checkpoint and hosts.is_first() else None
             if path:
-                identity = search.identity() | (identity or {}) | {"seed": seed}
+                whole_identity = search.identity() | (identity or {}) | {"seed": seed}
                 locks.enter_context(held(path, is_file=True))
             if path and path.exists():
-                state, history = load(path, identity, state, columns)
+                state, history = load(path, whole_identity, state, columns)
             if len(history) > search.generations:
                 raise UserError(f"{path} has already run {len(history):,} generations, past {search.generations:,}")
         state = hosts.from_first(state)
@@ -154,7 +154,7 @@ def run_search(
             is_over = stop != Stop.NONE or is_all_nan or reached == search.generations
             # Every device has the whole state, so saving takes no collective and may go by this host's clock.
             if path and rows and (is_over or time.perf_counter() - saved > CHECKPOINT_SECONDS):
-                save(path, identity, state, np.array(rows))
+                save(path, whole_identity, state, np.array(rows))
                 saved = time.perf_counter()
             if on_generation:
                 for generation in range(first, reached):

@@ -97,7 +97,7 @@ class NetworkFitness(PlayedFitness):
     def _player(self, weights: PyTree) -> Policy:
         return replace(self.policy, params=self.params(weights))
 
-    def _whole_totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh, zeros: Totals) -> Totals:
+    def _whole_totals(self, population: PyTree, key: Key[Array, ""], mesh: Mesh, zeros: Array) -> Totals:
         """A job is one network and a batch of its games, which share its matrix products."""
         size, tuning = population_size(population), devices.tuning(mesh)
         # Planned as if each device had one network, so that its products have one shape on any number of devices.
@@ -143,7 +143,7 @@ class NetworkFitness(PlayedFitness):
         jax.eval_shape(trace, population.mean, key)
         return sum(sizes)
 
-    def _low_rank_totals(self, population: LowRankPopulation, key: Key[Array, ""], mesh: Mesh, zeros: Totals) -> Totals:
+    def _low_rank_totals(self, population: LowRankPopulation, key: Key[Array, ""], mesh: Mesh, zeros: Array) -> Totals:
         """A job is one game, and each env plays another individual."""
         jobs = population.size * self.games
         envs, capacity = plan_envs(self.policy, mesh, jobs, games_per_env=8)

@@ -148,7 +148,8 @@ class WeightSearch(Search):
         tell = on_mesh(self.tell, mesh).lower(state, no_scores).compile()
 
         def generation(state: SearchState) -> tuple[SearchState, Totals]:
-            totals = fitness.rows(*ask(state), fitness.games).sum(1)
+            population, key = ask(state)
+            totals = fitness.rows(population, key, fitness.games).sum(1)
             return tell(state, everywhere(fitness.scores(totals))), totals
 
         return self.from_host(generation)
