@@ -139,5 +139,5 @@ def cross_table(
     check_players(game, policies, games)
     bound = {name: game.against(opponent) for name, opponent in opponents.items()}
     against = {name: play_each(each, policies, games, seed, progress) for name, each in bound.items()}
-    players, side = game.two_player.players, game.side  # type: ignore[attr-defined]
+    players, side = game.two_player.players, game.side
     return CrossTable(describe_game(game), int(seed), int(games), players, side, game.max_turns, against)

@@ -85,7 +85,7 @@ def test_a_dataset_resumes_only_with_the_same_player(command, mistake, tmp_path,
     assert cause in mistake(*line, *change.split())
 
     manifest = json.loads((tmp_path / "data/dataset.json").read_text())
-    del manifest["source"]["policy_settings"]  # as 0.1 wrote it
+    del manifest["identity"], manifest["source"]["policy_settings"]  # as 0.1 wrote it
     (tmp_path / "data/dataset.json").write_text(json.dumps(manifest | {"shards": [], "complete": False}))
     assert command(*line)["samples"] == samples
 
