@@ -14,7 +14,7 @@ NAMES = {
     "mousehive.cli": "main",
     "mousehive.gym": "Env VectorEnv",
     "mousehive.table": "GAMES Entry",
-    "mousehive_pi.grammar": "Grammar Grammar.single_choice Grammar.check_choice",
+    "mousehive_core.grammar": "Grammar Grammar.single_choice Grammar.check_choice",
     "mousehive_pi.runtime": "Model.load Model.act",
     "policy_jax": "AutoReset EvolutionSettings Game Outcome Policy Purpose Results TimeLimit evolve replay rollout "
     "use_all_cores",
