@@ -32,6 +32,7 @@ from policy_jax.training.replay import ReplayingLearner
 from policy_jax.training.settings import ReinforcementSettings, SearchSettings, SupervisedSettings, TrainingSettings
 
 LONGEST_WARM_UP = 30
+WEIGHTS_PER_TURN = 5_000_000  # a larger network's sample counts as several turns, since it repays unrolling sooner
 OVERLONG = "games past max_turns"
 
 
@@ -151,7 +152,8 @@ class Stage:
         return hosts.put(self.traced, NamedSharding(self.descent.mesh, P()))
 
     def compiling(self) -> AbstractContextManager[None]:
-        return devices.compiling_for(self.descent.mesh, self.steps * self.samples_per_step)
+        turns_per_step = max(self.samples_per_step, self.work_per_step // WEIGHTS_PER_TURN)
+        return devices.compiling_for(self.descent.mesh, self.steps * turns_per_step)
 
     def begin(self, params: PyTree, seed: int) -> TrainState:
         params = hosts.put(params, self.descent.shardings(TrainState(params, None)).params)
