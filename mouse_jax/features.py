@@ -25,7 +25,7 @@ from policy_jax.game import Features, PrivilegedFeatures
 NEARBY = 2
 SCENT_DECAYS = (0.1, 0.5, 0.8)  # per move: from "the nearest cheese" to "where most of it is"
 HORIZON, ESCAPE_MOVES = 12, 4
-HEADING_SLOTS = card.PADDING + 1 + np.arange(4).reshape(2, 2)
+HEADING_SLOTS = card.PADDING + 1 + np.arange(4, dtype=np.int32).reshape(2, 2)
 
 
 def _token_tables(repeats: tuple[int, ...]) -> dict[str, np.ndarray]:

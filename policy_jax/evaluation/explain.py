@@ -21,7 +21,7 @@ from policy_jax.evaluation.rollouts import replay_turns
 from policy_jax.game import Game, State
 from policy_jax.policy import Act, Policy, as_policy
 from policy_jax.randomness import Purpose, root_key
-from policy_jax.render.viewing import Frame, View
+from policy_jax.render.viewing import Frame, View, check_view
 
 MOST_ACTIONS = 16
 
@@ -58,10 +58,20 @@ class Explainer:
     def __init__(self, game: Game, policy: Policy | Act, view: View | None = None) -> None:
         self.game, self.policy = game, as_policy(game, policy)
         self.has_view, self.view = view is not None, view or View(game)
+        check_view(self.view)
         self._probe = _probe(game, self.policy)
 
-    def values(self, turns: Sequence[Turn]) -> list[float] | None:
-        """A network's value before each turn of one game; None for another policy."""
+    def _situation(self, state: State, memory: PyTree) -> Situation:
+        if self.policy.initial_memory and memory is None:
+            raise UserError(f"{self.policy.name} decides by its memory too, which a state lacks: give a turn instead")
+        return Situation(jax.device_get(state), memory)
+
+    def values(self, states: Sequence[State]) -> list[float] | None:
+        """A network's value of each state; None for another policy."""
+        return self._probe.values([self._situation(state, None) for state in states])
+
+    def values_before(self, turns: Sequence[Turn]) -> list[float] | None:
+        """Likewise, before each turn of one game, with what the policy remembered then."""
         return self._probe.values([_before(turn) for turn in turns])
 
     def __call__(
@@ -85,9 +95,7 @@ class Explainer:
         state, key = jax.device_get(state), root_key(0, Purpose.EVALUATION) if key is None else one_key(key)
         if state.terminated:
             raise UserError("this game is over, so there is no decision to explain")
-        if self.policy.initial_memory and memory is None:
-            raise UserError(f"{self.policy.name} decides by its memory too, which a state lacks: give a turn instead")
-        now = Situation(state, memory)
+        now = self._situation(state, memory)
         view, probe, notes = self.view, self._probe, list(self._probe.notes)
         likeliest = probe.likeliest(now, key, top)
         best = likeliest[0].tokens

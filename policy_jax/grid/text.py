@@ -44,7 +44,7 @@ def _numbered_rows(text: str, symbols: str) -> dict[int, str]:
     text = unicodedata.normalize("NFKC", text).upper()  # which also undoes an editor's ellipses
     split = (list(filter(None, SEPARATORS.split(line))) for line in text.splitlines())
     lines = [(number, cells) for number, cells in enumerate(split, 1) if cells]
-    while lines and (_is_title(lines[0][1], symbols) or _counts_up(lines[0][1])):
+    while len(lines) > 1 and (_is_title(lines[0][1], symbols) or _counts_up(lines[0][1])):
         lines.pop(0)
     has_index = _counts_up([cells[0] for _, cells in lines])
     return {number: "".join(cells[1:] if has_index else cells) for number, cells in lines}

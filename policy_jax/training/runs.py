@@ -192,6 +192,10 @@ class RunRecord:
             # A kill can leave one seed a checkpoint ahead of the others. It takes those steps again.
             while self.saved and self.saved[-1] != self.checkpoint:
                 remove(self.saved.pop())
+            if self.saved and not (self.folder / IDENTITY_FILE).exists():  # earlier releases' bests name no step
+                for best in checkpoints.saved_steps(self.folder, checkpoints.BEST_FOLDER):
+                    if self.position.step < int(best.name):
+                        remove(best)
             identity = {"format_version": FORMAT_VERSION, "run": self.identity}
             write_json(self.folder / IDENTITY_FILE, identity, overwrite=True)
             self._keep_newest(self.folder)

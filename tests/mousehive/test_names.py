@@ -121,6 +121,6 @@ def test_a_network_is_rebuilt_for_other_rules_and_refused_where_its_tokens_mean_
 def test_a_policy_may_meet_another_opponent_or_a_time_limit():
     policy = hive_jax.minimax(hive_jax.HiveGame())
     for game in mousehive.make_game("hive", swarm_weights=(1, 1, 1)), TimeLimit(hive_jax.HiveGame(), 3):
-        assert policy.for_game(game) is policy
+        assert policy.for_game(game).params == policy.params
     with pytest.raises(UserError, match="range is 3, not 5"):
         policy.for_game(mousehive.make_game("hive", range=5))

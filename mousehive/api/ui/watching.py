@@ -56,7 +56,7 @@ def values(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
     """The value before each turn, or None for a policy without a value head."""
     match, policy = catalogue.player(request.setup, request.policy)
     turns = turns_of(match, policy, request.seed, request.index)
-    return {"values": Explainer(match.game, policy, match.view).values(turns)}
+    return {"values": Explainer(match.game, policy, match.view).values_before(turns)}
 
 
 def explain_turn(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
