@@ -13,19 +13,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
 import mousehive
-from mouse_jax import MouseState
-from policy_jax import Agent, Algorithm, Learner, TrainState, Turns
+from mouse_jax import MouseGame, MouseState, random_player
+from policy_jax import Agent, Algorithm, Learner, Results, TrainState, Turns, rollout
 
 CONFIG = {
     "game": "mouse",
     "model": {"hidden_dim": 32, "num_layers": 1, "num_heads": 2, "num_kv_heads": 1, "ff_dim": 64},
     "reinforcement": {
-        "steps": 24,
-        "evaluate_every": 4,
+        "steps": 150,
+        "evaluate_every": 25,
         "lanes": 32,
         "turns": 8,
         "batch": 64,
-        "learning_rate": 0.005,
+        "optimiser": "muon",
+        "learning_rate": 0.01,
+        "entropy": 0.03,
         "reward": {"cheese_left": -0.1, "life": 1.0, "step": -0.02},
     },
     "evaluation_games": 0,
@@ -79,11 +81,12 @@ class GRPO(Algorithm):
         return {"loss": -gain - settings.entropy * new.entropies, "entropy": new.entropies, "counted": is_live}
 
 
-def main() -> list[float]:
-    history = mousehive.train(CONFIG, algorithm=GRPO()).history
-    rewards = [row["reward"] for row in history]
-    print("The mean reward of a program, as GRPO learns:", *(f"{reward:.2f}" for reward in rewards))
-    return rewards
+def main() -> list[Results]:
+    run, game = mousehive.train(CONFIG, algorithm=GRPO()), MouseGame()
+    print("The mean reward of a program, as GRPO learns:", *(f"{row['reward']:.2f}" for row in run.history))
+    played = [rollout(game, policy, 256, seed=1) for policy in (random_player(game), run.model.policy(game))]
+    print("The mean scores of random programs and of the network:", *(round(each.mean_score) for each in played))
+    return played
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def test_dqn_learns_the_duel(optimised):
 
 
 def test_grpo_learns_to_eat_cheese(optimised):
-    first, *_, last = grpo.main()
-    assert last > max(2 * first, first + 0.3)
+    random, learned = grpo.main()
+    assert random.mean_score < 0 and learned.mean_score > 300  # thirty small cheeses, where standing still gives 0
 
 
 def test_mctx_plays_the_hive_about_as_well_as_minimax(optimised):
