@@ -4,6 +4,8 @@ Names and source text cannot tell: a subclass keeps its game's name, and a comme
 beside their settings, runs, datasets and searches store what their game, policy and network give on a few fixed keys.
 """
 
+import json
+import zlib
 from collections.abc import Collection
 from functools import partial
 from pathlib import Path
@@ -19,7 +21,7 @@ from mousehive_core.errors import UserError
 from policy_jax import devices
 from policy_jax.evaluation.episodes import Decision, EpisodeState, Turn, new_episodes, play_turns, recording
 from policy_jax.game import Game, describe_game, random_action
-from policy_jax.policy import Policy
+from policy_jax.policy import Policy, innermost_function
 from policy_jax.randomness import Purpose, root_key
 
 if TYPE_CHECKING:  # Flax takes seconds to import
@@ -30,6 +32,7 @@ BEHAVIOUR, ALGORITHM = "behaviour", "algorithm"
 GAMES, LONGEST_GAME, OBSERVATIONS = 16, 256, 2
 TOLERANCE = 1e-4  # of a figure's largest value, so that another device or version of JAX still resumes
 ALGORITHM_TOLERANCE = 0.05  # a step of training rounds in other ways on other devices
+BUILT_IN_PACKAGES = {"mouse_jax", "hive_jax", "battle_jax"}
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 
 
@@ -38,12 +41,27 @@ def identity_of(game: Game, policy: Policy | None = None, model: "Model | None" 
     behaviour = {}
     with devices.compiling_for(devices.local_mesh(), 0), jax.default_matmul_precision("highest"):
         if game.endings:  # a game that is only known from logs has none, and cannot be played
-            played = [_play(each, policy and policy.for_game(each)) for each, _ in game.one_by_one()]
-            behaviour["game, opponent or policy" if policy else "game or opponent"] = np.concatenate(played, 1)
+            behaviour["game, opponent or policy" if policy else "game or opponent"] = _played(game, policy)
         if model:
             behaviour["network or starting weights"] = _ask(model.decoder(), model.variables)
     figures = {name: np.nan_to_num(rows).tolist() for name, rows in behaviour.items()}
     return {"game": describe_game(game), **game.describe_opponents(), BEHAVIOUR: figures}
+
+
+def _is_built_in(game: Game, policy: Policy | None) -> bool:
+    code: list[Any] = [type(game)]
+    if policy:
+        code += [innermost_function(policy), type(policy.game)]
+    packages = {str(getattr(part, "__module__", "")).split(".")[0] for part in code}
+    return packages <= BUILT_IN_PACKAGES and not game.describe_opponents()
+
+
+def _played(game: Game, policy: Policy | None) -> Float[np.ndarray, "figures games"]:
+    """For a built-in game and planner a checksum will do, which saves seconds of compiling."""
+    if _is_built_in(game, policy):
+        described = json.dumps(policy and [policy.name, policy.settings, policy.fingerprint()], sort_keys=True)
+        return np.array([list(zlib.crc32(described.encode()).to_bytes(4))], float)
+    return np.concatenate([_play(each, policy and policy.for_game(each)) for each, _ in game.one_by_one()], 1)
 
 
 def _weighted_sums(rows: PyTree) -> Float[Array, " rows"]:

@@ -136,6 +136,14 @@ class Policy:
         return self.act(params, states, keys, *memory)
 
 
+def innermost_function(policy: Policy) -> Act:
+    """The function that decides, without its bound arguments. For `from_search`, that is the search."""
+    act = policy.act
+    if isinstance(act, Partial) and act.func is _best:
+        act = act.args[0]
+    return act.func if isinstance(act, Partial) else act
+
+
 def as_policy(game: Game, policy: Policy | Act) -> Policy:
     """A policy or a plain function, ready to play this game."""
     if not callable(policy):

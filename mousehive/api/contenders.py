@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from hive_jax import HiveGame
 from mousehive.api.arguments import given
 from mousehive.api.evolved import WIN_RATE, Evolution, held_out_report
 from mousehive.loading.policies import RESULT_FILE, game_from, load_policy, save_result
@@ -86,10 +85,7 @@ class Contender(ABC):
         return replace(self, game=self.game.against(opponent))
 
     def _identity(self, policy: Policy | None = None, model: "Model | None" = None) -> dict[str, Any]:
-        if type(self.game) is HiveGame and not (self.game.bound or policy or model):
-            behaviour = {"game": [1]}  # its rules say all, and trying it would make `evolve` a sixth slower
-        else:
-            behaviour = identity_of(self.game, policy, model)[BEHAVIOUR]
+        behaviour = identity_of(self.game, policy, model)[BEHAVIOUR]
         identity = self.options.model_dump(include={"target", "games"})
         identity |= {"game": describe_game(self.game), BEHAVIOUR: behaviour}
         return identity | _describe_opponent(self.opponent_name, self.game.describe_opponents())
