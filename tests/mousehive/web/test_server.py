@@ -199,7 +199,7 @@ def test_saved_policies_are_offered_in_their_own_game_with_their_own_rules(tmp_p
         ("play", {"setup": HIVE | {"opponent": "1,2,3"}}, "unknown swarm policy"),
         ("play", {"setup": MOUSE | {"opponent": "random"}}, "takes no opponent"),
         ("play", {"setup": MOUSE | {"board": str(ROOT / "examples/courtyard.txt")}}, "unknown board"),
-        ("play", {"setup": drawn("mouse", str(ROOT / "examples/courtyard.txt"))}, "0 rows"),
+        ("play", {"setup": drawn("mouse", str(ROOT / "examples/courtyard.txt"))}, "line 1, cell 1"),
         ("play", {"setup": drawn("battle", MAP)}, "no board to draw"),
         ("play", {"setup": {"game": "chess"}}, "unknown game 'chess'"),
         ("play", {"setup": BATTLE, "seed": -1}, "seed"),
