@@ -6,14 +6,13 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mousehive_core.model_spec import MLP_WIDTHS
 from policy_torch.layers import Convolutions
 from policy_torch.network import Prediction, Twin
 
 
 class MLP(Twin):
     def build_layers(self, feature_count: int) -> int:
-        widths = feature_count or self.config.state_dim, *MLP_WIDTHS
+        widths = feature_count or self.config.state_dim, *self.config.widths
         self.hidden = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
         self.dropout = nn.Dropout(self.config.dropout)
         return widths[-1]

@@ -124,7 +124,9 @@ def unused_cluster_keys(cluster: Cluster | None) -> Iterator[Unused]:
 
 
 def unused_model_keys(model: ModelConfig, start: str | None, flags: set[str]) -> Iterator[Unused]:
-    sizes = [f"model.{key}" for key in UNUSED_KEYS[model.type]]
-    yield Unused(sizes, f"on the {model.type} network: add --model.type transformer", flags_only="model.type" in flags)
+    for key in UNUSED_KEYS[model.type]:
+        fitting = next(kind for kind, unused in UNUSED_KEYS.items() if key not in unused)
+        when = f"on the {model.type} network: add --model.type {fitting}"
+        yield Unused([f"model.{key}"], when, flags_only="model.type" in flags)
     # These may be given, if they agree with the game and with the model to start from.
     yield Unused(["model.*"] if start else [f"model.{key}" for key in SET_BY_THE_GAME])

@@ -20,11 +20,12 @@ NORM_EPSILON = 1e-6
 FAINT = 1e-30  # keeps the cursor's log finite once no item is left
 FORECAST_MOVES, RISK_DISCOUNT = 15, 0.85  # how far the any-maze cursor looks ahead, and how a later risk counts
 MLP_WIDTHS = (64, 32)
+NEWER_KEYS = "memory", "widths"  # stored only where they are not the default, so that older readers open the rest
 TRANSFORMER_KEYS = "hidden_size", "hidden_dim", "num_layers", "num_heads", "num_kv_heads", "ff_dim", "conv_channels"
 UNUSED_KEYS = {
-    "transformer": (),
+    "transformer": ("widths",),
     "mlp": TRANSFORMER_KEYS,
-    "convolution": ("num_layers", "num_heads", "num_kv_heads", "ff_dim", "cursor"),
+    "convolution": ("num_layers", "num_heads", "num_kv_heads", "ff_dim", "cursor", "widths"),
 }
 
 
@@ -64,7 +65,9 @@ class ModelConfig(Settings):
     """The model card's `model_config` keys, and a few of our own."""
 
     type: Annotated[Literal["transformer", "mlp", "convolution"], LOWER_CASE] = "transformer"
-    """For actions of one token, `mlp` is the 64-32 network, and `convolution` one for grids."""
+    """For actions of one token, `mlp` is a network of dense layers, and `convolution` one for grids."""
+    widths: tuple[Annotated[int, Field(ge=1, le=16_384)], ...] = Field(default=MLP_WIDTHS, min_length=1, max_length=32)
+    """Of the mlp's hidden layers."""
     hidden_dim: int = Field(default=64, ge=1, le=16_384)
     """The width of the transformer, or of the convolutional network's dense layer."""
     num_layers: int = Field(default=2, ge=1, le=128)
@@ -210,9 +213,10 @@ class ModelSpec:
     trained_on: tuple[str, ...] | None = None
 
     def to_dict(self) -> dict[str, Any]:
+        unchanged = {key for key in NEWER_KEYS if getattr(self.config, key) == ModelConfig.model_fields[key].default}
         data = {
             "format_version": FORMAT_VERSION,
-            "model_config": self.config.model_dump(mode="json", exclude=None if self.config.memory else {"memory"}),
+            "model_config": self.config.model_dump(mode="json", exclude=unchanged),
             "grammar": self.grammar.to_dict(),
             "game": self.game["name"],
             "rules": self.game["rules"],
@@ -227,7 +231,7 @@ class ModelSpec:
         check_format(data, FORMAT_VERSION, path)
         try:
             # A default would stand in for a lost key unnoticed: the same weights fit several numbers of heads.
-            if missing := ModelConfig.model_fields.keys() - {"segments", "memory"} - set(data["model_config"]):
+            if missing := ModelConfig.model_fields.keys() - {"segments", *NEWER_KEYS} - set(data["model_config"]):
                 raise ValueError(f"its model_config has no {min(missing)}")
             game = {"name": data["game"], "rules": data["rules"]}
             if not isinstance(game["name"], str) or not isinstance(game["rules"], dict):

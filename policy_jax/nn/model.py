@@ -128,7 +128,7 @@ def built_in_network(config: ModelConfig) -> nn.Module:
 
 _BUILDERS: dict[str, Callable[[ModelConfig], nn.Module]] = {
     "transformer": Transformer,
-    "mlp": lambda config: MLP(config.vocab_size, dropout=config.dropout, cursor=config.cursor),
+    "mlp": lambda config: MLP(config.vocab_size, config.widths, config.dropout, config.cursor),
     "convolution": lambda config: ConvolutionalNetwork(
         config.vocab_size, config.conv_channels, config.hidden_dim, config.dropout
     ),
