@@ -9,6 +9,10 @@ from .policies.baselines import weighted_swarm as weighted_swarm
 from .policies.minimax import HeroWeights as HeroWeights
 from .policies.minimax import minimax as minimax
 from .policies.minimax import search as search
+from .policies.scripted import ambush as ambush
+from .policies.scripted import camper as camper
+from .policies.scripted import guard as guard
+from .rules import CONTEST as CONTEST
 from .rules import FIXED_MAP as FIXED_MAP
 from .rules import RANDOM_MAPS as RANDOM_MAPS
 from .rules import Rules as Rules

@@ -11,8 +11,9 @@ from hive_jax.game import HiveGame, swarm_game
 from hive_jax.maps import Map
 from hive_jax.policies.baselines import random_player, random_swarm, weighted_swarm
 from hive_jax.policies.minimax import MAX_WEIGHT, HeroWeights, minimax
+from hive_jax.policies.scripted import ambush, camper, guard
 from hive_jax.render import HiveView, SwarmView
-from hive_jax.rules import FIXED_MAP, RANDOM_MAPS
+from hive_jax.rules import CONTEST, FIXED_MAP, RANDOM_MAPS
 from hive_jax.state import HiveState
 from hive_jax.swarm import hundredths
 from policy_jax.entry import Entry, Target
@@ -67,7 +68,7 @@ HERO = Target(
 
 ENTRY = Entry(
     game=HiveGame,
-    rule_sets={"random": RANDOM_MAPS, "fixed": FIXED_MAP},
+    rule_sets={"random": RANDOM_MAPS, "fixed": FIXED_MAP, "contest": CONTEST},
     policies={"minimax": minimax, "random": random_player},
     view=HiveView,
     checkpoints={"random": "hive", "any swarm": "hive-robust"},
@@ -78,7 +79,7 @@ ENTRY = Entry(
 SWARM_ENTRY = Entry(
     game=swarm_game,
     rule_sets=ENTRY.rule_sets,
-    policies={"weighted": weighted_swarm, "random": random_swarm},
+    policies={"weighted": weighted_swarm, "random": random_swarm, "camper": camper, "guard": guard, "ambush": ambush},
     view=SwarmView,
     checkpoints={"random": "swarm"},
     lookahead=SearchConfig(candidates=4, futures=2, prior_weight=0.03),

@@ -12,7 +12,7 @@ from hive_jax.maps import Board, Cell
 from hive_jax.policies.baselines import weighted_swarm
 from hive_jax.policies.minimax import minimax
 from hive_jax.rules import RANDOM_MAPS, Rules
-from hive_jax.state import ACTIONS, STAY, Fight, HiveState, Memory, Monster, hero_tries, in_view, one_visit
+from hive_jax.state import ACTIONS, STAY, Fight, HiveState, Memory, Monster, hero_tries, in_view, one_visit, swarm_has_won
 from hive_jax.swarm import hundredths, perceive, swarm_acts, swarm_obeys, tie_breaks
 from hive_jax.swarm_side import SwarmSide
 from mousehive_core.grammar import Grammar
@@ -34,6 +34,7 @@ class HiveGame(HoldsOpponent, core="play"):
     endings: ClassVar[tuple[str, ...]] = SwarmSide.endings
     grammar: ClassVar[Grammar] = Grammar.single_choice(len(ACTIONS))
     opponent_rules: ClassVar[tuple[str, ...]] = SwarmSide.opponent_rules
+    added_rules: ClassVar[tuple[str, ...]] = SwarmSide.added_rules
     side = FIRST
 
     @property
@@ -110,12 +111,9 @@ class HiveGame(HoldsOpponent, core="play"):
 
     def end_turn(self, acted: HiveState, hunted: Fight) -> HiveState:
         """The second half, given the fight after the monsters' steps. They do not count if the hero has won."""
-        lost = ~acted.won & (hunted.hp <= 0)
-        return acted._replace(
-            fight=select(acted.won, acted.fight, hunted),
-            reward=acted.won.astype(jnp.float32) - lost,
-            terminated=acted.won | lost | (acted.turn >= self.rules.max_turns),
-        )
+        fight = select(acted.won, acted.fight, hunted)
+        after = acted._replace(fight=fight, terminated=acted.won | (fight.hp <= 0) | (acted.turn >= self.max_turns))
+        return after._replace(reward=after.won.astype(jnp.float32) - swarm_has_won(self.rules, after))
 
     def legal_actions(self, state: HiveState) -> Bool[Array, "6"]:
         """As far as the hero can tell: a monster in the fog neither allows a shot nor blocks a step."""
@@ -148,9 +146,8 @@ class HiveGame(HoldsOpponent, core="play"):
         )
 
     def outcome(self, state: HiveState) -> Outcome:
-        lost = state.fight.hp <= 0
-        ending = jnp.select([state.won, lost], [0, 1], 2).astype(jnp.int32)
-        return Outcome(state.won, state.won.astype(jnp.int32) - lost, state.turn, ending)
+        ending = jnp.select([state.won, state.fight.hp <= 0], [0, 1], 2).astype(jnp.int32)
+        return Outcome(state.won, state.won.astype(jnp.int32) - swarm_has_won(self.rules, state), state.turn, ending)
 
 
 @dataclass(frozen=True)

@@ -32,5 +32,7 @@ class HiveSettings:
     """How far a monster sees."""
     max_turns: Annotated[int, Field(ge=1, le=250)] = 50
     """The turn limit."""
+    zero_sum: bool = False
+    """A timeout is the swarm's win, and each side's reward is +1 for a win and -1 for a loss."""
     swarm_weights: tuple[SwarmWeight, SwarmWeight, SwarmWeight] = (1.5, 0.8, 2.0)
     """Pursuit, separation and aggression."""

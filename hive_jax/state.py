@@ -137,6 +137,10 @@ def monster_tries(
     return after, (is_free & monster.alive) | jnp.equal(direction, STAY)
 
 
+def swarm_has_won(rules: Rules, state: HiveState) -> Bool[Array, ""]:
+    return state.terminated & ~state.won if rules.zero_sum else state.fight.hp <= 0
+
+
 def one_visit(cell: Cell) -> UInt8[Array, "100"]:
     return (jnp.arange(CELLS, dtype=jnp.uint8) == cell.flat.astype(jnp.uint8)).astype(jnp.uint8)
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Key
 from hive_jax import features, observation
 from hive_jax.maps import CELLS, SIZE, Cell, every_cell, make_board
 from hive_jax.rules import Rules
-from hive_jax.state import STEPS, HiveState, Memory, one_visit
+from hive_jax.state import STEPS, HiveState, Memory, one_visit, swarm_has_won
 from hive_jax.swarm import is_spotted, sees
 from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
@@ -42,13 +42,14 @@ def _one_step_each(monsters: int) -> Grammar:
 
 @dataclass(frozen=True)
 class SwarmSide:
-    """An action is a step for each monster. The score is the turns left when the hero falls, which the GA maximises."""
+    """An action is a step for each monster. Unless the game is zero-sum, the score is the turns left at a victory."""
 
     hero_game: Game
 
     name: ClassVar[str] = "swarm"
     endings: ClassVar[tuple[str, ...]] = ("victory", "defeat", "timeout")
     opponent_rules: ClassVar[tuple[str, ...]] = ("swarm_weights",)
+    added_rules: ClassVar[tuple[str, ...]] = ("zero_sum",)
 
     @property
     def rules(self) -> Rules:
@@ -96,10 +97,11 @@ class SwarmSide:
         return jnp.ones(self.grammar.allowed_at.squeeze().shape, bool)
 
     def outcome(self, state: HiveState) -> Outcome:
-        won = state.fight.hp <= 0
-        ending = jnp.select([won, state.won], [0, 1], 2).astype(jnp.int32)
+        won = swarm_has_won(self.rules, state)
+        score = won.astype(jnp.int32) - state.won if self.rules.zero_sum else won * (self.max_turns - state.turn)
+        ending = jnp.select([state.fight.hp <= 0, state.won], [0, 1], 2).astype(jnp.int32)
         has_moved = state.terminated & ~state.won  # in this turn
-        return Outcome(won, jnp.where(won, self.max_turns - state.turn, 0), state.turn - 1 + has_moved, ending)
+        return Outcome(won, score, state.turn - 1 + has_moved, ending)
 
     def features(self) -> Features:
         """The picture as seen from each monster."""

@@ -110,6 +110,7 @@ class Game(ABC):
         grammar: the actions that a decoder may emit.
         opponent_rules: rules that only say how the other side plays, which no table or dataset depends on.
         token_rules: rules that say what a token means. A network may play under other values of any rule but these.
+        added_rules: switches that saved files name only when they are on, so that files from before them still fit.
         can_truncate: False promises that `step` never sets `truncated`, which spares PPO a forward pass a turn.
         rules: a frozen dataclass of everything that can be configured.
         max_turns: no game takes more actions than this. One that does is an error.
@@ -124,6 +125,7 @@ class Game(ABC):
     grammar: ClassVar[Grammar]
     opponent_rules: ClassVar[tuple[str, ...]] = ()
     token_rules: ClassVar[tuple[str, ...]] = ()
+    added_rules: ClassVar[tuple[str, ...]] = ()
     can_truncate: ClassVar[bool] = True
 
     if TYPE_CHECKING:  # a subclass may give each as a field, a constant or a property
@@ -356,7 +358,8 @@ def check_is_game(game: Any) -> None:
 
 def describe_game(game: Game) -> dict[str, Any]:
     """The game, its class and its rules as JSON data, which every saved file carries."""
-    return json.loads(json.dumps({"name": game.name, "class": game.class_name, "rules": asdict(game.rules)}))
+    rules = {name: value for name, value in asdict(game.rules).items() if name not in game.added_rules or value}
+    return json.loads(json.dumps({"name": game.name, "class": game.class_name, "rules": rules}))
 
 
 def levels_of(game: Game) -> tuple[str, ...]:

@@ -297,6 +297,10 @@ class BoundGame(HoldsOpponent):
         return self._own.opponent_rules
 
     @property
+    def added_rules(self) -> tuple[str, ...]:  # type: ignore[override]
+        return getattr(self._own, "added_rules", ())
+
+    @property
     def class_name(self) -> str:
         first = self.two_player.side(FIRST)
         return first.class_name if isinstance(first, Game) else class_name(type(self.two_player))

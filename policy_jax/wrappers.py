@@ -111,7 +111,7 @@ class Wrapper(Game):
 for _name in (
     *("opponent_rules", "token_rules", "can_truncate", "kinds", "slow_init", "two_player", "opponent_name", "params"),
     *("legal_actions", "check_action", "observation_bounds", "features", "features_like", "progress", "imagine"),
-    *("kind", "levels_in", "describe_opponents"),
+    *("kind", "levels_in", "describe_opponents", "added_rules"),
 ):
     setattr(Wrapper, _name, property(attrgetter(f"game.{_name}")))
 

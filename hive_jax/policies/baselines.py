@@ -30,7 +30,7 @@ def _at_random(game: Game, _: None, states: HiveState, keys: Key[Array, " games"
     return jax.vmap(pick)(keys, jax.vmap(game.legal_actions)(states))[:, None]
 
 
-def _swarms_own(game: Any) -> Game:
+def swarms_own(game: Any) -> Game:
     """A swarm may be asked for with the hero's game."""
     return game.two_player.one_player(SECOND) if game.side != SECOND else game
 
@@ -47,7 +47,7 @@ def weighted_swarm(game: Game, weights: Sequence[float] | None = None) -> Policy
     name = "weights " + ",".join(f"{weight:g}" for weight in rounded)
     act = Partial(_by_weights, replace(game.rules, swarm_weights=RANDOM_MAPS.swarm_weights))
     sees: Sight = "observation" if game.rules.monster_vision else "state"  # it knows what blocks each step
-    return Policy(act, rounded.astype(np.float32), name, sees, cpu_envs=1024, game=_swarms_own(game))
+    return Policy(act, rounded.astype(np.float32), name, sees, cpu_envs=1024, game=swarms_own(game))
 
 
 def _by_weights(
@@ -61,7 +61,7 @@ def _by_weights(
 
 def random_swarm(game: Game) -> Policy:
     """Each monster takes any step, or stays."""
-    return Policy(_random_steps, None, "random", "observation", cpu_envs=1024, game=_swarms_own(game))
+    return Policy(_random_steps, None, "random", "observation", cpu_envs=1024, game=swarms_own(game))
 
 
 def _random_steps(_: None, states: HiveState, keys: Key[Array, " games"]) -> Int[Array, "games monsters"]:
