@@ -41,42 +41,40 @@ plugins:
             docstring_options: { warn_missing_types: false, warn_unknown_params: false } # `low, high:` names two
 
 nav:
-  - Start:
+  - Tutorial:
       - Overview: index.md
-      - Tutorial: tutorial.md
-      - Glossary: glossary.md
-  - Games:
-      - Mouse: mouse.md
+      - Your first network: tutorial.md
+  - "Guides: games":
+      - The mouse game: mouse.md
       - Generated and hard mazes: mazes.md
-      - Hive: hive.md
+      - The hive game: hive.md
       - Two players: two-players.md
       - Adding a game: new-game.md
-  - Playing:
+  - "Guides: playing":
       - Rollouts and commands: rollouts.md
+      - Search: search.md
       - Explaining a decision: explain.md
-      - The page: ui.md
+      - The browser page: ui.md
       - Python: python.md
       - Gymnasium: gymnasium.md
-  - Learning:
+  - "Guides: learning":
       - The network: model.md
       - Training: training.md
       - Your own algorithm: algorithms.md
       - Self-play: self-play.md
       - Evolution: evolution.md
-      - Search: search.md
-  - Deploying:
-      - Export: export.md
+  - "Guides: hardware":
+      - GPUs, TPUs and clusters: accelerators.md
+      - Export and the Pi: export.md
       - The battle AI: battle.md
-  - Results:
+  - Reference:
+      - Glossary: glossary.md
       - Players and models: models.md
       - Performance: performance.md
-      - Accelerators: accelerators.md
-  - Reference:
       - API: api.md
       - Settings: settings.md
       - File formats: formats.md
       - Differences from the originals: differences.md
-      - Changelog: CHANGELOG.md
-  - Developing:
       - Architecture: architecture.md
       - Contributing: CONTRIBUTING.md
+      - Changelog: CHANGELOG.md

@@ -22,7 +22,7 @@ from policy_jax.batching import take
 from policy_jax.grid.paths import distances
 
 BATCH = 1024
-STATISTICS = "floor", "dead ends", "cycles", "open 2x2 squares", "steps to a cat"
+STATISTICS = "floor", "dead ends", "cycles", "open 2x2 squares", "moves to a cat"
 
 
 def _keys(seed: int) -> jax.Array:
