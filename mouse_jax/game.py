@@ -123,6 +123,17 @@ class MouseGame(Game, core="play"):
         """The maze of a game, or of each game in a batch."""
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, jnp.shape(state.mouse)), board_of(state))
 
+    def cheese_grid(self, state: MouseState) -> Bool[Array, "... size size"]:
+        """The cells that still hold a small cheese, in a game or in each game of a batch."""
+        cells = bitboard.unpack(state.small_cheese, self.size**2)
+        return cells.reshape(*cells.shape[:-1], self.size, self.size)
+
+    def with_cheese(self, state: MouseState, grid: Bool[ArrayLike, "size size"]) -> MouseState:
+        """One game with small cheese on these cells, walls apart. A still cheese comes and goes with its cell's."""
+        check_one_game(state)
+        check_shape(jnp.asarray(grid), (self.size, self.size), f"a grid of cheese is {self.size} by {self.size}")
+        return state._replace(small_cheese=bitboard.both(bitboard.pack(jnp.asarray(grid, bool)), board_of(state).floor))
+
     def kind(self, state: MouseState) -> Int[Array, ""]:
         return self.board(state).kind
 

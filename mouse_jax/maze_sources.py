@@ -108,9 +108,9 @@ class MazeFunction:
     kinds: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, function: Generator) -> Self:
+    def of(cls, function: Generator, name: str | None = None) -> Self:
         named = function if hasattr(function, "__qualname__") else getattr(function, "func", type(function))
-        name = f"{named.__module__}:{getattr(named, '__qualname__', 'function')}"
+        name = name or f"{named.__module__}:{getattr(named, '__qualname__', 'function')}"
 
         def floor() -> Array:
             layout = function(jax.random.key(0))
@@ -132,7 +132,7 @@ class MazeFunction:
             raise UserError(
                 f"these mazes came from the function {self.function}, and saved files hold no code: "
                 "give that function as `maze`",
-                in_a_command=", or choose other mazes with --maze",
+                in_a_command=", as in --maze FILE.py:FUNCTION, or choose other mazes with --maze",
             )
         return vars(self)["_call"](key)
 

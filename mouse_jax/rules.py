@@ -62,6 +62,8 @@ class Rules(MouseSettings):
         maze = with_settings(read_mazes(self.maze), size=maze_size, cats=cats, moving_cheeses=moving_cheeses)
         object.__setattr__(self, "maze", maze)
         for name, default in ("max_steps", CARD_STEPS), ("max_runs", CARD_RUNS):
+            if isinstance(getattr(self, name), DefaultLimit):  # a subclass may be a plain dataclass, with no validators
+                object.__setattr__(self, name, None)
             if maze.size <= SIZE and getattr(self, name) in (None, default):
                 object.__setattr__(self, name, DefaultLimit(default))
 

@@ -19,7 +19,7 @@ UNLESS_DEFAULT = BeforeValidator(lambda limit: None if isinstance(limit, Default
 @dataclass(frozen=True, config=ConfigDict(extra="forbid", use_attribute_docstrings=True))
 class MouseSettings:
     maze: Any = None
-    """Maze files, a folder of them, or a generator such as rooms; random is a mix. [the card's, or as saved]"""
+    """Maze files, a folder, a generator such as rooms or random, or FILE.py:FUNCTION. [the card's, or as saved]"""
     repeats: Annotated[tuple[Repeats, ...], Field(min_length=10, max_length=10)] = tuple(range(1, 11))
     """How often a loop repeats for each of the tokens 100-109. [1 to 10]"""
     program_bonus: Annotated[int, Field(ge=0, le=1_000)] = 0

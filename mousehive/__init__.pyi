@@ -9,6 +9,8 @@ from .api.evaluation import compare as compare
 from .api.evaluation import explain as explain
 from .api.evolution import evolve as evolve
 from .api.evolved import Evolution as Evolution
+from .api.playback import Playback as Playback
+from .api.playback import play as play
 from .api.runs import Run as Run
 from .api.runs import Runs as Runs
 from .api.training import train as train

@@ -6,7 +6,7 @@ import gymnasium
 from gymnasium.vector import AutoresetMode
 
 from mousehive.loading.policies import load_opponent
-from mousehive.table import GAMES, make_game
+from mousehive.table import GAMES, entry_of, make_game
 from policy_jax.interop.single import GameEnv
 from policy_jax.interop.tokens import TokenGame
 from policy_jax.interop.vector import GameVectorEnv
@@ -19,7 +19,7 @@ def _game_and_view(name: str, tokens: bool, render_mode: str | None, rules: dict
     if opponent is not None:
         opponent = load_opponent(opponent, game)
         game = game.against(opponent)
-    return TokenGame(game) if tokens else game, GAMES[name].view(game) if render_mode else None
+    return TokenGame(game) if tokens else game, entry_of(game).view(game) if render_mode else None
 
 
 class Env(GameEnv):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mousehive.table import GAMES, make_game
+from mousehive.table import entry_of, make_game
 from mousehive_core.errors import UserError
 from policy_jax.interop.pettingzoo import TwoPlayerEnv
 from policy_jax.two_player import FIRST
@@ -16,4 +16,4 @@ def env(game: str = "hive", render_mode: str | None = None, **rules: Any) -> Two
     for name in rules.keys() & made.opponent_rules:
         raise UserError(f"{name} has no effect when agents play both sides")
     first = made.two_player.one_player(FIRST)
-    return TwoPlayerEnv(made.two_player, GAMES[first.name].view(first) if render_mode else None, render_mode)
+    return TwoPlayerEnv(made.two_player, entry_of(first).view(first) if render_mode else None, render_mode)

@@ -8,11 +8,13 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from mousehive.loading.names import as_text
-from mousehive.options.game import GAME_FLAGS
+from mousehive.options.game import GAME_FLAGS, GameOptions
+from mousehive.table import rule_types
 from mousehive_core.commands import Options, refuse_unused
 from mousehive_core.config import dotted, nested, read_config
 from mousehive_core.errors import UserError, one_line, user_errors
 from policy_jax import Game, devices
+from policy_jax.game import check_is_game
 
 Config: TypeAlias = str | Path | Mapping[str, Any] | None
 """A shipped config's name, a YAML file, or the keys themselves."""
@@ -57,14 +59,19 @@ def read_options(kind: type[T], config: Config, changes: dict[str, Any], replace
     return options
 
 
-def take_game(kind: type[Options], config: Config, changes: dict[str, Any]) -> tuple[Game | None, Config]:
+def take_game(kind: type[GameOptions], config: Config, changes: dict[str, Any]) -> tuple[Game | None, Config]:
     """Takes a game object out of `changes`. It replaces all that the config says of the game and its rules."""
     if isinstance(changes.get("game"), str | None):
         return None, config
     if changes.get("rules"):
         raise UserError("rules has no effect beside a game that is already made: give its name, or change its rules")
     keys = {key: value for key, value in config_keys(kind, config).items() if key not in GAME_FLAGS}
-    return changes.pop("game"), keys
+    game = changes.pop("game")
+    check_is_game(game)
+    own_rules = [name for name in changes if name in rule_types(game.rules) and not kind.is_setting(name)]
+    if own_rules:
+        changes["rule"] = changes.get("rule", {}) | {name: changes.pop(name) for name in own_rules}
+    return game, keys
 
 
 def resuming(options: T) -> T:

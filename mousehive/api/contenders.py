@@ -101,7 +101,7 @@ class Weights(Contender):
     @staticmethod
     def of(options: EvolveOptions, game: Any, hero: Policy | None = None) -> "Weights":
         target = targets()[options.target]
-        game = game_from(options, game or make_game(target.game))
+        game = game_from(options, game or make_game(options.game or target.game))
         if game.name != target.game:
             raise UserError(f"the target '{options.target}' belongs to the {target.game} game, not to {game.name}")
         if target.is_opponent and game.describe_opponents():

@@ -13,13 +13,14 @@ from jaxtyping import Array, Float, Int, PyTree
 import policy_torch
 from battle_jax.custom import CustomBattle
 from mousehive.api.arguments import Config, given, read_options
+from mousehive.importing import names_code
 from mousehive.loading.external import EXPORT_SUFFIXES, TORCH_SUFFIXES
 from mousehive.loading.models import game_of
 from mousehive.loading.names import BUILT_IN, locate
 from mousehive.loading.policies import load_policy
 from mousehive.loading.twin import check_has_twin, from_torch, to_torch
 from mousehive.options import ConvertOptions, ExportOptions
-from mousehive.table import GAMES, change_rules
+from mousehive.table import change_rules, entry_of
 from mousehive_core.battle import DUEL, check_schema, schema_of
 from mousehive_core.battle_log import read_log
 from mousehive_core.errors import UserError
@@ -27,7 +28,7 @@ from mousehive_core.files import atomic, refuse_existing
 from mousehive_core.model_spec import ModelSpec
 from mousehive_pi import runtime
 from policy_jax.evaluation.rollouts import sample_turns
-from policy_jax.game import State
+from policy_jax.game import Game, State
 from policy_jax.nn.checkpoints import load_model, read_spec, save_model
 from policy_jax.nn.decoding import Decoder
 from policy_jax.nn.model import Model
@@ -95,12 +96,12 @@ class Probe(NamedTuple):
     actions: Int[np.ndarray, "states length"]
 
 
-def probe(spec: ModelSpec, states: int, seed: int) -> Probe:
+def probe(spec: ModelSpec, states: int, seed: int, game: Game | None = None) -> Probe:
     """A user's battle schema has no simulator, so its states are drawn from its features' ranges."""
     if (schema := schema_of(spec)) and schema != DUEL:
         return Probe(CustomBattle(schema).random_observations(states, seed), np.zeros((states, 1), np.int32))
-    game = game_of(spec)
-    first_player = load_policy(BUILT_IN + next(iter(GAMES[game.name].policies)), game)
+    game = game or game_of(spec)
+    first_player = load_policy(BUILT_IN + next(iter(entry_of(game).policies)), game)
     seen, actions = sample_turns(game, first_player, states, seed)
     return Probe(np.array(_observe(Traced(game), seen)), np.array(actions))
 
@@ -128,12 +129,21 @@ def open_either(path: Path) -> tuple[Model | Twin, ModelSpec]:
     return model, model.spec
 
 
+def _named_game(options: ConvertOptions | ExportOptions, spec: ModelSpec) -> Game | None:
+    """The model's game as the options change it, if they do."""
+    if not (options.game or options.maze_rules):
+        return None
+    game = game_of(spec, options.game)
+    if options.game and not names_code(options.game) and options.game != game.name:
+        raise UserError(f"{spec.source} plays the {game.name} game, not {options.game}")
+    return change_rules(game, **options.maze_rules)
+
+
 def open_source(options: ConvertOptions | ExportOptions) -> tuple[Model | Twin, ModelSpec]:
-    """With the tables of the mazes that the options name, which a converted or exported model cannot change."""
+    """With the tables of the game and mazes that the options name, which the result cannot change."""
     model, spec = open_either(locate(options.source))
-    if not options.maze_rules:
+    if not (game := _named_game(options, spec)):
         return model, spec
-    game = change_rules(game_of(spec), **options.maze_rules)
     moved = (model if isinstance(model, Model) else from_torch(model, spec)).for_game(game)
     return moved, moved.spec
 
@@ -198,7 +208,7 @@ def convert(source: str | Path, destination: str | Path, *, config: Config = Non
     Args:
         source: a checkpoint or run, a .pt or .safetensors file, or a shipped name.
         destination: a .pt or .safetensors file, or a new folder for a checkpoint.
-        changes: `states`, `seed`, `overwrite` and `maze`, as for the command.
+        changes: `states`, `seed`, `overwrite`, `game` and `maze`, as for the command.
     """
     changes |= {"source": source, "destination": destination}
     return run_conversion(read_options(ConvertOptions, config, changes))
@@ -228,7 +238,7 @@ def run_conversion(options: ConvertOptions) -> Converted:
         raise UserError(f"{destination} already exists, and only a PyTorch file is ever replaced: choose another name")
     refuse_existing(destination, overwrite)
     model, spec = open_source(options)
-    seen = probe(spec, options.states, options.seed)
+    seen = probe(spec, options.states, options.seed, _named_game(options, spec))
     expected = outputs(model, seen)
     if is_torch == isinstance(model, Model):
         model = to_torch(model) if isinstance(model, Model) else from_torch(model, spec)
@@ -270,7 +280,7 @@ def run_export(options: ExportOptions) -> Exported | PreparedForHailo:
     if options.data:
         seen = logged_probe(spec, options.data, options.states, options.seed)
     else:
-        seen = probe(spec, options.states, options.seed)
+        seen = probe(spec, options.states, options.seed, _named_game(options, spec))
     content = serialised(twin, spec, seen.observations[:STORED_SAMPLES], suffix, quantize)
 
     exported = runtime.Model(content, seed=options.seed)
@@ -288,7 +298,8 @@ def _calibration_and_trial(options: ExportOptions, spec: ModelSpec) -> tuple[Pro
     if not options.data:
         if schema_of(spec) not in (None, DUEL):
             raise UserError("calibration needs real states, so give your game's battle log as --data")
-        return probe(spec, CALIBRATION_STATES, options.seed), probe(spec, states, options.seed ^ 1)
+        game = _named_game(options, spec)
+        return probe(spec, CALIBRATION_STATES, options.seed, game), probe(spec, states, options.seed ^ 1, game)
     seen = logged_probe(spec, options.data, CALIBRATION_STATES + states, options.seed)
     rows = len(seen.actions)
     if rows < 2 * FEWEST_CALIBRATION_STATES:

@@ -8,7 +8,7 @@ from typing import TypeAlias, overload
 import policy_jax
 from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.loading.policies import load_opponent, load_policy
-from mousehive.table import GAMES, make_game
+from mousehive.table import entry_of, make_game
 from mousehive_core.errors import UserError
 from policy_jax import Comparison, Game, Policy, devices
 from policy_jax.evaluation.crosstable import CrossTable, cross_table
@@ -87,7 +87,7 @@ def compare(
 
 def _view_of(game: Game) -> View | None:
     try:
-        return GAMES[game.name].view(game) if game.name in GAMES else None
+        return entry_of(game).view(game)
     except UserError:  # its entry has none
         return None
 

@@ -50,8 +50,10 @@ def _check_sizes(options: EvolveOptions) -> None:
 
 def _starting_game(options: EvolveOptions, given: Game | None) -> Game:
     if given is None and not options.maze:
-        given = make_game(MouseGame.name, options.rules, maze="random")
-        options = options.model_copy(update={"rules": None})
+        given = make_game(options.game or MouseGame.name, options.rules)
+        if given.name == MouseGame.name:
+            given = change_rules(given, maze="random")
+        options = options.model_copy(update={"rules": None, "game": None})
     game = game_from(options, given)
     if game.name != MouseGame.name:
         raise UserError(f"the target 'maze' belongs to the mouse game, not to {game.name}")

@@ -42,14 +42,14 @@ def first_model(
     if options.start is not None:
         model = _open_start(options.start, options.model, network)
         if game is None:
-            game = game_of(model.spec)
+            game = game_of(model.spec, options.game)
             if not options.game:
                 check_not_variant(model.spec.game, game, options.start)
         game = game_from(options, game)
         return game, model.for_game(game)
 
     if game is None and isinstance(options, TrainOptions) and options.supervised and options.supervised.data:
-        game = sources.game_of(options.supervised.data)
+        game = sources.game_of(options.supervised.data, options.game)
     game, config = game_from(options, game), options.model
     if network is None and config.cursor and "cursor" in config.model_fields_set and not game.features().tables:
         raise UserError(f"model.cursor has no effect in the {game.name} game, which has no cursor features")

@@ -8,6 +8,7 @@ from typing import Any
 
 from mousehive.api.data import record
 from mousehive.api.evaluation import compare, explain
+from mousehive.api.playback import play
 from mousehive.cli.terminal import TERMINAL, check_devices, output_file, progress_bar
 from mousehive.loading.names import BUILT_IN
 from mousehive.loading.policies import game_and_policies, game_and_policy
@@ -19,14 +20,12 @@ from mousehive.options import (
     RolloutOptions,
     UiOptions,
 )
-from mousehive.table import GAMES
 from mousehive_core.errors import UserError
 from mousehive_core.files import refuse_existing
 from policy_jax import rollout
 from policy_jax.evaluation.compare import PLOT_SUFFIXES
 from policy_jax.evaluation.explanation import EXPLANATION_SUFFIXES
 from policy_jax.evaluation.results import RESULTS_SUFFIXES
-from policy_jax.render import animation, viewing
 
 
 def command_rollout(options: RolloutOptions) -> dict[str, Any]:
@@ -70,34 +69,20 @@ def command_play(options: PlayOptions) -> dict[str, Any]:
     if options.gif:
         refuse_existing(options.gif, options.overwrite)
     game, policy = game_and_policy(options)
-    view = GAMES[game.name].view(game)
-    turns = []
-    for frames in viewing.film(game, view, policy, options.seed, options.index):
-        turns.append(frames)
-        if not (options.gif or options.window):
-            print(viewing.frame_text(view, frames[-1]), end="\n\n", flush=True)
-            time.sleep(1 / options.fps if options.fps else 0)
-    outcome = game.outcome(turns[-1][-1].state)
-    ending = game.endings[outcome.ending]
-    print(f"Game {options.index} of seed {options.seed}: {ending} after {outcome.turns} turns, score {outcome.score}")
 
-    every_frame = [frame for frames in turns for frame in frames]
+    def print_turn(text: str) -> None:
+        print(text, end="\n\n", flush=True)
+        time.sleep(1 / options.fps if options.fps else 0)
+
+    on_turn = None if options.gif or options.window else print_turn
+    playback = play(game, policy, seed=options.seed, index=options.index, on_turn=on_turn)
+    print(playback.result_text())
     if options.gif:
-        animation.save_gif(view, every_frame, options.gif, options.fps or view.fps, options.overwrite)
+        playback.save(options.gif, options.fps, options.overwrite)
         print(f"Saved {options.gif}")
     if options.window:
-        animation.show_window(view, every_frame, options.fps or view.fps)
-    return {
-        "game": game.name,
-        "policy": policy.name,
-        "seed": options.seed,
-        "index": options.index,
-        "won": bool(outcome.won),
-        "score": outcome.score.item(),
-        "turns": int(outcome.turns),
-        "ending": ending,
-        "actions": [frames[-1].action for frames in turns[1:]],
-    }
+        playback.show(options.fps)
+    return playback.summary()
 
 
 def command_explain(options: ExplainOptions) -> dict[str, Any]:

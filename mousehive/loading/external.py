@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int, Key, UInt32
 
-from mousehive.table import stock_game
+from mousehive.table import with_stored_rules
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelSpec
 from mousehive_core.sampling import Sampling
@@ -67,7 +67,7 @@ class ExternalModel:
         spec = replace(self.spec, source=name)
         changes = tuple(transfer.changed_rules(spec, game).values())
         if not transfer.keeps_its_tables(spec, game):
-            transfer.check_same_inputs(spec, stock_game(spec.game), game)
+            transfer.check_same_inputs(spec, with_stored_rules(game, spec.game["rules"]), game)
         act = jax.tree_util.Partial(ExternalModel._act, self, game, sampling)
         levels = transfer.levels_trained_on(spec, game)
         return Policy(act, None, name, "observation", on_host=True, game=game, transfer=changes, trained_on=levels)

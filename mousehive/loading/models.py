@@ -13,9 +13,10 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, Key, PyTree, UInt32
 
 from battle_jax.custom import NO_SIMULATOR
+from mousehive.importing import names_code
 from mousehive.loading import external
 from mousehive.loading.names import SHIPPED_FOLDER, locate
-from mousehive.table import GAMES, entry_of, stock_game
+from mousehive.table import GAMES, entry_of, own_game, stock_game
 from mousehive_core.battle import CUSTOM_GAME
 from mousehive_core.commands import refuse_unused
 from mousehive_core.difficulty import EASIEST, HARDEST, Behaviour
@@ -39,13 +40,18 @@ def open_model(name_or_path: str | Path, network: nn.Module | None = None) -> Mo
     return load_model(locate(name_or_path), network)
 
 
-def game_of(spec: ModelSpec) -> Game:
-    """The table's game of the name and rules that a saved model was made for."""
+def game_of(spec: ModelSpec, named: str | None = None) -> Game:
+    """The game and rules that a saved model was made for: the table's, unless the user has named their own."""
     name = spec.game["name"]
     if name == CUSTOM_GAME:
         raise UserError(f"{spec.source} cannot be played here, since {NO_SIMULATOR}")
+    if names_code(named):
+        return own_game(named, spec.game)
     if name not in GAMES:
-        raise UserError(f"{spec.source} plays the unknown game '{name}': the games here are {', '.join(GAMES)}")
+        raise UserError(
+            f"{spec.source} plays the unknown game '{name}': the games here are {', '.join(GAMES)}. "
+            "Loading never imports code, so name your own as --game FILE.py:NAME"
+        )
     with reporting_damage(Path(spec.source), f"a model of the {name} game"):
         game = stock_game(spec.game)
         if missing := describe_game(game)["rules"].keys() - spec.game["rules"].keys():

@@ -9,15 +9,28 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from mousehive.loading.importing import import_source
+from mousehive.importing import import_object, names_code
 from mousehive.loading.names import BUILT_IN, SEARCH, built_in_name
-from mousehive.options.game import GameOptions, PlayerOptions, PolicySettings
+from mousehive.options.game import RULE_CLASSES, GameOptions, PlayerOptions, PolicySettings
 from mousehive.options.playing import CompareOptions
-from mousehive.options.values import as_weights
-from mousehive.table import GAMES, SHIPPED, change_rules, check_not_variant, choose, make_game, stock_game, targets
+from mousehive.options.values import as_weights, from_text
+from mousehive.table import (
+    GAMES,
+    SHIPPED,
+    change_rules,
+    check_not_variant,
+    choose,
+    entry_of,
+    find_entry,
+    make_game,
+    own_game,
+    rule_types,
+    stock_game,
+    targets,
+)
 from mousehive_core.commands import refuse_unused
 from mousehive_core.config import differences
-from mousehive_core.errors import UserError, one_line
+from mousehive_core.errors import UserError
 from mousehive_core.files import local_path, read_json, reporting_damage, write_json
 from policy_jax import Game, Policy
 from policy_jax.game import describe_game, levels_of
@@ -34,20 +47,12 @@ class _Source(NamedTuple):
 
     Attributes:
         builder: for a game, the function that builds the policy. Its parameters are the policy's settings.
-        game: for a saved policy, the game and rules that it was made for.
-        made_in: the description that `game` was made from, which may name another class.
+        saved_game: from the user's `--game`, if any, the game and rules that a saved policy was made for.
     """
 
     name: str
     builder: Callable[[Game], Callable[..., Policy]]
-    game: Game | None = None
-    made_in: dict[str, Any] | None = None
-
-    def saved_game(self, is_named: bool = False) -> Game | None:
-        """`game`, unless that only has the name of the policy's own, and the user has not named it."""
-        if self.game and self.made_in and not is_named:
-            check_not_variant(self.made_in, self.game, self.name)
-        return self.game
+    saved_game: Callable[[str | None], Game | None] = lambda _: None
 
     def settings(self, game: Game) -> Collection[str]:
         return inspect.signature(self.builder(game)).parameters
@@ -66,7 +71,7 @@ class _Source(NamedTuple):
 
 def _built_in(name: str) -> _Source:
     def builder(game: Game) -> Callable[..., Policy]:
-        build = partial(choose(f"{game.name} policy", choose("game", GAMES, game.name).policies, name), game)
+        build = partial(choose(f"{game.name} policy", entry_of(game).policies, name), game)
 
         @wraps(build)
         def with_game_and_settings(**settings: Any) -> Policy:  # a user's own may set neither
@@ -88,16 +93,11 @@ def _weighted(name: str, weights: list[float]) -> _Source:
             )
         return replace(GAMES[SWARM].policies["weighted"](game, weights), name=name)
 
-    return _Source(name, lambda game: partial(build, game), make_game(SWARM))
+    return _Source(name, lambda game: partial(build, game), lambda _: make_game(SWARM))
 
 
 def _imported(name: str) -> _Source:
-    source, _, attribute = name.rpartition(":")
-    try:
-        module = import_source(source)
-        found = getattr(module, attribute)
-    except (ImportError, AttributeError, SyntaxError, ValueError, TypeError, OSError) as error:
-        raise UserError(f"cannot load the policy '{name}': {one_line(error)}") from error
+    found, module = import_object(name, "policy")
     if not callable(found):
         raise UserError(f"'{name}' is not a function of (params, states, keys)")
     policy = found if isinstance(found, Policy) else Policy(found)
@@ -108,7 +108,7 @@ def _imported(name: str) -> _Source:
         built = replace(policy, name=name).for_game(game)
         return replace(built, name=name, settings=built.settings | checksum)
 
-    return _Source(name, lambda game: partial(build, game), policy.game)
+    return _Source(name, lambda game: partial(build, game), lambda _: policy.game)
 
 
 class SavedWeights(NamedTuple):
@@ -118,6 +118,7 @@ class SavedWeights(NamedTuple):
     game: Game
     settings: dict[str, Any]
     weights: list
+    made_in: dict[str, Any]
 
 
 def save_result(path: Path, target: str, game: Game, settings: dict[str, Any], report: dict[str, Any]) -> None:
@@ -133,8 +134,7 @@ def load_result(path: Path) -> SavedWeights:
         if len(weights) != len(target.names) or not all(map(math.isfinite, weights)):
             raise ValueError(f"'best' must be {len(target.names)} finite numbers")
         game, _ = target.setup(stock_game(data["game"]), weights, **data["settings"])
-    check_not_variant(data["game"], game, path)
-    return SavedWeights(data["target"], game, data["settings"], weights)
+    return SavedWeights(data["target"], game, data["settings"], weights, data["game"])
 
 
 def _evolved(path: Path) -> _Source:
@@ -160,10 +160,16 @@ def _evolved(path: Path) -> _Source:
             return partial(build, game)
         return lambda: build(game)
 
-    return _Source(str(path), builder, saved.game)
+    def saved_game(named: str | None) -> Game:
+        if names_code(named):
+            return own_game(named, saved.made_in)
+        check_not_variant(saved.made_in, saved.game, path)
+        return saved.game
+
+    return _Source(str(path), builder, saved_game)
 
 
-def _network(source: str | Path, search: bool, game: Game | None, network: Any) -> _Source:
+def _network(source: str | Path, search: bool, network: Any) -> _Source:
     """A checkpoint, a shipped model, or `transformer` for whichever is shipped for the game."""
     from mousehive.loading import models  # Flax and Orbax take seconds to import
 
@@ -174,10 +180,14 @@ def _network(source: str | Path, search: bool, game: Game | None, network: Any) 
     if shipped == "transformer":
         return _Source(name, lambda game: partial(build, models.shipped_for(game), game, name))
     model = models.open_player(source, network)
-    # With the caller's game at hand, the model's need not be in the table.
-    own_game = game or models.game_of(model.spec)
-    made_in = None if game else model.spec.game
-    return _Source(name, lambda game: partial(build, model, game, name), own_game, made_in)
+
+    def saved_game(named: str | None) -> Game:
+        game = models.game_of(model.spec, named)
+        if not named:
+            check_not_variant(model.spec.game, game, name)
+        return game
+
+    return _Source(name, lambda game: partial(build, model, game, name), saved_game)
 
 
 def _is_evolved(path: Path) -> bool:
@@ -190,7 +200,8 @@ def _is_network(source: str | Path) -> bool:
 
 def _find(name_or_path: str | Path, game: Game | None = None, network: Any = None) -> _Source:
     name, path = str(name_or_path), local_path(name_or_path)
-    names = dict.fromkeys(name for entry in GAMES.values() for name in entry.policies)
+    entries = [*GAMES.values(), entry_of(game)] if game else GAMES.values()
+    names = dict.fromkeys(name for entry in entries for name in entry.policies)
     searched = type(name_or_path)(name.removesuffix(SEARCH))
     built_in = built_in_name(name_or_path, names)
     is_evolved = _is_evolved(path)
@@ -208,9 +219,9 @@ def _find(name_or_path: str | Path, game: Game | None = None, network: Any = Non
             raise UserError(
                 f"'{name}' is both a folder here and a search with '{searched}': say {name}/ for the folder"
             )
-        return _network(searched, True, game, network)
+        return _network(searched, True, network)
     if _is_network(name_or_path):
-        return _network(name_or_path, False, game, network)
+        return _network(name_or_path, False, network)
     if len(as_weights(name)) > 1:
         return _weighted(name, as_weights(name))
     if ":" in name and not name.startswith(BUILT_IN):
@@ -232,7 +243,7 @@ def load_policy(name_or_path: str | Path, game: Game | None = None, *, network: 
     if game is not None:
         return source.build(game, settings)
     build = partial(load_policy, name_or_path, network=network, **settings)
-    if saved := source.saved_game():
+    if saved := source.saved_game(None):
         policy = source.build(saved, settings)
         return replace(policy, build=policy.build or build)
     return Policy(partial(_needs_a_game, source.name), name=source.name, build=build)
@@ -269,9 +280,12 @@ def _game_name(options: GameOptions) -> str | None:
 
 
 def _game_without_opponent(options: GameOptions, saved: Game | None, **changes: Any) -> Game:
-    rule_names = GameOptions.model_fields.keys() - {"seed", "game", "rules", "swarm", "hero"}
+    rule_names = GameOptions.model_fields.keys() - {"seed", "game", "rules", "rule", "swarm", "hero"}
     changes |= options.model_dump(include=rule_names, exclude_none=True)
     name = options.game or (saved.name if saved else _game_name(options))
+    if names_code(options.game):
+        saved = own_game(options.game, saved and describe_game(saved))
+        name = saved.name
     if name == SWARM and (options.swarm or options.swarm_weights):
         raise UserError(
             "in the swarm game the swarm is the player", in_a_command=": give it, or its weights, as --policy"
@@ -281,8 +295,33 @@ def _game_without_opponent(options: GameOptions, saved: Game | None, **changes: 
     if options.hero and name != SWARM:
         raise UserError(f"hero has no effect in the {name} game: it is the opponent of --game swarm")
     if saved is None or options.rules or name != saved.name:
-        return make_game(name, options.rules, **changes)
-    return change_rules(saved, **changes) if changes else saved
+        saved = make_game(options.game or name, options.rules)
+    if not isinstance(saved.rules, RULE_CLASSES["mouse"]):
+        options = options.model_copy(update={"rule": options.maze_rules | (options.rule or {})})
+    return change_rules(saved, **changes | _own_rule_changes(saved, options.rule or {}))
+
+
+def _own_rule_changes(game: Game, given: dict[str, Any]) -> dict[str, Any]:
+    """Reads the section `rule`, whose names and types only the game knows."""
+    kinds = rule_types(game.rules) if given else {}
+    names = {name.lower(): name for name in kinds}  # a config's keys have lost their capitals
+    inherited = {
+        name for kind in RULE_CLASSES.values() if isinstance(game.rules, kind) for name in kind.__annotations__
+    }
+    changes = {}
+    for flag, value in given.items():
+        key = flag.lower()
+        if key not in names and key.startswith("no_") and value == []:
+            key, value = key.removeprefix("no_"), False
+        if key not in names:
+            raise UserError(f"the {game.name} game has no rule '{flag}': its rules are {', '.join(kinds) or 'none'}")
+        name = names[key]
+        if name in inherited:  # a variant reads these as the built-in game's flags do
+            value = from_text(list[str] if isinstance(value, list) and len(value) > 1 else str, value)
+            changes[name] = getattr(GameOptions.model_validate({name: value}), name)
+        else:
+            changes[name] = from_text(kinds[name], value)
+    return changes
 
 
 def game_from(options: GameOptions, saved: Game | None = None) -> Game:
@@ -298,25 +337,30 @@ def game_from(options: GameOptions, saved: Game | None = None) -> Game:
     return game.against(load_opponent(name, game))
 
 
+def _named_game(options: GameOptions) -> Game | None:
+    """A user's own game, whose policies have names too."""
+    return own_game(options.game) if names_code(options.game) else None
+
+
 def game_and_policy(options: PlayerOptions, game: Game | None = None) -> tuple[Game, Policy]:
     """What the flags ask for. Without `game`, a saved policy brings its own."""
     name = options.policy
     if name is None:
-        entry = choose("game", GAMES, game.name if game else _game_name(options))
+        entry = entry_of(game) if game else find_entry(_game_name(options))
         name = BUILT_IN + (entry.default_policy or next(iter(entry.policies)))
-    source = _find(name, game)
-    game = game_from(options, game or source.saved_game(is_named=bool(options.game)))
+    source = _find(name, game or _named_game(options))
+    game = game_from(options, game or source.saved_game(options.game))
     return game, source.build(game, options.model_dump(include=POLICY_SETTINGS, exclude_none=True))
 
 
 def _shared_game(options: GameOptions, sources: list[_Source]) -> Game:
     """The game that the flags and all the saved policies agree on."""
-    saved = [source for source in sources if source.saved_game(is_named=bool(options.game))]
+    saved = [(source.name, game) for source in sources if (game := source.saved_game(options.game))]
     game_for = _game_without_opponent if len(options.opponent_names) > 1 else game_from
-    game = game_for(options, saved[0].game if saved else None)
-    for source in saved[1:]:
-        other = game_for(options, source.game)
-        pair = f"{saved[0].name} and {source.name}"
+    game = game_for(options, saved[0][1] if saved else None)
+    for name, saved_game in saved[1:]:
+        other = game_for(options, saved_game)
+        pair = f"{saved[0][0]} and {name}"
         if other.name != game.name:
             raise UserError(f"{pair} were saved for different games: {game.name} and {other.name}")
         changes = differences(describe_game(game), describe_game(other))
@@ -327,7 +371,7 @@ def _shared_game(options: GameOptions, sources: list[_Source]) -> Game:
 
 def game_and_policies(options: CompareOptions) -> tuple[Game, dict[str, Policy]]:
     """Each policy gets those of the settings that it has. Of several opponents, the game has none yet."""
-    sources = [_find(name) for name in options.policy]
+    sources = [_find(name, _named_game(options)) for name in options.policy]
     game = _shared_game(options, sources)
     settings = options.model_dump(include=POLICY_SETTINGS, exclude_none=True)
     unused = set(settings)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from battle_jax.custom import CustomBattle
-from mousehive.table import GAMES, check_not_variant, stock_game
+from mousehive.importing import names_code
+from mousehive.table import GAMES, check_not_variant, own_game, stock_game
 from mousehive_core.battle_log import SUFFIXES
 from mousehive_core.errors import UserError
 from mousehive_core.files import reporting_damage
@@ -26,12 +27,14 @@ def _importer_for(path: Path) -> tuple[Game, Importer]:
     raise UserError(f"{path} is not {', '.join(kinds[:-1])}, or {kinds[-1]}")
 
 
-def game_of(path: Path) -> Game:
-    """The game and rules that some data was made under."""
+def game_of(path: Path, named: str | None = None) -> Game:
+    """The game and rules that some data was made under: the table's, unless the user has named their own."""
     if not path.exists():
         raise UserError(f"{path} does not exist")
     if path.is_dir():
         dataset = Dataset.open(path)
+        if names_code(named):
+            return own_game(named, dataset.manifest["game"])
         with reporting_damage(path / MANIFEST, "for one of this program's games"):
             game = stock_game(dataset.manifest["game"])
         check_not_variant(dataset.manifest["game"], game, path)

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from mousehive.options.game import MazeOptions
+from mousehive.options.values import GameName
 from mousehive_core.ai_config import AiConfig
 from mousehive_core.commands import Unused
 from mousehive_core.config import LOWER_CASE, LocalPath
@@ -16,6 +17,8 @@ class _Checked(MazeOptions):
 
     source: str
     """An Orbax checkpoint or run, a .pt or .safetensors file, or a shipped name such as mouse."""
+    game: GameName | None = None
+    """FILE.py:NAME, for a model of your own game or variant. [the model's game]"""
     states: int = Field(default=64, ge=1, le=4096)
     """How many states from real games the result is checked on."""
     overwrite: bool = False

@@ -9,19 +9,31 @@ from pydantic import Field, create_model, model_validator
 from battle_jax.rules import Rules as BattleRules
 from hive_jax.settings import HiveSettings
 from mouse_jax.settings import MouseSettings
-from mousehive.options.values import Name, NamesOrPaths, Numbers, Places, Precision, Swarms, unused_cluster_keys
+from mousehive.options.values import (
+    GameName,
+    Name,
+    NamesOrPaths,
+    Numbers,
+    Places,
+    Precision,
+    Swarms,
+    unused_cluster_keys,
+)
 from mousehive_core.commands import Aliases, Headings, Options, Unused
-from mousehive_core.config import LocalPath
+from mousehive_core.config import LocalPath, merged, nested
 
 # The help must not wait for JAX, so it cannot ask the table of games.
 RULE_CLASSES: dict[str, Any] = {"mouse": MouseSettings, "hive": HiveSettings, "battle": BattleRules}
 RULES = {game: rules.__pydantic_fields__ for game, rules in RULE_CLASSES.items()}
+MAZE_FLAGS = "maze", "maze_size", "cats", "moving_cheeses"
 OWN_FLAGS = {
     "mouse": {*RULES["mouse"], "rules"},
     "hive": {*RULES["hive"], "rules", "swarm", "depth"},
     "battle": {*RULES["battle"], "difficulty"},
     "swarm": {*RULES["hive"], "rules", "hero"} - {"swarm_weights"},
 }
+# A game of the user's may have a rule of one of these names, and of another type.
+LEFT_TO_OWN_GAMES = set(chain(*RULES.values())) - {*MAZE_FLAGS, "swarm_weights", "opponent_skill"}
 PLAYER_FLAGS = "policy", "depth", "temperature", "top_k", "difficulty", "precision"
 
 
@@ -45,24 +57,24 @@ def _with_rule_flags(*names: str) -> Callable[[type[Options]], type[Options]]:
 
 
 class _GameAndRules(Options):
-    game: Name | None = None
-    """mouse (the default), hive, battle, or swarm: the hive's other side."""
+    game: GameName | None = None
+    """mouse (the default), hive, battle, swarm (the hive's other side), or your own as FILE.py:NAME."""
     rules: Name | None = None
     """Mouse: standard (the default) or original. Hive: random (the default) or fixed, for its maps."""
 
 
-@_with_rule_flags("maze", "maze_size", "cats", "moving_cheeses")
+@_with_rule_flags(*MAZE_FLAGS)
 class MazeOptions(Options):
     maze: NamesOrPaths | None = None
 
     @property
     def maze_rules(self) -> dict[str, Any]:
-        return self.model_dump(include=MazeOptions.model_fields.keys() - {"seed"}, exclude_none=True)
+        return self.model_dump(include=set(MAZE_FLAGS), exclude_none=True)
 
 
 @_with_rule_flags(*chain(*RULES.values()))
 class GameOptions(MazeOptions, _GameAndRules):
-    """Every field but `game`, `rules`, `swarm` and `hero` changes the rule of the same name."""
+    """Every field but `game`, `rules`, `rule`, `swarm` and `hero` changes the rule of the same name."""
 
     aliases: ClassVar[Aliases] = (("swarm", "swarm_weights"),)
     more_help = "Add --game to see that game's flags."
@@ -74,6 +86,41 @@ class GameOptions(MazeOptions, _GameAndRules):
     """Hive: the opponent, as weights such as 1,-0.2,2, a result of evolve, or a network such as swarm."""
     hero: NamesOrPaths | None = None
     """Swarm: the opponent, which is any policy of the hive. [minimax]"""
+    rule: dict[str, Any] | None = None
+    """Rules of your own game, by name. Each is also a key and a flag by itself, unless the command has that name."""
+
+    @classmethod
+    def has_other_flags(cls, keys: dict[str, Any]) -> bool:
+        return keys.get("game") is not None and str(keys["game"]).strip().lower() not in OWN_FLAGS
+
+    def other_flags(self) -> dict[str, str]:
+        if not self.has_other_flags({"game": self.game}):
+            return {}
+        from mousehive.table import make_game, rule_types  # only the user's file knows, and it needs JAX
+
+        rules = make_game(self.game).rules
+        return {
+            f"rule.{name}" if self.is_setting(name) else name: f"A rule of the game. [{getattr(rules, name)!r:.40}]"
+            for name in rule_types(rules)
+        }
+
+    @classmethod
+    def is_setting(cls, name: str) -> bool:
+        """Whether a key is read here, even beside a user's own game."""
+        return name in cls.model_fields.keys() - LEFT_TO_OWN_GAMES or name in ("config", "json", "help")
+
+    @classmethod
+    def with_rule_section(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        """Moves into `rule` what can only be a rule. The game will read it, so nothing is imported yet."""
+        keys = nested(keys)
+        rules = {name: value for name, value in keys.items() if not cls.is_setting(name)}
+        return merged({name: keys[name] for name in keys if name not in rules}, {"rule": rules} if rules else {})
+
+    @classmethod
+    def read(cls, config: dict[str, Any], flags: dict[str, Any]) -> Self:
+        if cls.has_other_flags(config | flags):
+            config, flags = cls.with_rule_section(config), cls.with_rule_section(flags)
+        return super().read(config, flags)
 
     @model_validator(mode="after")
     def _has_one_kind_of_map(self) -> Self:

@@ -1,14 +1,17 @@
 """What several commands share: types of values, read alike from a flag, a config and Python, and sections."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from mousehive_core.commands import Unused
+from mousehive.importing import names_code
+from mousehive_core.commands import Unused, kinds_of
 from mousehive_core.config import LOWER_CASE, Settings
 from mousehive_core.model_spec import UNUSED_KEYS, ModelConfig
 
@@ -85,7 +88,28 @@ def _distinct(seeds: tuple[int, ...]) -> tuple[int, ...]:
     return seeds
 
 
+def from_text(kind: Any, value: Any) -> Any:
+    """A flag's words, or a config's text, in the shape of the type that they are for. No word at all means true."""
+    kinds = kinds_of(kind)
+    sequences = [each for each in kinds if (get_origin(each) or each) in (tuple, list)]
+    if isinstance(value, list | tuple) and len(value) == 1 and not sequences:
+        value = value[0]
+    if value == [] and not sequences:
+        return True
+    if sequences and isinstance(value, str | list | tuple):
+        part = (*get_args(sequences[0]), Any)[0]
+        items = value.replace(",", " ").split() if isinstance(value, str) else value
+        if len(items) == 1 and isinstance(items[0], str) and get_origin(part) not in (tuple, list):
+            items = items[0].split(",")
+        return tuple(from_text(part, item) for item in items)
+    if isinstance(value, str) and str not in kinds:
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
 Name = Annotated[str, LOWER_CASE]
+GameName = Annotated[str, BeforeValidator(lambda name: name if names_code(name) else str(name).strip().lower())]
 Precision = Annotated[Literal["float32", "bfloat16"], LOWER_CASE]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_split_numbers)]
 NamesOrPaths = Annotated[tuple[str, ...], BeforeValidator(_texts)]

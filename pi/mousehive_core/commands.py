@@ -24,6 +24,7 @@ from mousehive_core.errors import UserError, naming_flags, one_line
 MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 EXPORT_EXTRA = "torch", "safetensors", "ai_edge_litert", "onnx", "onnxscript", "onnxruntime"
 NAMED_NUMBERS = dict[str, float]  # the one kind of mapping that has a flag
+OTHER_FLAG = re.compile(r"--(rule\.)?\w[\w-]*")  # a rule of a user's own game
 Aliases = tuple[tuple[str, str], ...]  # pairs of keys that set the same thing
 Headings = dict[str, tuple[str, ...]]  # each with patterns for the flags that go under it
 
@@ -74,6 +75,15 @@ class Options(Settings):
     @classmethod
     def _expands_shorthands(cls, keys: dict[str, Any]) -> dict[str, Any]:
         return cls.expanded(keys)
+
+    @classmethod
+    def has_other_flags(cls, keys: dict[str, Any]) -> bool:
+        """Whether these keys bring flags that no field declares. `read` is then given each with a list of its words."""
+        return False
+
+    def other_flags(self) -> dict[str, str]:
+        """The help's text for each of those, by name."""
+        return {}
 
     def unused(self, flags: set[str]) -> Iterator[Unused]:
         """The table of the settings that do not apply. `flags` names those that did not come from the config.
@@ -207,11 +217,17 @@ def _incomplete(kind: type[Settings], keys: dict[str, Any]) -> Any:
     return kind.model_construct(**values)
 
 
-def _help(command: str, options: type[Options], hidden: Sequence[str]) -> str:
+def _help(command: str, so_far: Options, hidden: Sequence[str]) -> str:
+    options = type(so_far)
     usage = " ".join([command, *map(str.upper, options.positional), "[flags]"])
     epilog = options.more_help if hidden else None
-    parser = _Parser(usage=usage, description=options.__doc__, epilog=epilog, add_help=False)
+    parser = _Parser(
+        usage=usage, description=options.__doc__, epilog=epilog, add_help=False, conflict_handler="resolve"
+    )
     _add_flags(parser, options, hidden)
+    group = parser.add_argument_group("your own game")
+    for name, text in so_far.other_flags().items():
+        group.add_argument("--" + name.replace("_", "-"), metavar="VALUE", help=text.replace("%", "%%"))
     return parser.format_help()
 
 
@@ -261,16 +277,20 @@ def _parse(
         )
         _add_flags(subparser, options)
 
+    known, unknown = parser.parse_known_args(arguments)
+    command, options = known.command, commands[known.command]
+    config = read_config(options.find_config(known.config)) if "config" in known else {}
+    for flag in {word.partition("=")[0] for word in unknown}:
+        if options.has_other_flags(config | vars(known)) and OTHER_FLAG.fullmatch(flag):
+            subparsers.choices[command].add_argument(flag, nargs="*")
     flags = vars(parser.parse_args(arguments))
-    command = flags.pop("command")
-    options = commands[command]
     as_json = flags.pop("json", False)
-    config = read_config(options.find_config(flags.pop("config"))) if "config" in flags else {}
+    flags = {name: value for name, value in flags.items() if name not in ("command", "config")}
     if "help" in flags or "help_all" in flags:
         so_far = _incomplete(options, options.expanded(merged(config, nested(flags))))
         table = [] if "help_all" in flags else so_far.unused(set(flags))
         hidden = [pattern for unused in table for pattern in unused.patterns]
-        print(_help(f"{program} {command}", options, hidden), end="")
+        print(_help(f"{program} {command}", so_far, hidden), end="")
         parser.exit()
     for name in options.required_by_command:
         if flags.get(name, config.get(name)) is None:
