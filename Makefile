@@ -5,13 +5,16 @@ BIN := .venv/bin
 # The GPU compiler needs Python 3.12 or later, and an environment of its own.
 GPU_PYTHON ?= python3.12
 
-.PHONY: run test quick test-lowest lint docs bench gpu-check
+.PHONY: run test test-commands quick test-lowest lint docs bench gpu-check
 
 run: .venv/.installed
 	$(BIN)/python scripts/rollout.py --batch 8192
 
 test: .venv/.installed-test
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+test-commands: .venv/.installed-test
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal tests/shell_blocks.py
 
 quick: .venv/.installed-test
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m quick

@@ -1,48 +1,11 @@
-"""The docs' code, and the examples."""
+"""The examples."""
 
-import re
-import shlex
 from functools import cache
 
 import pytest
 
 from examples import dice, dqn, grpo, mctx_hive, ppo
-from mousehive.options import COMMANDS
 from mousehive.table import GAMES
-from mousehive_core.commands import dispatch
-from mousehive_pi.options import LatencyOptions, ServeOptions
-from tests.conftest import ROOT
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-PYTHON_PAGES = [page for page in PAGES if blocks(page, "python") and page.name != "tutorial.md"]  # it has its own test
-
-
-@pytest.mark.parametrize("page", PYTHON_PAGES, ids=lambda page: page.name)
-def test_a_pages_python_runs(page, command, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    if page.name == "export.md":
-        command("convert", "mouse", "mouse.pt")
-        command("export", "mouse.pt", "mouse.tflite")
-    exec("\n".join(blocks(page, "python")), {"__name__": "example"})
-    assert capsys.readouterr().out
-
-
-def test_every_command_in_the_docs_parses_and_every_link_leads_somewhere(monkeypatch):
-    monkeypatch.chdir(ROOT)
-    parsed, commands = [], COMMANDS | {"serve": ServeOptions, "latency": LatencyOptions}
-    for page in PAGES:
-        script = "\n".join(blocks(page, "sh")).replace("\\\n", " ")
-        for line in re.findall(r"^(?:\S*/)?mousehive(?:-pi)? ([^$\n]*)$", script, re.MULTILINE):
-            dispatch(page.name, commands, lambda name, _: parsed.append(name), shlex.split(line, comments=True))
-        for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name}: {link}"
-    assert set(parsed) == commands.keys()
 
 
 def test_ppo_in_one_file_learns_the_duel(optimised):
