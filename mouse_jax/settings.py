@@ -23,15 +23,15 @@ class MouseSettings:
     repeats: Annotated[tuple[Repeats, ...], Field(min_length=10, max_length=10)] = tuple(range(1, 11))
     """How often a loop repeats for each of the tokens 100-109. [1 to 10]"""
     program_bonus: Annotated[int, Field(ge=0, le=1_000)] = 0
-    """A run starts by paying this times `moves - length + 2 * loops + 1`."""
+    """Each valid program earns this many times (moves - tokens + 2 x loops + 1) points."""
     cheese_moves_every_move: bool = True
-    """If not, moving cheese rests once a run has made `length` moves."""
+    """If false, a moving cheese makes only as many moves as the program has tokens."""
     lives: Annotated[int, Field(ge=1, le=100)] = 3
     """Lives at the start."""
     max_steps: Annotated[int | None, Field(ge=1, le=100_000), UNLESS_DEFAULT] = None
-    """The step limit. [200; beyond 11x11, by the floor]"""
+    """The most moves in a game, not counting those into a wall. [200, or more beyond 11x11]"""
     max_runs: Annotated[int | None, Field(ge=1, le=1_000), UNLESS_DEFAULT] = None
-    """The run limit. [20; beyond 11x11, by the floor]"""
+    """The most turns in a game. [20, or more beyond 11x11]"""
     small_cheese_points: Points = 10
     """What a small cheese pays."""
     big_cheese_points: Points = 500
@@ -41,7 +41,7 @@ class MouseSettings:
     catch_penalty: Points = 500
     """What being caught costs."""
     win_points_per_run: Points = 10
-    """A win pays this for each earlier run, plus a point for each step."""
+    """A win pays this for each earlier turn, plus a point for each move."""
     maze_size: InitVar[int | None] = None
     """A generated maze's side, 5 to 21. [11]"""
     cats: InitVar[int | None] = None

@@ -19,8 +19,8 @@ HELD_OUT = """\
   default  {default_fitness:.3f}  (95% interval {intervals[0]})
   evolved  {evolved_fitness:.3f}  (95% interval {intervals[1]})
   better by {improvement:.3f} ({improvement_interval[0]:.3f} to {improvement_interval[1]:.3f}){share}"""
-TIMES = "Searched for {seconds:.1f} s, after {compile_seconds:.1f} s of compiling"
-SWEEP = "Best of the sweep: {best}, {fitness:.3f} in the search, {held_out:.3f} held out"
+TIMES = "Evolved for {seconds:.1f} s, after {compile_seconds:.1f} s of compiling"
+SWEEP = "Best of the grid: {best}, {fitness:.3f} on evolution's games, {held_out:.3f} held out"
 REGRET = """\
 Regret is the planner's win rate minus that of {policy}. On the first mazes it was {starting_regret:.1%}.
 The finalists, on {held_out_games:,} held-out games each, with 95% intervals:"""
@@ -46,7 +46,7 @@ def _print_side(result: Evolution) -> None:
     intervals = [interval_text(report[f"{name}_interval"], ".3f") for name in ("default", "evolved")]
     print(HELD_OUT.format(**report, label=result.label.capitalize(), share=share, against=against, intervals=intervals))
     if "games_on_training_mazes" in report:
-        print("  Those games were new, but every one was on a maze that the search trained on.")
+        print("  Those games were new, but every one was on a maze that evolution had played.")
 
 
 def _print_weights(result: Evolution) -> None:
@@ -57,7 +57,7 @@ def _print_weights(result: Evolution) -> None:
         _print_side(result.other)
     print(TIMES.format(**report))
     if report["stopped"]:
-        print(f"Stopped after {len(result.history):,} generations, since the search {report['stopped']}")
+        print(f"Stopped after {len(result.history):,} generations, since evolution {report['stopped']}")
     if "sweep" in report:
         print(SWEEP.format(**report["sweep"]))
 

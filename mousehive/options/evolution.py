@@ -43,7 +43,7 @@ def unused_search_keys(algorithm: str, target: str) -> list[str]:
 
 
 class OtherSide(Settings):
-    """How the other side's search differs from its own target's defaults."""
+    """How the other side's evolution differs from its own target's defaults."""
 
     algorithm: AlgorithmName | None = None
     """The other side's algorithm."""
@@ -52,9 +52,9 @@ class OtherSide(Settings):
     games: int | None = None
     """The other side's games for each individual."""
     sigma: float | None = None
-    """The other side's spread."""
+    """The other side's --sigma."""
     learning_rate: float | None = None
-    """The other side's step."""
+    """The other side's --learning-rate."""
 
 
 class EvolveOptions(GameOptions, EvolutionSettings):
@@ -62,7 +62,7 @@ class EvolveOptions(GameOptions, EvolutionSettings):
 
     aliases: ClassVar[Aliases] = (*GameOptions.aliases, WIDTH_ALIAS)
     headings: ClassVar[Headings] = {
-        "the search": (*EvolutionSettings.model_fields, "games", "bounds", "finalists"),
+        "the algorithm": (*EvolutionSettings.model_fields, "games", "bounds", "finalists"),
         "the game": (*GAME_FLAGS, "depth"),
         "the other side": ("policy", "coevolve", "rivals", "other.*"),
         "the network": ("start", "model.*", "precision"),
@@ -72,13 +72,13 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     more_help = "Add --target, --algorithm or --game to see their flags."
 
     target: str = "swarm"
-    """What evolves: swarm, hero, planner, blind-planner, network or maze. Each has its own defaults for the search."""
+    """What evolves: swarm, hero, planner, blind-planner, network or maze. Each has defaults of its own."""
     games: int = Field(default=32, ge=1, le=65_536)
     """Games for each individual in each generation."""
     bounds: Ranges | None = None
     """A low,high pair for each weight, such as 0.1,5 0.1,3 0.1,5."""
     depth: int | None = None
-    """Plies that the hero searches. [3]"""
+    """How far minimax looks ahead, counting each side's decisions. [3]"""
     policy: str | None = None
     """swarm: the hero to defeat, which is any policy of the hive [minimax]. maze: the policy to find hard mazes for."""
     finalists: int = Field(default=8, ge=1, le=64)
@@ -86,21 +86,21 @@ class EvolveOptions(GameOptions, EvolutionSettings):
     coevolve: bool = False
     """Evolve the opponent too: the hero of --policy or --hero, or the swarm of --swarm."""
     rivals: int = Field(default=4, ge=1, le=64)
-    """An individual plays its games against each of this many answers of the other side: its latest, and past ones."""
+    """How many opponents each individual meets: the other side's latest result, and earlier ones."""
     other: OtherSide = OtherSide()
     start: str | None = None
     """network: a checkpoint or shipped name to improve. [new weights]"""
     model: ModelConfig = ModelConfig()
     held_out: int = Field(default=8192, ge=2, le=65_536)
-    """Games for the final comparison."""
+    """How many new games the result is judged on."""
     landscape: int | None = Field(default=None, ge=2, le=100)
-    """swarm: also sweep this many values of each weight, and draw landscape.png."""
+    """swarm: also try this many values of each weight, and draw landscape.png."""
     out: LocalPath | None = None
     """The folder for results. [a new one under runs/]"""
     resume: bool = False
     """Go on from the checkpoint in --out."""
     precision: Precision = "float32"
-    """network: of its matrix products in the search. The held-out games are always in float32."""
+    """network: the type of its matrix products as it evolves. Held-out games are always in float32."""
     cluster: Cluster | None = None
 
     @model_validator(mode="after")

@@ -163,7 +163,7 @@ class PolicySettings(GameOptions):
     headings: ClassVar[Headings] = {"the game": GAME_FLAGS, "the player": PLAYER_FLAGS, "several hosts": ("cluster.*",)}
 
     depth: int | None = None
-    """minimax: plies to search, 1 to 5. [3]"""
+    """minimax: how far it looks ahead, counting each side's decisions, 1 to 5. [3]"""
     temperature: float | None = None
     """A network's sampling temperature; 0 is greedy. [0.3]"""
     top_k: int | None = None
@@ -171,7 +171,7 @@ class PolicySettings(GameOptions):
     difficulty: float | None = None
     """Battle: play the network as the service does at this level, from 0.2 to 0.95."""
     precision: Precision | None = None
-    """Of a network's matrix products; bfloat16 is faster on an accelerator, and rougher. [float32]"""
+    """The type of a network's matrix products; bfloat16 is faster on an accelerator, and rougher. [float32]"""
 
 
 class PlayerOptions(PolicySettings):

@@ -17,7 +17,7 @@ class RolloutOptions(PlayerOptions):
     batch: int = Field(default=8192, ge=1, le=100_000_000)
     """How many games."""
     out: LocalPath | None = None
-    """Save a row a game, as .csv, .json or .npz."""
+    """Save a row for each game, as .csv, .json or .npz."""
     overwrite: bool = False
     """Replace an existing file."""
     cluster: Cluster | None = None

@@ -130,7 +130,7 @@ class Cluster(Settings):
     processes: int | None = Field(default=None, ge=1)
     """How many processes the job has."""
     process: int | None = Field(default=None, ge=0)
-    """This one's number, from 0."""
+    """This process's number, from 0."""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -67,7 +67,7 @@ class ModelConfig(Settings):
     type: Annotated[Literal["transformer", "mlp", "convolution"], LOWER_CASE] = "transformer"
     """For actions of one token, `mlp` is a network of dense layers, and `convolution` one for grids."""
     widths: tuple[Annotated[int, Field(ge=1, le=16_384)], ...] = Field(default=MLP_WIDTHS, min_length=1, max_length=32)
-    """Of the mlp's hidden layers."""
+    """The width of each of the mlp's hidden layers."""
     hidden_dim: int = Field(default=64, ge=1, le=16_384)
     """The width of the transformer, or of the convolutional network's dense layer."""
     num_layers: int = Field(default=2, ge=1, le=128)
@@ -81,7 +81,7 @@ class ModelConfig(Settings):
     dropout: float = Field(default=0.0, ge=0, lt=1)
     """Used in supervised training only."""
     cursor: bool = True
-    """Show each position the game's designed look-up features."""
+    """Give the network the game's designed features of the cell that it acts from."""
     memory: int = Field(default=0, ge=0, le=4096)
     """The width of a GRU that remembers earlier turns of a game. Only reinforcement and evolution can train it."""
     conv_channels: tuple[int, ...] = (16, 32)

@@ -18,7 +18,7 @@ def plot_history(
     margins = {"left": 0.08, "right": 0.97, "bottom": 0.14, "top": 0.91}  # an automatic layout draws it all twice
     curve, bars = figure.subplots(1, 2, width_ratios=(3, 1), gridspec_kw=margins)
     curve.plot(np.arange(1, len(history) + 1), history, ".-", label=["best", "mean"])
-    curve.set(xlabel="generation", ylabel=label, title="On the games of the search")
+    curve.set(xlabel="generation", ylabel=label, title="On evolution's own games")
     curve.legend()
     means, lows, highs = np.array(list(held_out.values())).T
     bars.bar_label(bars.bar(list(held_out), means, yerr=(means - lows, highs - means), color=["0.6", "C0"]), fmt="%.3g")

@@ -1,4 +1,4 @@
-"""How a search runs. The defaults are the hive description's genetic algorithm."""
+"""How evolution runs. The defaults are the hive description's genetic algorithm."""
 
 from typing import Annotated, Literal, Self
 
@@ -11,26 +11,26 @@ MAX_POPULATION = 10_000_000
 
 
 class EvolutionSettings(Settings):
-    """How `evolve` searches. A key that names an algorithm applies only to that one."""
+    """How `evolve` works. A key that names an algorithm applies only to that one."""
 
     algorithm: AlgorithmName = "ga"
-    """`eggroll` is for many weights, and keeps no copies of them. `random` is plain random search, as a baseline."""
+    """`eggroll` is for many weights, and keeps no copies of them. `random` only guesses, as a baseline."""
     population: int = Field(default=20, ge=2, le=MAX_POPULATION)
-    """Individuals in a generation."""
+    """How many individuals, or candidate weights, each generation has."""
     generations: int = Field(default=25, ge=1, le=1_000_000)
-    """Populations to evaluate."""
+    """How many populations are evaluated, one after another."""
     elites: int = Field(default=2, ge=0)
-    """ga: the best individuals, which pass on unchanged."""
+    """ga: how many of the best individuals pass on unchanged."""
     tournament: int = Field(default=3, ge=1, le=16)
     """ga: a parent is the best of this many picks."""
     mutation_rate: float = Field(default=0.15, ge=0, le=1)
-    """ga: the chance that a gene mutates."""
+    """ga: the chance that each weight mutates."""
     mutation_sd: float = Field(default=0.5, gt=0)
     """ga: the standard deviation of a mutation."""
     sigma: float = Field(default=0.2, gt=0)
-    """The spread around the starting weights, as a share of each weight's range if it has bounds."""
+    """The spread of the random changes, as a share of each weight's range if it has bounds."""
     learning_rate: float = Field(default=0.05, gt=0)
-    """openai-es, eggroll: Adam's step, in the same units as sigma."""
+    """openai-es, eggroll: Adam's learning rate, in the same units as sigma."""
     rank: int = Field(default=1, ge=1, le=4)
     """eggroll: the rank of each matrix's perturbation."""
     fresh_games: bool = False
