@@ -1,8 +1,8 @@
 """Learning to imitate actions, and to predict whether their games were won."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -110,7 +110,7 @@ class Imitation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SupervisedStage(Stage):
-    """`sources` has one for each seed, all with equally many steps. `judge` is the network in float32."""
+    """`sources` has one for each run, all with equally many steps. `judge` is the network in float32."""
 
     sources: list[Source]
     judge: Decoder
@@ -122,6 +122,11 @@ class SupervisedStage(Stage):
         method = Imitation(game, Descent.of(model, run.supervised, run, mesh), np.float32(steps))
         reward, work = {"won": 1.0, "discount": 1.0}, model.weight_count * batch * len(sources)
         return cls("supervised", method, steps, batch, reward, work, MOST_STEPS_PER_CALL, sources, model.decoder())
+
+    @classmethod
+    def joined(cls, stages: list[Self], run_counts: list[int]) -> Self:
+        sources = [source for stage in stages for source in stage.sources]
+        return replace(super().joined(stages, run_counts), sources=sources)
 
     def load(self, seeds: list[int], first: int, count: int) -> tuple[list[tuple], int]:
         """The last call is still running while this one's batches are loaded and sent to the devices."""
@@ -137,7 +142,7 @@ class SupervisedStage(Stage):
         return inputs, count
 
     def validate(self, params: list[PyTree]) -> list[dict[str, float]]:
-        return [self._validate(own, source.held_out()) for own, source in zip(params, self.sources, strict=True)]
+        return [self.of_run(i)._validate(params[i], source.held_out()) for i, source in enumerate(self.sources)]
 
     def _validate(self, params: PyTree, held_out: Samples) -> dict[str, float]:
         rows = len(held_out.game)

@@ -95,7 +95,6 @@ class Learner:
 
     Attributes:
         step, steps: how many steps of the stage are done, and how many it has.
-        warm_up: for this many steps the value head is not to be trusted, since it learned another reward.
         root: names the family of games that this seed trains on.
     """
 
@@ -103,13 +102,19 @@ class Learner:
     descent: Descent
     step: Int[Array, ""]
     steps: Int[Array, ""]
-    warm_up: Int[Array, ""]
+    default_warm_up: Int[Array, ""]
     root: Key[Array, ""]
 
     @property
     def settings(self) -> ReinforcementSettings:
         """The config's `reinforcement` keys. Its floats are traced."""
         return self.descent.settings
+
+    @property
+    def warm_up(self) -> Int[Array, ""]:
+        """For this many steps the value head is not to be trusted, since it learned another reward."""
+        given = self.settings.value_warm_up
+        return self.default_warm_up if given is None else jnp.int32(given)
 
     def reward(self, before: State, after: State) -> Float[Array, " envs"]:
         """The config's reward for a turn of each game in a batch."""

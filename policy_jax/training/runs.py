@@ -102,6 +102,7 @@ class RunRecord:
         best_model: the weights of `position.best`.
         saved: the checkpoints in its folder, oldest first.
         checkpoint: the one that it last loaded or wrote.
+        labels: what tells it from the runs beside it, in callbacks and errors: its `combination` and `seed`.
     """
 
     def __init__(
@@ -114,6 +115,7 @@ class RunRecord:
         self.saved: list[Path] = []
         self.checkpoint: Path | None = None
         self.logs: Logs | None = None
+        self.labels: dict[str, Any] = {}
         if folder and folder.exists():
             with held(folder):
                 self.saved = checkpoints.saved_steps(folder)
@@ -126,7 +128,7 @@ class RunRecord:
 
     def _check_identity(self, folder: Path, settings: TrainingSettings) -> None:
         if self.saved:
-            stored, _ = _read_progress(self.saved[-1])
+            stored, _ = read_progress(self.saved[-1])
         elif (folder / IDENTITY_FILE).exists():
             with reporting_damage(folder / IDENTITY_FILE, "a run's identity"):
                 stored = dict(read_json(folder / IDENTITY_FILE, FORMAT_VERSION)["run"])
@@ -144,7 +146,7 @@ class RunRecord:
         check_same_work(folder, stored, self.identity)
 
     def resume(self, checkpoint: Path) -> None:
-        _, self.position = _read_progress(checkpoint)
+        _, self.position = read_progress(checkpoint)
         saved = checkpoints.load_model(checkpoint, self.model.network)
         if weight_shapes(saved) != weight_shapes(self.model):
             raise cannot_resume(checkpoint, "another network", "its weights have other names or shapes")
@@ -217,8 +219,8 @@ class RunRecord:
             self.logs.draw(position.history)
         return position.history[-1]
 
-    def save(self, state: TrainState) -> None:
-        """Every host calls this."""
+    def save(self, state: TrainState, params: PyTree) -> None:
+        """`params` is the state's weights, already on the host. Every host calls this."""
         if self.folder:
             if self.position.best and not self.is_best_saved:  # first, since the checkpoint names it
                 step = self.position.best.step
@@ -227,7 +229,7 @@ class RunRecord:
             self.checkpoint = self.folder / checkpoints.RUN_FOLDER / str(self.position.step)
             info = {"run": self.identity, "position": self.position.model_dump()}
             training = jax.tree.leaves(state._replace(params=None))
-            checkpoints.write(self.checkpoint, self.with_params(state.params), info, training)
+            checkpoints.write(self.checkpoint, self.with_params(params), info, training)
             self.saved.append(self.checkpoint)
 
     def remove_outdated(self) -> None:
@@ -266,7 +268,7 @@ def _with_state_fields(training: TrainState, fields: dict[str, Any]) -> TrainSta
     return training._replace(games=training.games._replace(state=training.games.state._replace(**fields)))
 
 
-def _read_progress(checkpoint: Path) -> tuple[dict[str, Any], RunState]:
+def read_progress(checkpoint: Path) -> tuple[dict[str, Any], RunState]:
     """A checkpoint's identity and position."""
     info = checkpoints.read_info(checkpoint)
     with reporting_damage(checkpoint, "a checkpoint of a training run"):

@@ -1,10 +1,10 @@
-"""A stage of a run as compiled programs: many steps in each call, for every seed at once."""
+"""A stage of a run as compiled programs: many steps in each call, for several runs at once."""
 
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,7 @@ from policy_jax.training.settings import ReinforcementSettings, SearchSettings, 
 LONGEST_WARM_UP = 30
 WEIGHTS_PER_TURN = 5_000_000  # a larger network's sample counts as several turns, since it repays unrolling sooner
 OVERLONG = "games past max_turns"
+READ_BY_THE_TRAINER = {"steps", "evaluate_every", "checkpoint_every", "replay", "search"}
 
 
 def _as_pytree(kind: Any) -> None:
@@ -82,20 +83,25 @@ def _program(name: str, mesh: Mesh, length: int, is_long: bool, static: Hashable
     def train(
         traced: Traced, states: list[TrainState], inputs: list[tuple], first: Int[Array, ""], count: Int[Array, ""]
     ) -> tuple[list[TrainState], list[Metrics]]:
-        method: Method = traced.value
         numbers = first + jnp.arange(length, dtype=jnp.int32)
+        leaves, structure = jax.tree.flatten(traced)
 
-        def of_one_seed(state: TrainState, seed: Array, batches: PyTree, shared: PyTree) -> tuple[TrainState, Metrics]:
+        def of_one_run(
+            state: TrainState, seed: Array, batches: PyTree, shared: PyTree, own_leaves: dict[int, Array] | None = None
+        ) -> tuple[TrainState, Metrics]:
+            own = dict(enumerate(leaves)) | (own_leaves or {})
+            method: Method = jax.tree.unflatten(structure, own.values()).value
+
             def step(state: TrainState, row: tuple[Array, PyTree]) -> tuple[TrainState, Metrics]:
                 state, metrics = method.step(state, row[0], seed, row[1], shared)
                 return method.descent.placed(state), metrics
 
             return scan_first(count, step, state, (numbers, batches))
 
-        results = _side_by_side(of_one_seed, [(state, *own) for state, own in zip(states, inputs, strict=True)])
+        results = _side_by_side(of_one_run, [(state, *own) for state, own in zip(states, inputs, strict=True)])
         metrics = jax.lax.with_sharding_constraint([metrics for _, metrics in results], NamedSharding(mesh, P()))
         devices.say_compiling(f"the {name} stage")
-        return [method.descent.placed(state) for state, _ in results], metrics
+        return [traced.value.descent.placed(state) for state, _ in results], metrics
 
     tuning = devices.tuning(mesh)
     options = tuning.compiler_options | ({} if is_long else tuning.quick_options)
@@ -104,11 +110,12 @@ def _program(name: str, mesh: Mesh, length: int, is_long: bool, static: Hashable
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """Its lists have an item for each seed.
+    """Its lists have an item for each run.
 
     Attributes:
         reward: what its value head learns to predict.
-        work_per_step: weights x samples learned from, over all the seeds.
+        work_per_step: weights x samples learned from, over all the runs.
+        alone: if it was `joined`, the stage that each run had before.
     """
 
     name: str
@@ -118,6 +125,16 @@ class Stage:
     reward: dict[str, float]
     work_per_step: int
     most_steps_per_call: int
+    alone: tuple[Self, ...] = field(default=(), kw_only=True)
+
+    @classmethod
+    def joined(cls, stages: list[Self], run_counts: list[int]) -> Self:
+        """One stage for the runs of all these, which must have the same `static`."""
+        alone = tuple(stage for stage, count in zip(stages, run_counts, strict=True) for _ in range(count))
+        return replace(stages[0], work_per_step=sum(stage.work_per_step for stage in stages), alone=alone)
+
+    def of_run(self, index: int) -> Self:
+        return self.alone[index] if self.alone else self
 
     @property
     def descent(self) -> Descent:
@@ -136,16 +153,26 @@ class Stage:
         return Traced(jax.tree.map(lambda leaf: np.float32(leaf) if isinstance(leaf, float) else leaf, self.method))
 
     @cached_property
-    def _static(self) -> Hashable:
-        return jax.tree.structure(self.traced)
+    def static(self) -> Hashable:
+        """All of its method but the values of the traced arrays."""
+        leaves, structure = jax.tree.flatten(self.traced)
+        return structure, tuple(leaf.shape for leaf in leaves)
 
-    @property
+    @cached_property
     def program(self) -> jax.stages.Wrapped:
-        """`(traced, states, inputs, first, count)`, where each input is a seed, batches and their states.
+        """`(traced, states, inputs, first, count)`. Call it within `compiling`.
 
-        Ask for it within `compiling`.
+        Each input is a seed, batches and their states, and then any leaves of `traced` that the run has of its own.
         """
-        return _program(self.name, self.descent.mesh, self.steps_per_call, devices.unrolls(), self._static)
+        with self.compiling():
+            return _program(self.name, self.descent.mesh, self.steps_per_call, devices.unrolls(), self.static)
+
+    @cached_property
+    def _own_leaves(self) -> list[dict[int, Array]]:
+        """By their places in `traced`, only those that differ between runs. `vmap` then copies none of the rest."""
+        shared, leaves = jax.tree.leaves(self.traced), [jax.tree.leaves(stage.traced) for stage in self.alone]
+        places = [i for i, leaf in enumerate(shared) if not all(np.array_equal(leaf, own[i]) for own in leaves)]
+        return hosts.put([{i: own[i] for i in places} for own in leaves], NamedSharding(self.descent.mesh, P()))
 
     @cached_property
     def _on_devices(self) -> Traced:
@@ -161,7 +188,7 @@ class Stage:
             return _begin(self._on_devices, params, np.uint32(seed))
 
     def load(self, seeds: list[int], first: int, count: int) -> tuple[list[tuple], int]:
-        """Each seed's inputs for up to `count` steps, and for how many."""
+        """Each run's inputs for up to `count` steps, and for how many."""
         return [(np.uint32(seed), None, None) for seed in seeds], count
 
     def advance(
@@ -169,6 +196,8 @@ class Stage:
     ) -> tuple[list[TrainState], list[Metrics], int]:
         """Starts up to `count` steps, using up `states`. Returns the next states, the metrics, and how many steps."""
         inputs, count = self.load(seeds, first, count)
+        if self.alone:
+            inputs = [(*each, own) for each, own in zip(inputs, self._own_leaves, strict=True)]
         with self.compiling():
             states, metrics = self.program(self._on_devices, states, inputs, np.int32(first), np.int32(count))
         return states, metrics, count
@@ -185,11 +214,11 @@ class Reinforcement(NamedTuple):
     game: Game
     descent: Descent
     steps: Int[ArrayLike, ""]
-    warm_up: Int[ArrayLike, ""]
+    default_warm_up: Int[ArrayLike, ""]
     learner: type[Learner]
 
     def _learner(self, number: Int[Array, ""], seed: UInt32[Array, ""]) -> Learner:
-        counts = number, jnp.asarray(self.steps), jnp.asarray(self.warm_up)
+        counts = number, jnp.asarray(self.steps), jnp.asarray(self.default_warm_up)
         return self.learner(self.game, self.descent, *counts, root_key(seed, Purpose.TRAINING))
 
     def begin(self, params: PyTree, seed: UInt32[Array, ""]) -> TrainState:
@@ -218,6 +247,31 @@ def _checked_update(name: str, before: TrainState, result: Any) -> tuple[TrainSt
         raise UserError(f"{name}.update must keep the shapes of its state, and of what {name}.init gave as `own`")
     after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, before)
     return after, {figure: jnp.mean(jnp.asarray(value), dtype=jnp.float32) for figure, value in metrics.items()}
+
+
+class _WatchedSettings:
+    """Stands in for settings, and notes which of them are read."""
+
+    def __init__(self, settings: ReinforcementSettings) -> None:
+        self.settings, self.read = settings, set[str]()
+
+    def __getattr__(self, name: str) -> Any:
+        self.read.add(name)
+        return getattr(self.settings, name)
+
+
+def unread_settings(stage: Stage, params: PyTree) -> set[str]:
+    """The reinforcement keys that do nothing in this stage, found by tracing one step. It compiles nothing."""
+    method: Reinforcement = stage.traced.value
+    watched = _WatchedSettings(method.descent.settings)
+
+    def first_step(traced: Traced, params: PyTree) -> tuple[TrainState, Metrics]:
+        seed = jnp.uint32(0)
+        return traced.value.step(traced.value.begin(params, seed), jnp.int32(0), seed)
+
+    with stage.compiling():
+        jax.eval_shape(first_step, Traced(method._replace(descent=method.descent._replace(settings=watched))), params)
+    return ReinforcementSettings.model_fields.keys() - watched.read - READ_BY_THE_TRAINER
 
 
 def envs_per_batch(settings: ReinforcementSettings) -> int:
@@ -260,11 +314,10 @@ def reinforcement_stage(
     _check_reinforcement(game, descent)
     check_reward(game, settings.reward)
 
-    reward, warm_up = settings.reward | {"discount": settings.discount}, settings.value_warm_up
-    if warm_up is None:
-        # Values that promise too much make the end of a game look like a loss, and a policy learns to put it off.
-        has_other_values = run.supervised is not None or model.spec.reward not in ({}, reward)
-        warm_up = min(settings.steps // 10, LONGEST_WARM_UP) if has_other_values and not settings.search else 0
+    reward = settings.reward | {"discount": settings.discount}
+    # Values that promise too much make the end of a game look like a loss, and a policy learns to put it off.
+    has_other_values = run.supervised is not None or model.spec.reward not in ({}, reward)
+    warm_up = min(settings.steps // 10, LONGEST_WARM_UP) if has_other_values and not settings.search else 0
     algorithm = algorithm or (ExpertIteration() if settings.search else PPO())
     learner = ReplayingLearner if settings.replay else Learner
     method = Reinforcement(algorithm, game, descent, np.int32(settings.steps), np.int32(warm_up), learner)

@@ -1,10 +1,11 @@
-"""The trainer. It takes one seed or several through the stages, with evaluations and checkpoints."""
+"""The trainer. It takes one run or several through the stages, with evaluations and checkpoints."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -126,6 +127,7 @@ class Trainer:
             place = folder and (seed_folder(folder, own_seed) if isinstance(seed, Iterable) else local_path(folder))
             identity = self._identity(own_model, own_seed, data) if place else {}
             self.runs.append(RunRecord(own_model, settings, own_seed, place or None, identity))
+            self.runs[-1].labels = {"seed": own_seed} if len(seeds) > 1 else {}
             # A dataset has games of every level, so none can be held out.
             self.runs[-1].position.holds_levels_out = settings.evaluation_games > 0 and not isinstance(data, Dataset)
         resume_together(self.runs)
@@ -227,10 +229,11 @@ class Trainer:
 
     def _begin(self, stage: Stage, is_resuming: bool) -> list[TrainState]:
         states = []
-        for run in self.runs:
-            state = stage.begin(run.model.variables["params"], run.seed)
+        for index, run in enumerate(self.runs):
+            own = stage.of_run(index)
+            state = own.begin(run.model.variables["params"], run.seed)
             states.append(run.restored(state) if is_resuming else state)
-            run.model = replace(run.model, spec=replace(run.model.spec, reward=stage.reward))
+            run.model = replace(run.model, spec=replace(run.model.spec, reward=own.reward))
         return states
 
     def _set_weights_to_beat(self, stage: Stage, run: RunRecord) -> None:
@@ -286,7 +289,7 @@ class Trainer:
                 since_evaluation = []
                 self._count_time(began)
             if step == saves_at or is_stopping:
-                self._save(states)
+                self._save(states, params)
             if is_stopping:
                 raise KeyboardInterrupt
         if last < stage.steps:
@@ -325,8 +328,11 @@ class Trainer:
         return params
 
     def _failure(self, stage: Stage, failed: RunRecord, figure: str = "loss") -> UserError:
-        named = f"the {figure}" if len(self.runs) == 1 else f"the {figure} of seed {failed.seed}"
-        problem = f"{named} is not finite at step {failed.position.step}"
+        owner = ", ".join(f"{name} {value}" for name, value in failed.labels.items())
+        problem = f"the {figure}{owner and f' of {owner}'} is not finite at step {failed.position.step}"
+        if "combination" in failed.labels:
+            advice = ", and go on with --resume" if failed.folder else ""
+            return UserError(f"{problem}: take its value out of the sweep{advice}")
         lower = f"a lower --{stage.name}.learning-rate"
         if not failed.folder:
             return UserError(f"{problem}: try a lower {stage.name}.learning_rate")
@@ -348,7 +354,7 @@ class Trainer:
             if figures:
                 run.consider(self.settings.evaluation_games, figures)
             evaluation = run.add_evaluation(stage.name, means, validation[index] | figures)
-            on_evaluation(evaluation if len(self.runs) == 1 else {"seed": run.seed} | evaluation)
+            on_evaluation(run.labels | evaluation)
 
     def _play(self, model: Model, seed: int) -> dict[str, float]:
         """Against each opponent alone."""
@@ -365,12 +371,33 @@ class Trainer:
         is_alone = apart[0] is self.validation_game
         return figures if is_alone else figures | {"worst_win_rate": min(results.win_rate for results in played)}
 
-    def _save(self, states: list[TrainState]) -> None:
-        for run, state in zip(self.runs, states, strict=True):
-            run.save(state)
+    def _save(self, states: list[TrainState], params: list[PyTree]) -> None:
+        for run, state, own in zip(self.runs, states, params, strict=True):
+            run.save(state, own)
         # Only now, so that a kill at any moment leaves a step that every run has.
         for run in self.runs:
             run.remove_outdated()
+
+
+def side_by_side(trainers: Sequence[Trainer]) -> list[Trainer]:
+    """Joins the trainers that differ only in traced numbers and are at the same step, to train under one `vmap`.
+
+    They must all have the same game, network and `evaluation_games`. The given trainers' runs hold the results.
+    """
+    groups: dict[Hashable, list[Trainer]] = {}
+    for trainer in trainers:
+        likeness = trainer.step, *((stage.steps, stage.static) for stage in trainer.stages)
+        groups.setdefault(likeness, []).append(trainer)
+    return [_joined(group) if len(group) > 1 else group[0] for group in groups.values()]
+
+
+def _joined(trainers: list[Trainer]) -> Trainer:
+    whole, run_counts = copy(trainers[0]), [len(trainer.runs) for trainer in trainers]
+    whole.runs = [run for trainer in trainers for run in trainer.runs]
+    whole.seeds = [run.seed for run in whole.runs]
+    by_stage = zip(*(trainer.stages for trainer in trainers), strict=True)
+    whole.stages = [stages[0].joined(list(stages), run_counts) for stages in by_stage]
+    return whole
 
 
 def train_seeds(
