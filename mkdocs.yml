@@ -60,6 +60,7 @@ nav:
   - "Guides: learning":
       - The network: model.md
       - Training: training.md
+      - Sweeps and plots: sweeps.md
       - Your own algorithm: algorithms.md
       - Self-play: self-play.md
       - Evolution: evolution.md

@@ -41,6 +41,8 @@ BENCHMARKS = {
     "cat_saliency": ("explaining", 1),
     "ui": ("ui", 2),
     "commands": ("commands", 2),
+    "short_sweep": ("commands", 2),
+    "long_sweep": ("commands", 2),
     "evolve_against_release": ("commands", 2),
 }
 

@@ -28,6 +28,13 @@ COMMANDS = (
     "convert mouse mouse.pt",
     "export mouse mouse.tflite",
 )
+ONE_RATE = "--reinforcement.learning-rate 0.003"
+EIGHT_RATES = "--sweep reinforcement.learning_rate=0.001,0.002,0.003,0.005,0.01,0.02,0.03,0.05"
+# 65,536 samples, which are enough to learn the duel.
+SHORT_DUEL = (
+    "train --game battle --model.type mlp --reinforcement.steps 256 --reinforcement.lanes 32 --reinforcement.turns 8 "
+    "--reinforcement.batch 64 --reinforcement.evaluate-every 64 --reinforcement.checkpoint-every 256"
+)
 
 
 def _wall_seconds(command: str, cache: str, source: Path) -> float:
@@ -58,6 +65,29 @@ def commands() -> Figures:
         for command in COMMANDS
         for run, taken in _cold_and_warm(command).items()
     }
+
+
+def _eight_rates_against_one(command: str) -> Figures:
+    """Each starts with nothing compiled."""
+    figures = {}
+    for name, flag in ("one", ONE_RATE), ("eight", EIGHT_RATES):
+        with tempfile.TemporaryDirectory() as cache:
+            before = sum(os.times()[2:4])
+            figures[f"{name}: seconds"] = _wall_seconds(f"{command} {flag} --out run", cache, ROOT)
+            figures[f"{name}: CPU seconds"] = sum(os.times()[2:4]) - before
+    for unit in "seconds", "CPU seconds":
+        figures[f"ratio of {unit}"] = figures[f"eight: {unit}"] / figures[f"one: {unit}"]
+    return figures
+
+
+def short_sweep() -> Figures:
+    _write_bytecode(ROOT)
+    return _eight_rates_against_one(SHORT_DUEL)
+
+
+def long_sweep() -> Figures:
+    _write_bytecode(ROOT)
+    return _eight_rates_against_one("train --config battle")
 
 
 def evolve_against_release() -> Figures:

@@ -3,6 +3,8 @@ from .api.conversion import Converted as Converted
 from .api.conversion import Exported as Exported
 from .api.conversion import convert as convert
 from .api.conversion import export as export
+from .api.curves import Curves as Curves
+from .api.curves import plot as plot
 from .api.data import Data as Data
 from .api.data import generate_data as generate_data
 from .api.evaluation import compare as compare
@@ -13,6 +15,7 @@ from .api.playback import Playback as Playback
 from .api.playback import play as play
 from .api.runs import Run as Run
 from .api.runs import Runs as Runs
+from .api.runs import load_run as load_run
 from .api.training import train as train
 from .loading.policies import load_policy as load_policy
 from .table import make_game as make_game

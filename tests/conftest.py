@@ -31,6 +31,7 @@ for name, value in {
     jax.config.update(name, value)
     os.environ[name.upper()] = str(value)
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # each worker has one core, and torch's spare threads would spin
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 gc.set_threshold(200_000, 20, 100)  # tracing makes millions of objects that last
 pytest.register_assert_rewrite("tests.replaying")
 

@@ -1,6 +1,6 @@
 """`mousehive.train`."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -11,17 +11,20 @@ import flax.linen as nn
 from pydantic import TypeAdapter
 
 from battle_jax.custom import CustomBattle
-from mousehive.api import self_play
+from mousehive.api import self_play, sweeps
 from mousehive.api.arguments import Config, given, read_options, resuming, take_game
 from mousehive.api.callbacks import SILENT, Callbacks
-from mousehive.api.runs import Run, Runs
+from mousehive.api.runs import SETTINGS_FILE, Run, Runs, Trained
 from mousehive.api.starting import first_model
 from mousehive.loading import sources
 from mousehive.loading.names import as_text, check_same_start
 from mousehive.loading.opponents import load_pool
 from mousehive.loading.policies import load_policy
 from mousehive.options import TrainOptions
+from mousehive.options.sweeps import Combination, folder_name, label
 from mousehive.options.training import SelfPlayOptions
+from mousehive_core.commands import refuse_unused
+from mousehive_core.config import dotted, nested
 from mousehive_core.errors import UserError, user_errors
 from mousehive_core.files import parse_json, reporting_damage, write_json
 from policy_jax import Algorithm, Game, Policy, devices, hosts
@@ -35,9 +38,8 @@ from policy_jax.resuming import Layout, claimed
 from policy_jax.training.runs import FAILURE_FILE, IDENTITY_FILE
 from policy_jax.training.self_play import SelfPlay
 from policy_jax.training.settings import SelfPlaySettings
-from policy_jax.training.trainer import Trainer, seed_folder
-
-SETTINGS_FILE = "settings.json"
+from policy_jax.training.stages import READ_BY_THE_TRAINER, unread_settings
+from policy_jax.training.trainer import Trainer, seed_folder, side_by_side
 
 
 @overload
@@ -48,6 +50,7 @@ def train(
     algorithm: Algorithm | None = None,
     seed: int | None = None,
     seeds: None = None,
+    sweep: None = None,
     out: str | Path | None = None,
     callbacks: Callbacks = SILENT,
     **changes: Any,
@@ -60,6 +63,20 @@ def train(
     algorithm: Algorithm | None = None,
     seed: None = None,
     seeds: Iterable[int],
+    sweep: None = None,
+    out: str | Path | None = None,
+    callbacks: Callbacks = SILENT,
+    **changes: Any,
+) -> Runs: ...
+@overload
+def train(
+    config: Config = None,
+    *,
+    network: nn.Module | None = None,
+    algorithm: Algorithm | None = None,
+    seed: int | None = None,
+    seeds: Iterable[int] | None = None,
+    sweep: Mapping[str, Iterable[Any]],
     out: str | Path | None = None,
     callbacks: Callbacks = SILENT,
     **changes: Any,
@@ -71,6 +88,7 @@ def train(
     algorithm: Algorithm | None = None,
     seed: int | None = None,
     seeds: Iterable[int] | None = None,
+    sweep: Mapping[str, Iterable[Any]] | None = None,
     out: str | Path | None = None,
     callbacks: Callbacks = SILENT,
     **changes: Any,
@@ -82,11 +100,13 @@ def train(
         network: any Flax module of `(observations, tokens) -> (logits, values)`. It replaces the config's `model`.
         algorithm: a `policy_jax.Algorithm`, which takes PPO's place in the reinforcement stage.
         seeds: in place of `seed`, trains a network for each of these together.
+        sweep: values to try for each of some settings: `{"reinforcement.learning_rate": [1e-3, 3e-3]}`. Every
+            combination trains with every seed. A key such as `algorithm.rate` names an attribute of `algorithm`.
         out: a folder to save in. If it holds an earlier run, that goes on, unless `resume=False`.
         changes: any of the command's settings, which win over the config's: `reinforcement={"steps": 50}`.
             `game` may be a game object, `data` a result of `generate_data`, and `opponents` may hold policies.
     """
-    changes |= given(seed=seed, seeds=seeds, out=out)
+    changes |= given(seed=seed, seeds=seeds, sweep=sweep, out=out)
     game, config = take_game(TrainOptions, config, changes)
     opponents = _take_opponents(changes)
     options = read_options(TrainOptions, config, changes, replaces_model=network is not None)
@@ -95,7 +115,8 @@ def train(
     with user_errors():
         if opponents and options.opponents:
             opponents = [each or text for each, text in zip(opponents, options.opponents, strict=True)]
-        return run_training(resuming(options), callbacks, game, network, opponents, algorithm)
+        keywords = dict(dotted(nested(changes)))
+        return run_training(resuming(options), callbacks, game, network, opponents, algorithm, keywords)
 
 
 def _take_opponents(changes: dict[str, Any]) -> list[Any] | None:
@@ -122,35 +143,36 @@ def run_training(
     network: nn.Module | None = None,
     opponents: Sequence[Any] | None = None,
     algorithm: Algorithm | None = None,
+    keywords: Collection[str] = (),
 ) -> Run | Runs:
-    """`train`, once its settings are read. `opponents` stands for the options' own, where some are objects."""
-    game, models = _first_models(options, game, network)
-    if isinstance(game, CustomBattle):  # no game of it can be played
-        options = options.model_copy(update={"evaluation_games": 0})
-    sides = [_Side("", options, game, models, opponents)]
-    if options.self_play:  # each side is an ordinary run, in a folder of its own
-        own, other = self_play.sides(options, game, models[0].network)
-        other_start = _first_models(other.options, other.game, other.network)
-        sides = [_Side(own.name, own.options, game, models, opponents), _Side(other.name, other.options, *other_start)]
+    """`train`, once its settings are read.
 
+    Args:
+        opponents: stands for the options' own, where some are objects.
+        keywords: the dotted names of the settings that did not come from a config.
+    """
+    sweeps.check_takes_effect(options, game, network, algorithm)
     with ExitStack() as held:
-        with hosts.first_host_first():
-            if options.out and hosts.is_first():
-                held.enter_context(claimed(options.out, _layout(options, sides), options.resume))
-                for each in options, *(side.options for side in sides):
-                    _check_earlier_run(each)
-                if not (options.out / SETTINGS_FILE).exists():  # which shows the folder to be a run's
-                    _save_settings(options)
-        trainers = {side.name: _trainer(side, algorithm, callbacks, held) for side in sides}
-        whole = SelfPlay(trainers, options.self_play) if options.self_play else trainers[""]
-        for each in _with_their_folders(options, sides):  # a resumed run's may have changed, and are now accepted
-            _save_settings(each)
-        _train(whole.train, list(trainers.values()), options, callbacks)
+        if options.sweep:
+            _claim(options, [], held)
+        jobs = []
+        for combination, own in sweeps.combinations(options):
+            sides = _sides(own, game, network, opponents)
+            _claim(own, sides, held)
+            own_algorithm = sweeps.algorithm_in(combination, algorithm)
+            trainers = {side.name: _trainer(side, own_algorithm, callbacks, held) for side in sides}
+            jobs.append(_Job(combination, own, sides, trainers))
 
-    runs, *others = (_runs(side.game, trainers[side.name]) for side in sides)
-    if options.seeds:
-        return Runs(tuple(runs))
-    return replace(runs[0], other_side=others[0][0]) if others else runs[0]
+        running, wholes = _plan(jobs)
+        if algorithm is not None:
+            _check_algorithm_reads([*keywords, *(options.sweep or ())], running)
+        # A resumed run's settings may have changed, and are now accepted.
+        for each in options, *(each for job in jobs for each in _with_their_folders(job.options, job.sides)):
+            _save_settings(each)
+        _train(wholes, running, options, callbacks)
+
+    runs = [run for job in jobs for run in _results(job)]
+    return Runs(tuple(runs)) if options.seeds or options.sweep else runs[0]
 
 
 class _Side(NamedTuple):
@@ -161,6 +183,66 @@ class _Side(NamedTuple):
     game: Game
     models: list[Model]
     opponents: Sequence[Any] | None = None
+
+
+class _Job(NamedTuple):
+    """One combination of a sweep or, without a sweep, all the work. It has a trainer for each side."""
+
+    combination: Combination
+    options: TrainOptions
+    sides: list[_Side]
+    trainers: dict[str, Trainer]
+
+
+def _sides(
+    options: TrainOptions, game: Game | None, network: nn.Module | None, opponents: Sequence[Any] | None
+) -> list[_Side]:
+    game, models = _first_models(options, game, network)
+    if isinstance(game, CustomBattle):  # no game of it can be played
+        options = options.model_copy(update={"evaluation_games": 0})
+    if not options.self_play:
+        return [_Side("", options, game, models, opponents)]
+    own, other = self_play.sides(options, game, models[0].network)  # each is an ordinary run, in a folder of its own
+    other_start = _first_models(other.options, other.game, other.network)
+    return [_Side(own.name, own.options, game, models, opponents), _Side(other.name, other.options, *other_start)]
+
+
+def _claim(options: TrainOptions, sides: list[_Side], held: ExitStack) -> None:
+    with hosts.first_host_first():
+        if options.out and hosts.is_first():
+            held.enter_context(claimed(options.out, _layout(options, sides), options.resume))
+            for each in options, *(side.options for side in sides):
+                _check_earlier_run(each)
+            if not (options.out / SETTINGS_FILE).exists():  # which shows the folder to be a run's
+                _save_settings(options)
+
+
+def _plan(jobs: list[_Job]) -> tuple[list[Trainer], list[Trainer | SelfPlay]]:
+    """Every trainer that will run, with combinations joined where they can be, and what to call `train` on."""
+    sides: list[Trainer] = []
+    self_plays: list[SelfPlay] = []
+    alike: dict[str, list[Trainer]] = {}
+    for job in jobs:
+        for trainer in job.trainers.values() if job.combination else ():
+            for run in trainer.runs:
+                run.labels = {"combination": label(job.combination), "seed": run.seed}
+        if job.options.self_play:
+            sides += job.trainers.values()
+            self_plays.append(SelfPlay(job.trainers, job.options.self_play))
+        else:
+            alike.setdefault(sweeps.outside_the_stages(job.combination), []).append(job.trainers[""])
+    joined = [trainer for trainers in alike.values() for trainer in side_by_side(trainers)]
+    return [*sides, *joined], [*self_plays, *joined]
+
+
+def _check_algorithm_reads(keywords: list[str], trainers: list[Trainer]) -> None:
+    """A config may be meant for PPO too, so only the caller's own keywords are refused."""
+    given = {key.split(".")[1] for key in keywords if key.startswith("reinforcement.")} - READ_BY_THE_TRAINER
+    for trainer in trainers:
+        if given:
+            given &= unread_settings(trainer.stages[-1], trainer.runs[0].model.variables["params"])
+    name = type(trainers[0].algorithm).__name__
+    refuse_unused({f"reinforcement.{key}" for key in given}, ["*"], f"beside {name}, which does not read it")
 
 
 def _first_models(options: TrainOptions, game: Game | None, network: nn.Module | None) -> tuple[Game, list[Model]]:
@@ -176,12 +258,14 @@ def _trainer(side: _Side, algorithm: Algorithm | None, callbacks: Callbacks, hel
     with hosts.first_host_first():
         data = _open_data(options, game, callbacks, held)
     with callbacks.progress_bar("Preparing", None, 0) as advance:
-        trainer = Trainer(played, models, options, options.out, options.seeds or options.seed, data, advance, algorithm)
-    copies = f"{len(models)} networks of " if len(models) > 1 else ""
-    callbacks.on_message(f"Training {copies}{models[0].weight_count:,} weights on {devices.describe(trainer.mesh)}")
+        return Trainer(played, models, options, options.out, options.seeds or options.seed, data, advance, algorithm)
+
+
+def _announce(trainer: Trainer, callbacks: Callbacks) -> None:
+    copies = f"{len(trainer.runs)} networks of " if len(trainer.runs) > 1 else ""
+    callbacks.on_message(f"Training {copies}{trainer.model.weight_count:,} weights on {devices.describe(trainer.mesh)}")
     if mazes := trainer.validation_mazes():
         callbacks.on_message(_validation_note(mazes["count"], mazes["trained_on"]))
-    return trainer
 
 
 def _validation_note(mazes: int, trained_on: int) -> str:
@@ -192,27 +276,34 @@ def _validation_note(mazes: int, trained_on: int) -> str:
     )
 
 
-def _train(train: Callable[..., None], trainers: list[Trainer], options: TrainOptions, callbacks: Callbacks) -> None:
+def _train(
+    wholes: list[Trainer | SelfPlay], trainers: list[Trainer], options: TrainOptions, callbacks: Callbacks
+) -> None:
     def done() -> int:
         return sum(trainer.step for trainer in trainers)
 
+    for trainer in trainers:
+        _announce(trainer, callbacks)
     with callbacks.progress_bar("Training", sum(trainer.ends[-1] for trainer in trainers), done()) as advance:
         try:
-            train(advance, callbacks.on_evaluation)
+            for whole in wholes:
+                whole.train(advance, callbacks.on_evaluation)
         except KeyboardInterrupt:
             if options.out:
                 callbacks.on_message(f"Saved step {done()}. Resume the run to go on.")
             raise
 
 
-def _runs(game: Game, trainer: Trainer) -> list[Run]:
+def _results(job: _Job) -> list[Run]:
+    runs, *others = (_runs(side, job.trainers[side.name], job.combination) for side in job.sides)
+    return [replace(runs[0], other_side=others[0][0])] if others else runs
+
+
+def _runs(side: _Side, trainer: Trainer, combination: Combination) -> list[Run]:
     runs, mazes = [], trainer.validation_mazes()
     for run in trainer.runs:
-        history, best = run.position.history, run.position.best.model_dump() if run.position.best else None
-        policy = run.result.policy(game)
-        runs.append(
-            Run(policy, history, run.result, game, run.seed, run.folder, best, run.model, validation_mazes=mazes)
-        )
+        players = Trained(side.game, run.result, run.model)
+        runs.append(Run(players, run.position, run.seed, run.folder, combination, side.name or None, mazes))
     return runs
 
 
@@ -227,6 +318,9 @@ def _with_their_folders(options: TrainOptions, sides: list[_Side]) -> list[Train
 
 
 def _layout(options: TrainOptions, sides: list[_Side]) -> Layout:
+    if options.sweep:
+        folders = tuple(folder_name(combination) for combination, _ in options.combinations)
+        return Layout(SETTINGS_FILE, f"**/{RUN_FOLDER}/[0-9]*", folders)
     if runs := [each.out.name for each in _with_their_folders(options, sides)[1:] if each.out]:
         return Layout(SETTINGS_FILE, f"*/{RUN_FOLDER}/[0-9]*", preparations=("data", *runs))
     preparations = "data", "tensorboard", "learning_curve.png", RUN_FOLDER, BEST_FOLDER, IDENTITY_FILE, FAILURE_FILE
@@ -276,7 +370,7 @@ def _alternation(settings: SelfPlaySettings | None) -> dict[str, Any]:
 
 
 def _check_earlier_run(options: TrainOptions) -> None:
-    """A run's identity has all its settings but the name of its `start`, its `seeds` and those of self-play."""
+    """A run's identity has all its settings but the name of its `start`, its `seeds`, `sweep` and `self_play`."""
     assert options.out
     folder, path = options.out, options.out / SETTINGS_FILE
     if not path.exists():
@@ -288,9 +382,15 @@ def _check_earlier_run(options: TrainOptions) -> None:
         start = TypeAdapter(str | None).validate_python(stored.get("start"))
         seeds = TypeAdapter(tuple[int, ...] | None).validate_python(stored.get("seeds"))
         earlier = TypeAdapter(SelfPlayOptions | None).validate_python(stored.get("self_play"))
-    check_same_work(folder, _alternation(earlier), _alternation(options.self_play))
+        swept = TypeAdapter(dict[str, Any]).validate_python(stored.get("sweep") or {})
+    if swept.keys() != set(options.sweep or ()):
+        began = f"a sweep over {' and '.join(swept)}" if swept else "no --sweep"
+        raise UserError(f"cannot resume {folder} with another sweep: it began with {began}")
     if seeds != options.seeds:
         began = f"the seeds {' '.join(map(str, seeds))}" if seeds else "no --seeds"
         raise UserError(f"cannot resume {folder} with other seeds: it began with {began}")
+    if options.sweep:  # each combination's own folder is checked for the rest
+        return
+    check_same_work(folder, _alternation(earlier), _alternation(options.self_play))
     if saved_steps(seed_folder(folder, seeds[0]) if seeds else folder):
         check_same_start(start, options.start, folder)

@@ -19,6 +19,7 @@ FUNCTIONS = {
     "ui": "playing:command_ui",
     "evolve": "evolve:command_evolve",
     "train": "train:command_train",
+    "plot": "train:command_plot",
     "convert": "conversion:command_convert",
     "export": "conversion:command_export",
 }

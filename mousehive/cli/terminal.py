@@ -15,7 +15,7 @@ from mousehive_core.errors import UserError
 from mousehive_core.files import check_suffix, refuse_existing
 from policy_jax import Policy, devices, hosts
 
-NOT_PRINTED = "side", "seed", "stage", "step", "samples", "seconds"
+NOT_PRINTED = "side", "combination", "seed", "stage", "step", "samples", "seconds"
 
 
 @contextmanager
@@ -35,8 +35,9 @@ def _print_now(message: str) -> None:
 def _print_evaluation(row: dict[str, Any]) -> None:
     seed = f"seed {row['seed']}, " if "seed" in row else ""
     side = f"{row['side']}, " if "side" in row else ""
+    combination = f"{row['combination']}, " if "combination" in row else ""
     figures = "  ".join(f"{name} {value:.4g}" for name, value in row.items() if name not in NOT_PRINTED)
-    _print_now(f"{side}{seed}{row['stage']} step {row['step']}, {row['seconds']:.0f} s:  {figures}")
+    _print_now(f"{combination}{side}{seed}{row['stage']} step {row['step']}, {row['seconds']:.0f} s:  {figures}")
 
 
 def _print_generation(generation: int, best: float, mean: float) -> None:

@@ -1,13 +1,18 @@
-"""`mousehive train`."""
+"""`mousehive train` and `mousehive plot`."""
 
 from typing import Any
 
+from mousehive.api.curves import Curves, plot
 from mousehive.api.runs import Run, Runs
 from mousehive.api.training import run_training
-from mousehive.cli.terminal import TERMINAL
+from mousehive.cli.terminal import TERMINAL, output_file
 from mousehive.loading.names import rollout_command
-from mousehive.options import TrainOptions
+from mousehive.options import PlotOptions, TrainOptions
 from mousehive_core.battle import CUSTOM_GAME
+from mousehive_core.errors import UserError
+from mousehive_core.files import printable, refuse_existing
+from policy_jax.evaluation.compare import PLOT_SUFFIXES
+from policy_jax.evaluation.results import aligned
 
 
 def _report(run: Run) -> dict[str, Any]:
@@ -41,6 +46,15 @@ def _print_means(runs: Runs) -> None:
         print(f"  {metric:<20} {runs.mean(metric):.4g}{spread}")
 
 
+def _print_last_points(curves: Curves) -> None:
+    last = {(point["metric"], point["curve"]): point for point in curves.points}
+    lines = [["at the last evaluation", "metric", "seeds", "mean", "95% interval"]]
+    for (metric, name), point in last.items():
+        interval = "" if point["low"] is None else f"{point['low']:.4g} to {point['high']:.4g}"
+        lines.append([printable(name), metric, str(point["seeds"]), f"{point['mean']:.4g}", interval])
+    print(aligned(lines))
+
+
 def command_train(options: TrainOptions) -> dict[str, Any]:
     if options.watch:
         from mousehive.api.watching import watch  # needs torch, which plain training does not
@@ -57,8 +71,28 @@ def command_train(options: TrainOptions) -> dict[str, Any]:
         _print_best(result, "The run")
         print(f"Saved in {options.out}. {_next_step(result, 'it')}")
         return _report(result)
-    _print_means(result)
-    for one in result:
-        _print_best(one, f"Seed {one.seed}")
+    if options.sweep:
+        _print_last_points(plot(result))
+    else:
+        _print_means(result)
+        for one in result:
+            _print_best(one, f"Seed {one.seed}")
     print(f"Saved in {options.out}. {_next_step(result[0], 'the first')}")
-    return result.summary() | {"out": str(options.out), "runs": [_report(one) | {"seed": one.seed} for one in result]}
+    reports = [_report(one) | one.combination | {"seed": one.seed} for one in result]
+    return result.summary() | {"out": str(options.out), "runs": reports}
+
+
+def command_plot(options: PlotOptions) -> dict[str, Any]:
+    output_file(options.out, PLOT_SUFFIXES, options.overwrite)
+    if options.csv:
+        refuse_existing(options.csv, options.overwrite)
+        if options.csv.suffix.lower() != ".csv":
+            raise UserError(f"--csv takes a name that ends in .csv, not {options.csv}")
+    runs = options.runs[0] if len(options.runs) == 1 else {str(folder): folder for folder in options.runs}
+    curves = plot(runs, options.out, metrics=options.metrics, x=options.x, overwrite=options.overwrite)
+    if options.csv:
+        curves.write_csv(options.csv, options.overwrite)
+    _print_last_points(curves)
+    saved = " and ".join(str(path) for path in (options.out, options.csv) if path)
+    print(f"Saved {saved}." if saved else "Add --out curves.png to draw the curves.")
+    return {"points": curves.points, "rows": curves.rows}

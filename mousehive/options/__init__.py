@@ -13,7 +13,7 @@ from mousehive.options.playing import (
     RolloutOptions,
     UiOptions,
 )
-from mousehive.options.training import TrainOptions
+from mousehive.options.training import PlotOptions, TrainOptions
 from mousehive_core.commands import Options
 
 COMMANDS: dict[str, type[Options]] = {
@@ -25,6 +25,7 @@ COMMANDS: dict[str, type[Options]] = {
     "evolve": EvolveOptions,
     "generate-data": GenerateDataOptions,
     "train": TrainOptions,
+    "plot": PlotOptions,
     "convert": ConvertOptions,
     "export": ExportOptions,
 }

@@ -1,17 +1,18 @@
-"""The flags of `train`."""
+"""The flags of `train` and `plot`."""
 
 from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from mousehive.options.game import GAME_FLAGS, GameOptions
+from mousehive.options.sweeps import Combination, Sweep, read_combinations
 from mousehive.options.values import WIDTH_ALIAS, Cluster, Seeds, unused_model_keys
 from mousehive_core.ai_config import AiConfig, BattleTraining
 from mousehive_core.battle_log import SUFFIXES
-from mousehive_core.commands import Aliases, Headings, Unused, listed_fields
+from mousehive_core.commands import Aliases, Headings, Options, Unused, listed_fields
 from mousehive_core.config import LocalPath, Settings, merged
 from mousehive_core.model_spec import UNUSED_KEYS
 from policy_jax.training.settings import ReinforcementSettings, SelfPlaySettings, SupervisedSettings, TrainingSettings
@@ -76,6 +77,8 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
     """The folder for checkpoints, logs and the learning curve."""
     seeds: Seeds | None = None
     """Train a network for each of these seeds at once, such as 0 1 2 or 0-7."""
+    sweep: Sweep | None = None
+    """Train every combination of these values with every seed, as in reinforcement.learning_rate=1e-3,3e-3."""
     start: str | None = None
     """Begin from this model's weights: a checkpoint, or a shipped name."""
     opponents: Annotated[tuple[str, ...], BeforeValidator(_opponents_as_text)] | None = None
@@ -93,6 +96,26 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
     """--watch: stop after this many retrainings."""
     training: BattleTraining = BattleTraining()
     cluster: Cluster | None = None
+    _combinations: tuple[tuple[Combination, Self], ...] = PrivateAttr(default=())
+
+    @classmethod
+    def read(cls, config: dict[str, Any], flags: dict[str, Any]) -> Self:
+        """A sweep's combinations are each read as flags are. The whole has the first one's settings."""
+        config, flags = dict(config), dict(flags)
+        sweep = flags.pop("sweep", config.pop("sweep", None))
+        if sweep is None:
+            return super().read(config, flags)
+        sweep, combinations = read_combinations(sweep, config, flags, super().read)
+        whole = combinations[0][1].model_copy(update={"sweep": sweep})
+        if whole.watch:
+            raise UserError("sweep has no effect with --watch")
+        whole._combinations = tuple(combinations)
+        return whole
+
+    @property
+    def combinations(self) -> tuple[tuple[Combination, Self], ...]:
+        """Each combination of the sweep's values, with its settings."""
+        return self._combinations
 
     @classmethod
     def find_config(cls, given: str) -> Path:
@@ -152,7 +175,7 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
             yield Unused(["opponents", "self_play.*"])
         if self.watch:
             yield Unused(REPORTING_KEYS, "with --watch", flags_only="watch" in flags)
-            yield Unused(["cluster.*", "seeds", "opponents", "self_play.*"], "with --watch")
+            yield Unused(["cluster.*", "seeds", "sweep", "opponents", "self_play.*"], "with --watch")
             yield Unused(["data", "supervised.data"])
             if "type" not in self.model.model_fields_set:  # it retrains an MLP
                 yield Unused(["remat", *(f"model.{key}" for key in UNUSED_KEYS["mlp"])])
@@ -182,3 +205,27 @@ class TrainOptions(GameOptions, TrainingSettings, AiConfig):
             yield Unused(["reinforcement.replay_*"], "unless reinforcement.replay is above 0", flags_only=is_flag)
         if self.reinforcement and self.reinforcement.search:
             yield Unused(["reinforcement.clip"], "beside reinforcement.search, which takes PPO's place")
+
+
+class PlotOptions(Options):
+    """Plot the learning curves of saved runs, with 95% intervals over their seeds."""
+
+    positional = ("runs",)
+
+    runs: tuple[LocalPath, ...] = Field(min_length=1)
+    """Folders that train wrote. Each gives a curve, or one for each combination of its sweep and each side."""
+    out: LocalPath | None = None
+    """Save the plot as .png, .svg or .pdf."""
+    csv: LocalPath | None = None
+    """Save a row for each evaluation of each run."""
+    metrics: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """What to plot, in a panel each, such as win_rate loss. [every win rate, or else the loss]"""
+    x: Literal["samples", "seconds", "step"] = "samples"
+    """What the horizontal axis counts."""
+    overwrite: bool = False
+    """Replace existing files."""
+
+    def unused(self, flags: set[str]) -> Iterator[Unused]:
+        yield Unused(["seed"], "in a plot, which draws nothing at random")
+        if self.overwrite and not (self.out or self.csv):
+            yield Unused(["overwrite"], "without --out or --csv")

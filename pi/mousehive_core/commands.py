@@ -23,8 +23,8 @@ from mousehive_core.errors import UserError, naming_flags, one_line
 
 MISTAKE, INTERRUPTED, CLOSED_PIPE = 2, 130, 141
 EXPORT_EXTRA = "torch", "safetensors", "ai_edge_litert", "onnx", "onnxscript", "onnxruntime"
-NAMED_NUMBERS = dict[str, float]  # the one kind of mapping that has a flag
 OTHER_FLAG = re.compile(r"--(rule\.)?\w[\w-]*")  # a rule of a user's own game
+MAPPING_FLAGS = {dict[str, float]: "NAME=NUMBER", dict[str, tuple[Any, ...]]: "KEY=A,B"}  # other mappings have none
 Aliases = tuple[tuple[str, str], ...]  # pairs of keys that set the same thing
 Headings = dict[str, tuple[str, ...]]  # each with patterns for the flags that go under it
 
@@ -133,9 +133,10 @@ class _Parser(argparse.ArgumentParser):
 
 class _ReadMapping(argparse.Action):
     def __call__(self, parser: Any, namespace: argparse.Namespace, words: Any, flag: str | None = None) -> None:
-        mapping = dict(word.split("=", 1) for word in words if "=" in word)
-        if len(mapping) < len(words):
-            raise UserError(f"{flag} takes NAME=NUMBER for each term, with no name twice")
+        earlier = getattr(namespace, self.dest, {})  # the flag may be repeated
+        mapping = earlier | dict(word.split("=", 1) for word in words if "=" in word)
+        if len(mapping) < len(earlier) + len(words):
+            raise UserError(f"{flag} takes {self.metavar} for each term, with no name twice")
         setattr(namespace, self.dest, mapping)
 
 
@@ -160,7 +161,7 @@ def listed_fields(settings: type[Settings], prefix: str = "") -> Iterator[tuple[
             continue
         if _holds_settings(kind):
             yield from listed_fields(kind, f"{prefix}{name}.")
-        elif get_origin(kind) is not dict or kind == NAMED_NUMBERS:
+        elif get_origin(kind) is not dict or kind in MAPPING_FLAGS:
             yield prefix + (field.alias or name), field
 
 
@@ -179,8 +180,8 @@ def _how_to_read(name: str, field: FieldInfo) -> dict[str, Any]:
     kind = kinds_of(field.annotation)[0]
     if kind is bool:
         return {"action": "store_true" if field.default is False else argparse.BooleanOptionalAction}
-    if kind == NAMED_NUMBERS:
-        return {"action": _ReadMapping, "metavar": "NAME=NUMBER", "nargs": "+"}
+    if kind in MAPPING_FLAGS:
+        return {"action": _ReadMapping, "metavar": MAPPING_FLAGS[kind], "nargs": "+"}
     if get_origin(kind) is Literal:
         return {"metavar": "|".join(map(str, get_args(kind)))}
     return {"metavar": name.split(".")[-1].upper(), "nargs": "+" if get_origin(kind) in (tuple, list) else None}
@@ -195,7 +196,8 @@ def _add_flags(parser: argparse.ArgumentParser, options: type[Options], hidden: 
     groups = {heading: parser.add_argument_group(heading) for heading in options.headings}
     for name, field in listed_fields(options):
         if name in options.positional:
-            parser.add_argument(name, nargs="?", metavar=name.upper(), help=_description(field))
+            count = "*" if get_origin(field.annotation) is tuple else "?"
+            parser.add_argument(name, nargs=count, metavar=name.upper(), help=_description(field))
         elif not _matches(name, hidden):
             fitting = (groups[heading] for heading, patterns in options.headings.items() if _matches(name, patterns))
             group = next(fitting, parser)

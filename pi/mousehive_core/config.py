@@ -13,7 +13,7 @@ from mousehive_core.files import local_path, read_text
 
 MAX_CONFIG_BYTES, MAX_NESTING = 65_536, 8
 USERS_OWN_NAMES = ("battle_schema", "features"), ("battle_schema", "actions")  # keys below these keep their spelling
-WHOLE_VALUES = "reward", "battle_schema"  # mappings that are one value, and not a section of settings
+WHOLE_VALUES = "reward", "battle_schema", "sweep"  # mappings that are one value, and not a section of settings
 LOWER_CASE = BeforeValidator(lambda value: str(value).strip().lower())
 LocalPath = Annotated[Path, AfterValidator(local_path)]
 
