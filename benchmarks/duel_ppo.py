@@ -14,7 +14,6 @@ import flax.linen as nn
 import jax
 import numpy as np
 import rejax
-from gymnax.environments import environment, spaces
 from jaxtyping import Array, Float, Int, Key, PyTree
 
 from battle_jax import BattleGame, BattleState
@@ -22,6 +21,7 @@ from battle_jax.policies import random_player
 from benchmarks.timing import Figures
 from policy_jax import devices, rollout
 from policy_jax.evaluation.rollouts import sample_turns
+from policy_jax.interop.gymnax import GymnaxEnv
 from policy_jax.nn import new_model
 from policy_jax.training.settings import ReinforcementSettings, TrainingSettings
 from policy_jax.training.stages import reinforcement_stage
@@ -55,22 +55,6 @@ class TwoTowers(nn.Module):
             return nn.Dense(outputs)(x)
 
         return tower(3)[:, None], tower(1)
-
-
-class GymnaxDuel(environment.Environment):
-    def reset_env(self, key: Key[Array, ""], params: Any) -> tuple:
-        state = GAME.init(key)
-        return GAME.observe(state), state
-
-    def step_env(self, key: Key[Array, ""], state: BattleState, action: Int[Array, ""], params: Any) -> tuple:
-        state = GAME.step(state, action[None], key)
-        return GAME.observe(state), state, state.reward, state.terminated, {}
-
-    def action_space(self, params: Any = None) -> spaces.Discrete:
-        return spaces.Discrete(3)
-
-    def observation_space(self, params: Any) -> spaces.Box:
-        return spaces.Box(0, 1, (7,))
 
 
 class Side(NamedTuple):
@@ -118,7 +102,7 @@ def _ours(network: TwoTowers, together: int) -> Side:
 
 def _rejax(settings: dict[str, Any], together: int) -> Side:
     algorithm = rejax.PPO.create(
-        env=GymnaxDuel(),
+        env=GymnaxEnv(GAME),
         agent_kwargs={"hidden_layer_sizes": WIDTHS, "activation": "relu"},
         total_timesteps=SAMPLES_PER_CHECK,
         eval_freq=SAMPLES_PER_CHECK,

@@ -1,5 +1,6 @@
 """A game of programs as a game of one token a step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -74,7 +75,8 @@ class TokenGame:
         position = (state.written != UNWRITTEN).sum()
         return jnp.asarray(self.game.grammar.used_masks)[position, state.grammar_state]
 
-    def step(self, state: TokenState, action: Int[Array, "1"], key: Key[Array, ""]) -> TokenState:
+    def _write(self, state: TokenState, action: Int[Array, "1"]) -> tuple[TokenState, Bool[Array, ""]]:
+        """The state with one more token, and whether that completes the program."""
         grammar, end = self.game.grammar, self.game.grammar.end_token
         position = (state.written != UNWRITTEN).sum()
         allowed = self.legal_actions(state)
@@ -85,18 +87,38 @@ class TokenGame:
         writing = state._replace(
             written=state.written.at[position].set(choice),
             grammar_state=jnp.asarray(grammar.transitions, jnp.int32)[state.grammar_state, token],
-            invalid=jnp.bool(False),
+            invalid=~is_allowed,
             reward=jnp.zeros_like(state.reward),
         )
 
         is_complete = position + 1 == grammar.choices
         if end is not None:
             is_complete |= token == end
-        written = jnp.pad(writing.written, (0, grammar.length - grammar.choices), constant_values=UNWRITTEN)
-        program = jnp.where(written == UNWRITTEN, end or 0, jnp.asarray(self.tokens)[written])
-        after = select(is_complete, self._between_programs(self.game.step(state.game, program, key)), writing)
-        after = after._replace(invalid=after.invalid | ~is_allowed)
+        return writing, is_complete
+
+    def _program(self, state: TokenState) -> Int[Array, " tokens"]:
+        grammar = self.game.grammar
+        written = jnp.pad(state.written, (0, grammar.length - grammar.choices), constant_values=UNWRITTEN)
+        return jnp.where(written == UNWRITTEN, grammar.end_token or 0, jnp.asarray(self.tokens)[written])
+
+    def step(self, state: TokenState, action: Int[Array, "1"], key: Key[Array, ""]) -> TokenState:
+        writing, is_complete = self._write(state, action)
+        played = self._between_programs(self.game.step(state.game, self._program(writing), key))
+        after = select(is_complete, played._replace(invalid=played.invalid | writing.invalid), writing)
         return select(state.terminated | state.truncated, state._replace(reward=writing.reward), after)
+
+    def write_program(
+        self, choose: Callable[[TokenState, Key[Array, ""]], Int[Array, "1"]], state: State, key: Key[Array, ""]
+    ) -> Int[Array, " tokens"]:
+        """The whole program that a player of tokens would write in a state of the game."""
+
+        def write(carry: tuple[TokenState, Array], key: Key[Array, ""]) -> tuple[tuple[TokenState, Array], None]:
+            writing, is_complete = carry
+            return select(is_complete, carry, self._write(writing, choose(writing, key))), None
+
+        start = self._between_programs(state), jnp.bool(False)
+        (writing, _), _ = jax.lax.scan(write, start, jax.random.split(key, self.game.grammar.choices))
+        return self._program(writing)
 
     def observe(self, state: TokenState) -> Float[Array, " features"]:
         """The game's observation, flat, and then a one-hot row for each token written."""
