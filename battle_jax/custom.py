@@ -38,7 +38,7 @@ class CustomBattle(Game):
         return Grammar.single_choice(len(self.rules.actions))
 
     def init(self, key: Key[Array, ""]) -> CustomState:
-        return CustomState(jnp.zeros(len(self.rules.features), jnp.float32), jnp.bool(False))
+        return CustomState(jnp.zeros(self.rules.size, jnp.float32), jnp.bool(False))
 
     def observe(self, state: CustomState) -> Float[Array, " features"]:
         return state.observation
@@ -52,5 +52,6 @@ class CustomBattle(Game):
     def random_observations(self, count: int, seed: int) -> Float[np.ndarray, "count features"]:
         """Even draws from the features' ranges, as far as the network reads those as -1 to 1."""
         ends = np.array([(feature.min, feature.max) for feature in self.rules.features])
-        low, high = np.clip(self.rules.scaled(ends), -1, 1).T
-        return np.random.default_rng(seed).uniform(low, high, (count, len(ends))).astype(np.float32)
+        sizes = [feature.size for feature in self.rules.features]
+        low, high = np.clip(self.rules.scaled(ends), -1, 1).repeat(sizes, 0).T
+        return np.random.default_rng(seed).uniform(low, high, (count, self.rules.size)).astype(np.float32)

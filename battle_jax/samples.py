@@ -34,8 +34,7 @@ def samples_from_log(
     copy; with `winners_only`, only if its actor won.
     """
     rows = [row for row in rows if not row.fallback]
-    values = np.array([row.seen_by_actor() for row in rows], float).reshape(-1, len(schema.features))
-    features = np.stack(schema.scaled(values.T), 1).astype(np.float32)
+    features = schema.observations([row.seen_by_actor() for row in rows])
     scores = np.array([row.actor_score for row in rows], np.float32)
     chances = np.array([row.probability for row in rows], np.float32)
     levels = np.array([row.difficulty or 0 for row in rows])

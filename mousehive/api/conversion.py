@@ -117,8 +117,8 @@ def logged_probe(spec: ModelSpec, log: Path, states: int, seed: int) -> Probe:
     if schema is None:
         raise UserError(f"data is a battle log, but {spec.source} plays {spec.game['name']}")
     seen = deque((row.seen_by_actor() for row in read_log(log, schema=schema)), NEWEST_LOGGED_STATES)
-    values = np.random.default_rng(seed).permutation(np.array(seen, float))[:states]
-    return Probe(np.stack(schema.scaled(values.T), 1).astype(np.float32), np.zeros((len(values), 1), np.int32))
+    chosen = [seen[index] for index in np.random.default_rng(seed).permutation(len(seen))[:states]]
+    return Probe(schema.observations(chosen), np.zeros((len(chosen), 1), np.int32))
 
 
 def open_either(path: Path) -> tuple[Model | Twin, ModelSpec]:

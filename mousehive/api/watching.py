@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections import deque
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -99,6 +99,12 @@ def _read(path: Path, schema: BattleSchema, memory: int, known: dict[int, int]) 
         if number.bit_count() == 1:
             checksums[number] = checksum
     return _Log(rows, battles, first, checksums | {number: checksum}, agrees)
+
+
+def _recent_results(rows: deque[Row], battles: int) -> dict[str, int]:
+    """How many of the newest battles are among these rows, and how many of those the AI won."""
+    outcomes = [next(moves).outcome for _, moves in groupby(rows, lambda row: row.battle)][-battles:]
+    return {"battles": len(outcomes), "ai_wins": outcomes.count("win")}
 
 
 @jax.jit(static_argnums=0)
@@ -204,20 +210,24 @@ class Watcher:
         with TemporaryDirectory() as data:
             dataset = as_dataset(Path(data), self.game, {}, [(samples, {})])
             candidate = self._trained(self.model, dataset)
-        old, new = self._scores(candidate, samples, legal)
-        return {"accepted": new > old, "rows": len(samples.game), "old": old, "new": new, "candidate": candidate}
+        scores = self._scores(candidate, samples, legal)
+        return {"accepted": scores["new"] > scores["old"], "rows": len(samples.game), "candidate": candidate} | scores
 
-    def _scores(self, candidate: Model, samples: Samples, legal: Bool[np.ndarray, "rows actions"]) -> list[float]:
-        """The accepted model's, and the candidate's."""
+    def _scores(self, candidate: Model, samples: Samples, legal: Bool[np.ndarray, "rows actions"]) -> dict[str, Any]:
+        """The accepted model's and the candidate's, and how many duels or battles judged them."""
         models, settings, seed = (self.model, candidate), self.options.supervised, self.options.seed
         assert settings is not None
         if self.options.judge == "duel":
             policies = (model.policy(self.game) for model in models)
-            return [rollout(self.game, p, JUDGING_GAMES, seed, purpose=Purpose.VALIDATION).win_rate for p in policies]
+            old, new = (
+                rollout(self.game, p, JUDGING_GAMES, seed, purpose=Purpose.VALIDATION).win_rate for p in policies
+            )
+            return {"old": old, "new": new, "judged_on": JUDGING_GAMES}
         held_out = is_held_out(samples.game, settings.validation)
         if not held_out.any():
-            return [0.0, 0.0]
-        return [_logged_merit(model, samples.rows(held_out), legal[held_out]) for model in models]
+            return {"old": 0.0, "new": 0.0, "judged_on": 0}
+        old, new = (_logged_merit(model, samples.rows(held_out), legal[held_out]) for model in models)
+        return {"old": old, "new": new, "judged_on": len(np.unique(samples.game[held_out]))}
 
     def poll(self, path: Path) -> dict[str, Any] | None:
         """Runs a cycle if enough battles are new. A shorter copy of the same log is still arriving, and has none."""
@@ -228,7 +238,7 @@ class Watcher:
         new_battles = log.battles - state.battles if is_same else log.battles
         if new_battles < self.options.training.episodes_per_update:
             return None
-        cycle = self.retrain(list(log.rows))
+        cycle = self.retrain(list(log.rows)) | _recent_results(log.rows, new_battles)
         candidate = cycle.pop("candidate", None)
         if cycle["accepted"]:
             self._accept(candidate, len(state.cycles) + 1)
@@ -249,10 +259,31 @@ def watch(options: TrainOptions, callbacks: Callbacks = SILENT) -> dict[str, Any
         return {"cycles": _follow(watcher, path, callbacks), "export": str(folder / EXPORT_FILE)}
 
 
-def _describe(cycle: dict[str, Any]) -> str:
-    verdict = "exported the new model" if cycle["accepted"] else "kept the old model"
-    scores = f" ({cycle['new']:.4f} against {cycle['old']:.4f})" if cycle["rows"] else ""
-    return f"Trained on {cycle['rows']:,} rows, and {verdict}{scores}"
+def _trial(cycle: dict[str, Any], judge: str) -> str:
+    """How the new model did against the old one."""
+    if not cycle["rows"]:
+        return "None of their turns can teach it anything: that needs some battles that it won, and some that it lost."
+    learned = f"A new model learned from {cycle['rows']:,} turns"
+    if not cycle["judged_on"]:
+        return f"{learned}, but there are too few battles to set some aside and test it on them."
+    if judge == "duel":
+        rates = f"it won {cycle['new']:.2%} and the old one {cycle['old']:.2%}"
+        return f"{learned}. In {cycle['judged_on']:,} test duels, {rates}."
+    comparison = "better" if cycle["accepted"] else "no better"
+    return (
+        f"{learned}. In {cycle['judged_on']:,} battles that were set aside to test it, "
+        f"it was {comparison} than the old one at picking the actions that led to wins."
+    )
+
+
+def describe_cycle(cycle: dict[str, Any], judge: str) -> str:
+    results = f"The AI won {cycle['ai_wins']:,} of the last {cycle['battles']:,} battles."
+    verdict = (
+        f"The new model is now in {EXPORT_FILE}."
+        if cycle["accepted"]
+        else "The old model stays until there are more battles."
+    )
+    return f"{results} {_trial(cycle, judge)} {verdict}"
 
 
 def _stamp(path: Path) -> tuple[int, int]:
@@ -273,7 +304,7 @@ def _follow(watcher: Watcher, path: Path, callbacks: Callbacks) -> list[dict[str
             cycle = watcher.poll(path)
             if cycle:
                 cycles.append(cycle)
-                callbacks.on_message(_describe(cycle))
+                callbacks.on_message(describe_cycle(cycle, watcher.options.judge))
         except FileNotFoundError:
             time.sleep(POLL_SECONDS)
         except UserError as error:

@@ -9,9 +9,9 @@ from pydantic import TypeAdapter
 from mousehive_core.battle_schema import Action, BattleSchema, Feature
 from mousehive_core.errors import UserError
 from mousehive_core.files import reporting_damage
-from mousehive_core.model_spec import ModelSpec
+from mousehive_core.model_spec import CUSTOM_GAME, ModelSpec
 
-DUEL_GAME, CUSTOM_GAME = "battle", "custom-battle"  # the second has a user's schema for its rules
+DUEL_GAME = "battle"
 # Wide ranges, since clients' own duels may have more health or more rounds than ours.
 DUEL = BattleSchema(
     features=(
@@ -42,7 +42,7 @@ def schema_of(spec: ModelSpec) -> BattleSchema | None:
         return DUEL if spec.game["name"] == DUEL_GAME else None
     with reporting_damage(Path(spec.source), "a model with a battle schema"):
         schema = TypeAdapter(BattleSchema).validate_python(spec.game["rules"])
-        if (len(schema.features), len(schema.actions)) != (spec.config.state_dim, spec.config.vocab_size):
+        if (schema.size, len(schema.actions)) != (spec.config.state_dim, spec.config.vocab_size):
             raise ValueError("its network has other sizes than its schema")
     return schema
 

@@ -22,7 +22,6 @@ from mousehive_core.config import LOWER_CASE
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import reporting_damage, reporting_failed_write
 
-FORMAT_VERSION = 1
 MAX_LINE_BYTES, MAX_TITLE_LINES = 65_536, 20
 JSON_SUFFIXES, CSV_SUFFIXES = (".jsonl", ".ndjson"), (".csv", ".tsv")
 SUFFIXES = JSON_SUFFIXES + CSV_SUFFIXES
@@ -62,7 +61,7 @@ class Row(BaseModel):
     def legal_actions(self) -> Sequence[str]:
         return vars(self).get("legal") or self.battle_schema.action_names
 
-    def seen_by_actor(self) -> tuple[float, ...]:
+    def seen_by_actor(self) -> tuple[Any, ...]:
         """The features, with the sides swapped for a player's move, so that the actor is always the AI."""
         columns = self.battle_schema.mirrored_columns if self.actor == "player" else self.battle_schema.columns
         return tuple(getattr(self, self.field_names[column]) for column in columns)
@@ -71,6 +70,11 @@ class Row(BaseModel):
     def actor_score(self) -> float | None:
         score = {"win": 1.0, "draw": 0.5, "loss": 0.0, None: None}[self.outcome]
         return 1 - score if score is not None and self.actor == "player" else score
+
+
+def log_version(schema: BattleSchema) -> int:
+    """Version 2 adds arrays. Other logs stay at 1, which earlier releases read."""
+    return 2 if schema.has_arrays else 1
 
 
 def logs_legal_actions(schema: BattleSchema) -> bool:
@@ -82,7 +86,7 @@ def logs_legal_actions(schema: BattleSchema) -> bool:
 def row_type(schema: BattleSchema = DUEL) -> type[Row]:
     """The order of the columns is part of the checksums in `watch.json`."""
     columns: dict[str, tuple[Any, Any]] = {
-        "format_version": (Annotated[int, Field(ge=1, le=FORMAT_VERSION)], FORMAT_VERSION),
+        "format_version": (Annotated[int, Field(ge=1, le=log_version(schema))], log_version(schema)),
         "battle": (Annotated[str, BeforeValidator(str)] | None, None),
         "actor": (Annotated[Literal["ai", "player"], LOWER_CASE], "ai"),
     }
@@ -286,7 +290,7 @@ def _write_to_disk(file: FileIO, content: bytes, path: Path) -> None:
 
 def append_to_log(path: Path, rows: list[dict[str, Any]], then: Callable[[], None] = lambda: None) -> None:
     """Appends rows to a JSON Lines log, waits for the disk, and calls `then`. A failure takes the rows out again."""
-    content = "".join(json.dumps({"format_version": FORMAT_VERSION, **row}) + "\n" for row in rows).encode()
+    content = "".join(json.dumps({"format_version": 1, **row}) + "\n" for row in rows).encode()
     # Opened each time, so that the log can be moved away while the service runs. A buffer would write again on closing.
     with open(path, "a+b", buffering=0) as file:
         with reporting_failed_write(path):

@@ -1,16 +1,28 @@
 """A battle schema: the features that a turn-based game shows its AI, and the actions that the AI chooses from."""
 
+import json
+import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from itertools import chain, filterfalse
 from operator import sub, truediv
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import pydantic
-from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 from pydantic.dataclasses import dataclass
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
@@ -18,6 +30,7 @@ from mousehive_core.config import differences
 from mousehive_core.errors import one_line
 
 MAX_FEATURES, MAX_ACTIONS, MAX_NAME_LENGTH, LARGEST = 128, 256, 64, 1e12
+MAX_NUMBERS = 2048  # in a state, so that it fits a message and a line of the log
 NAME = r"[^\W_](?:[\w -]*\w)?"
 JOINERS = "\N{ZERO WIDTH JOINER}\N{ZERO WIDTH NON-JOINER}"
 LOG_COLUMNS = "format_version battle player_id actor action legal outcome difficulty probability fallback".split()  # noqa: SIM905
@@ -77,11 +90,70 @@ class Feature:
         return self
 
     @property
+    def size(self) -> int:
+        return 1
+
+    @property
     def value_type(self) -> Any:
         if not self.count:
             return Annotated[float, Field(ge=self.min, le=self.max)]
         counted = BeforeValidator(lambda value: len(value) if isinstance(value, list) else value)
         return Annotated[int, Field(ge=0, le=int(self.max)), counted]
+
+    def logged(self, value: Any) -> Any:
+        """A validated value as JSON data."""
+        return value
+
+    def numbers(self, values: Sequence[Any]) -> np.ndarray:
+        """float64[states, size], from its validated value in each state."""
+        return np.array(values, float)[:, None]
+
+
+@dataclass(frozen=True, config=STRICT)
+class ArrayFeature(Feature):
+    """Several numbers of one range, such as a board. A value is kept as float64 bytes: compact, and a cache's key."""
+
+    shape: Annotated[
+        tuple[Annotated[int, Field(ge=1)], ...],
+        Field(min_length=1, max_length=3),
+        BeforeValidator(lambda shape: shape if isinstance(shape, list | tuple) else [shape]),
+    ] = (1,)
+
+    @model_validator(mode="after")
+    def _is_no_count(self) -> Self:
+        if self.count:
+            raise ValueError("an array cannot be a count")
+        return self
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def value_type(self) -> Any:
+        return Annotated[bytes, PlainValidator(self._packed), PlainSerializer(bytes.hex)]
+
+    def _packed(self, value: Any) -> bytes:
+        """From nested lists, one flat list, or a CSV's cell."""
+        wanted = f"it must be {' by '.join(map(str, self.shape))} numbers"
+        try:
+            if isinstance(value, str):
+                value = json.loads(value.lower()) if value.startswith("[") else re.findall(r"[^\s,|]+", value)
+            array = np.array(value, float)
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            raise ValueError(wanted) from None
+        if array.shape not in (self.shape, (self.size,)):
+            raise ValueError(f"{wanted}, not {' by '.join(map(str, array.shape or (1,)))}")
+        if not self.min <= array.min() <= array.max() <= self.max:
+            raise ValueError(f"each number must be from {self.min:g} to {self.max:g}")
+        return array.tobytes()
+
+    def logged(self, value: bytes) -> Any:
+        array = np.frombuffer(value).reshape(self.shape)
+        return (array if (array % 1).any() else array.astype(np.int64)).tolist()
+
+    def numbers(self, values: Sequence[bytes]) -> np.ndarray:
+        return np.frombuffer(b"".join(values)).reshape(len(values), self.size)
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -106,9 +178,17 @@ class Action:
 def _named(kind: type, name: Any, keys: Mapping[str, Any]) -> Any:
     """Errors give the entry's name, where pydantic would give its place in a list."""
     try:
-        return TypeAdapter(kind).validate_python({**keys, "name": str(name).strip()})
+        return TypeAdapter(ArrayFeature if kind is Feature and "shape" in keys else kind).validate_python(
+            {**keys, "name": str(name).strip()}
+        )
     except pydantic.ValidationError as error:
         raise ValueError(f"{kind.__name__.lower()} {name!s:.80}: {one_line(error)}") from None
+
+
+def _is_group(entry: Mapping[str, Any]) -> bool:
+    """A group's entries are features, each a range or a mapping. A feature's are numbers, but for its shape."""
+    nested = {str(key).lower() for key, part in entry.items() if isinstance(part, Mapping | list | tuple)}
+    return len(nested) == len(entry) or bool(nested - {"shape"})
 
 
 def _features_of(entries: Mapping[str, Any], group: str = "") -> Iterator[Feature]:
@@ -118,7 +198,7 @@ def _features_of(entries: Mapping[str, Any], group: str = "") -> Iterator[Featur
             yield _named(Feature, name, {"min": value[0], "max": value[1]})
         elif not (value and isinstance(value, Mapping)):
             raise ValueError(f"feature {name} needs a range, such as [0, 100] or {{min: 0, max: 100}}")
-        elif any(isinstance(part, Mapping | list | tuple) for part in value.values()):
+        elif _is_group(value):
             yield from _features_of(value, f"{name}.")
         else:
             yield _named(Feature, name, {str(key).lower(): part for key, part in value.items()})
@@ -137,6 +217,12 @@ def _by_name(entry: Any) -> bool:
     return isinstance(entry, Mapping) and not isinstance(entry.get("name"), str)
 
 
+def _listed_features(entry: Feature | Mapping[str, Any]) -> Iterable[Feature]:
+    if isinstance(entry, Feature):
+        return [entry]
+    return _features_of(entry) if _by_name(entry) else [_named(Feature, entry["name"], entry)]
+
+
 def _repeated(names: Iterable[str]) -> str | None:
     seen = set()
     for name in names:
@@ -150,7 +236,7 @@ def _repeated(names: Iterable[str]) -> str | None:
 class BattleSchema:
     """The network's inputs and outputs are in this order. YAML gives both as mappings from their names."""
 
-    features: tuple[Feature, ...]
+    features: tuple[ArrayFeature | Feature, ...]
     actions: tuple[Action, ...]
 
     @field_validator("features", mode="before")
@@ -159,7 +245,7 @@ class BattleSchema:
         if isinstance(given, Mapping):
             return tuple(_features_of(given))
         if isinstance(given, list | tuple) and all(isinstance(entry, Feature | Mapping) for entry in given):
-            return tuple(chain.from_iterable(_features_of(entry) if _by_name(entry) else [entry] for entry in given))
+            return tuple(chain.from_iterable(map(_listed_features, given)))
         raise ValueError("give each feature's name and range on a line of its own, such as `coins: [0, 10]`")
 
     @field_validator("actions", mode="before")
@@ -176,6 +262,8 @@ class BattleSchema:
     def _fits_together(self) -> Self:
         if not 1 <= len(self.features) <= MAX_FEATURES or not 2 <= len(self.actions) <= MAX_ACTIONS:
             raise ValueError(f"a schema has 1 to {MAX_FEATURES} features, and 2 to {MAX_ACTIONS} actions")
+        if self.size > MAX_NUMBERS:
+            raise ValueError(f"a schema's features hold up to {MAX_NUMBERS:,} numbers in all, not {self.size:,}")
         if name := _repeated(self.columns):
             raise ValueError(f"two features would share the log's column {name}")
         if name := _repeated(map(_action_key, self.action_names)):
@@ -185,6 +273,15 @@ class BattleSchema:
         if not all(map(any, zip(*(action.odds for action in self.actions), strict=True))):
             raise ValueError("some action's odds must be above 0, at the easiest level and at the hardest")
         return self
+
+    @cached_property
+    def size(self) -> int:
+        """The numbers in a state, which are the network's inputs."""
+        return sum(feature.size for feature in self.features)
+
+    @cached_property
+    def has_arrays(self) -> bool:
+        return any(isinstance(feature, ArrayFeature) for feature in self.features)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -233,9 +330,14 @@ class BattleSchema:
         return offsets, [feature.scale or (feature.max - feature.min) / 2 for feature in self.features]
 
     def scaled(self, values: Iterable[Any]) -> list[Any]:
-        """The network's inputs, from a number or an array for each feature."""
+        """Each feature's value, or its values, as the network reads them."""
         offsets, scales = self._offsets_and_scales
         return list(map(truediv, map(sub, values, offsets), scales))
+
+    def observations(self, states: Sequence[tuple[Any, ...]]) -> np.ndarray:
+        """float32[states, size]: the network's inputs, from the `values` of each state."""
+        numbers = (feature.numbers([state[i] for state in states]) for i, feature in enumerate(self.features))
+        return np.concatenate(self.scaled(numbers), 1, dtype=np.float32)
 
     @cached_property
     def mirrored_columns(self) -> tuple[str, ...]:
@@ -246,9 +348,11 @@ class BattleSchema:
     @cached_property
     def why_one_sided(self) -> str | None:
         """Why the player's own moves cannot be learned from, if they cannot."""
-        for column in self.mirrored_columns:
-            if column not in self.columns:
-                return f"a player's move is learned with the sides exchanged, but the schema has no feature {column}"
+        shapes = {column: getattr(each, "shape", ()) for column, each in zip(self.columns, self.features, strict=True)}
+        for own, other in zip(self.columns, self.mirrored_columns, strict=True):
+            if shapes.get(other) != shapes[own]:
+                lacking = f"{other} of the shape of {own}" if other in shapes else other
+                return f"a player's move is learned with the sides exchanged, but the schema has no feature {lacking}"
         return None
 
     def unlike(self, other: "BattleSchema") -> str | None:

@@ -14,7 +14,8 @@ from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import check_format
 from mousehive_core.grammar import Grammar
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which adds arrays to a battle schema. Other models stay at 1, so that older readers open them
+CUSTOM_GAME = "custom-battle"  # which has a user's battle schema for its rules
 START_TOKEN = 0
 NORM_EPSILON = 1e-6
 FAINT = 1e-30  # keeps the cursor's log finite once no item is left
@@ -214,8 +215,9 @@ class ModelSpec:
 
     def to_dict(self) -> dict[str, Any]:
         unchanged = {key for key in NEWER_KEYS if getattr(self.config, key) == ModelConfig.model_fields[key].default}
+        features = self.game["rules"]["features"] if self.game["name"] == CUSTOM_GAME else ()
         data = {
-            "format_version": FORMAT_VERSION,
+            "format_version": 2 if any("shape" in feature for feature in features) else 1,
             "model_config": self.config.model_dump(mode="json", exclude=unchanged),
             "grammar": self.grammar.to_dict(),
             "game": self.game["name"],

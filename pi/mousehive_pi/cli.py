@@ -31,13 +31,16 @@ def _latency(options: LatencyOptions) -> dict[str, Any]:
 
 
 async def _serve(options: ServeOptions) -> dict[str, Any]:
-    from mousehive_pi.server.service import running
+    from mousehive_pi.server.service import running, wait_for_model
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("websockets").setLevel(logging.WARNING)
     stop = asyncio.Event()
     for number in signal.SIGINT, signal.SIGTERM:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    options.token()  # a mistake in it should not have to wait for the model
+    if options.file and not options.file.exists() and not await wait_for_model(options.file, stop):
+        return {}
     async with running(options) as server:
         port = next(iter(server.sockets)).getsockname()[1]
         host = f"[{options.host}]" if ":" in options.host else options.host

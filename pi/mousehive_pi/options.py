@@ -84,7 +84,7 @@ class ServeOptions(_ModelOptions):
     hardware: _ServeHardware = _ServeHardware()
 
     def unused(self, flags: set[str]) -> Iterator[Unused]:
-        if not (self.file and self.file.exists()):  # the service reports a missing file
+        if not (self.file and self.file.exists()):  # the service waits for a missing file
             return
         from mousehive_pi.runtime import Model  # a plain --help need not wait for it
 

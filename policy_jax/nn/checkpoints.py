@@ -137,7 +137,7 @@ def _write_checksums(checkpoint: Path) -> None:
     """Orbax stores none, and reads most flipped bytes as other weights."""
     files = sorted(path for path in checkpoint.glob("*/**/*") if path.is_file() and path.name != COMMIT_MARKER)
     checksums = {path.relative_to(checkpoint).as_posix(): _crc32(path) for path in files}
-    write_json(checkpoint / CHECKSUM_FILE, {"format_version": FORMAT_VERSION, "crc32": checksums})
+    write_json(checkpoint / CHECKSUM_FILE, {"format_version": 1, "crc32": checksums})
 
 
 def save_model(model: Model, path: str | Path) -> None:
@@ -180,7 +180,7 @@ def _reading(checkpoint: Path) -> Iterator[None]:
 
 def _verify(checkpoint: Path, item: str) -> None:
     if (checkpoint / CHECKSUM_FILE).exists():  # release 0.1 wrote none
-        for name, checksum in read_json(checkpoint / CHECKSUM_FILE, FORMAT_VERSION)["crc32"].items():
+        for name, checksum in read_json(checkpoint / CHECKSUM_FILE, 1)["crc32"].items():
             if name.startswith(f"{item}/") and _crc32(checkpoint / name) != checksum:
                 raise ValueError(f"{name} fails its checksum")
 

@@ -14,7 +14,7 @@ import pydantic
 from pydantic import ConfigDict, Field, TypeAdapter
 
 from mousehive_core.battle import DUEL
-from mousehive_core.battle_log import logs_legal_actions
+from mousehive_core.battle_log import log_version, logs_legal_actions
 from mousehive_core.battle_schema import MAX_ACTIONS, BattleSchema
 from mousehive_core.difficulty import Behaviour
 from mousehive_core.errors import UserError, one_line
@@ -121,7 +121,7 @@ class Shared:
 class _Battle:
     player: str
     behaviour: Behaviour
-    moves: list[tuple[tuple[float, ...], dict[str, Any], list[str] | None]] = field(default_factory=list)
+    moves: list[tuple[tuple[Any, ...], dict[str, Any], list[str] | None]] = field(default_factory=list)
 
 
 class Session:
@@ -165,7 +165,7 @@ class Session:
             self.battles[name] = _Battle(player, Behaviour(self.shared.records.level(player), self.schema))
         return self.battles[name]
 
-    def _choose(self, behaviour: Behaviour, values: tuple[float, ...], legal: list[str] | None) -> dict[str, Any]:
+    def _choose(self, behaviour: Behaviour, values: tuple[Any, ...], legal: list[str] | None) -> dict[str, Any]:
         names = self.schema.action_names
         allowed = sorted({self.schema.action_indices[name] for name in legal}) if legal else None
         try:
@@ -212,9 +212,11 @@ class Session:
         shared, battle = self.shared, self.battles[request.player]
         outcome, player_score = {"ai": ("win", 0.0), "draw": ("draw", 0.5), "player": ("loss", 1.0)}[request.winner]
         common = {"battle": f"b{uuid.uuid4().hex}", "player_id": battle.player, "difficulty": battle.behaviour.level}
+        common["format_version"] = log_version(self.schema)
         rows, keeps_legal = [], logs_legal_actions(self.schema)
         for values, move, legal in battle.moves:
-            rows.append(common | dict(zip(self.schema.columns, values, strict=True)) | move | {"outcome": outcome})
+            logged = (feature.logged(value) for feature, value in zip(self.schema.features, values, strict=True))
+            rows.append(common | dict(zip(self.schema.columns, logged, strict=True)) | move | {"outcome": outcome})
             if legal and keeps_legal:
                 rows[-1]["legal"] = legal
 

@@ -41,7 +41,7 @@ class ModelReloader:
             if schema:
                 check_schema(model.spec, schema)
             self.game, self.schema = model.spec.game["name"], schema_of(model.spec)
-        numbers = len(self.schema.features) + len(self.schema.actions) if self.schema else 0
+        numbers = self.schema.size + len(self.schema.actions) if self.schema else 0
         self.entry_bytes = ENTRY_BYTES + NUMBER_BYTES * numbers
         self.adopt(model)
 
@@ -78,14 +78,15 @@ class ModelReloader:
             return None
         return model
 
-    def _probabilities(self, values: tuple[float, ...]) -> tuple[tuple[float, ...], int] | None:
+    def _probabilities(self, values: tuple[Any, ...]) -> tuple[tuple[float, ...], int] | None:
         """The network's chance for each action in a state, and its top choice. None if it prefers no action.
 
         For a few numbers, NumPy would be the slow way.
         """
         if self.model is None or self.schema is None:
             return None
-        logits = self.model.first_logits(self.schema.scaled(values))
+        inputs = self.schema.observations([values])[0] if self.schema.has_arrays else self.schema.scaled(values)
+        logits = self.model.first_logits(inputs)
         top = max(logits)
         odds = [exp(logit - top) for logit in logits]
         if not (total := sum(odds)) >= 1:

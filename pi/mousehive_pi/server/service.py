@@ -23,6 +23,7 @@ from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import clear_scraps, locked
 from mousehive_pi.options import ServeOptions, is_loopback
+from mousehive_pi.runtime import Model
 from mousehive_pi.server.protocol import Session, Shared
 from mousehive_pi.server.records import Records
 from mousehive_pi.server.reloader import ModelReloader
@@ -84,6 +85,26 @@ async def _follow_model(reloader: ModelReloader) -> None:
         if model := await asyncio.to_thread(reloader.replacement):
             reloader.adopt(model)
             logger.info("Now playing the new %s", reloader.path)
+
+
+async def wait_for_model(path: Path, stop: asyncio.Event) -> bool:
+    """Waits until a trainer has written the file, or a copy of it is whole. False if the service is stopped first."""
+    if path.suffix.lower() not in (".tflite", ".onnx"):
+        raise UserError(f"{path} does not exist, and is not named as an export is: with .tflite or .onnx")
+    reported = None
+    while not stop.is_set():
+        try:
+            Model.load(path)
+            return True
+        except FileNotFoundError:
+            problem = f"{path} does not exist yet, and mousehive train --watch writes it when it starts"
+        except UserError as error:
+            problem = one_line(error)
+        if problem != reported:
+            logger.info("Waiting for the model: %s", problem)
+            reported = problem
+        await asyncio.sleep(MODEL_POLL_SECONDS)
+    return False
 
 
 def _has_token(request: Request, token: str) -> bool:
