@@ -49,6 +49,7 @@ nav:
       - Generated and hard mazes: mazes.md
       - The hive game: hive.md
       - Two players: two-players.md
+      - Changing a game: variants.md
       - Adding a game: new-game.md
   - "Guides: playing":
       - Rollouts and commands: rollouts.md
@@ -56,12 +57,13 @@ nav:
       - Explaining a decision: explain.md
       - The browser page: ui.md
       - Python: python.md
-      - Gymnasium: gymnasium.md
+      - Gymnasium and gymnax: gymnasium.md
   - "Guides: learning":
       - The network: model.md
       - Training: training.md
       - Sweeps and plots: sweeps.md
       - Your own algorithm: algorithms.md
+      - Your own player and training loop: own-loop.md
       - Self-play: self-play.md
       - Evolution: evolution.md
   - "Guides: hardware":

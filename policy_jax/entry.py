@@ -8,12 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Float
 
-from mousehive_core.errors import UserError
 from policy_jax.data.datasets import Samples
 from policy_jax.evolution.fitness import GameFitness, Trial
 from policy_jax.game import Game, SearchConfig
 from policy_jax.policy import Policy
-from policy_jax.render.viewing import View
+from policy_jax.render.viewing import ObservationView, View
 
 Shard: TypeAlias = tuple[Samples, dict[str, int]]
 """Some samples, and counts to report beside them, such as of the rows that were skipped."""
@@ -70,10 +69,6 @@ class Importer:
     read: Callable[[Path, Game], Iterator[Shard]]
 
 
-def _no_view(game: Game) -> View:
-    raise UserError(f"the {game.name} game has no view to draw it with")
-
-
 @dataclass(frozen=True)
 class Entry:
     """One game. Its first rule set is the default, and so is its first policy unless it names another.
@@ -92,7 +87,7 @@ class Entry:
     game: Callable[[Any], Game]
     rule_sets: dict[str, Any]
     policies: dict[str, Callable[..., Policy]]
-    view: Callable[[Any], View] = _no_view
+    view: Callable[[Any], View] = ObservationView
     checkpoints: dict[str, str] = field(default_factory=dict)
     lookahead: SearchConfig = field(default_factory=SearchConfig)
     rule_files: dict[str, Callable[[Path], Any]] = field(default_factory=dict)

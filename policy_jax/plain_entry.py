@@ -1,24 +1,12 @@
-"""What the commands use for a game that brings no entry: a random player, and its observation as a view."""
+"""What the commands use for a game that brings no entry: its own rules, and a player or two."""
 
 import jax
-import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Int, Key
 
 from policy_jax.entry import Entry
 from policy_jax.game import Game, State, random_action
 from policy_jax.policy import Policy
-from policy_jax.render.scene import Scene
-from policy_jax.render.viewing import View, ending_text
-
-SHOWN_NUMBERS = 16
-
-
-class ObservationView(View):
-    def scene(self, state: State) -> Scene:
-        numbers = np.ravel(self.game.observe(state))
-        text = " ".join(f"{number:.3g}" for number in numbers[:SHOWN_NUMBERS]) + " ..." * (len(numbers) > SHOWN_NUMBERS)
-        return Scene({}, status=(("observation", text),), banner=ending_text(self.game, state))
 
 
 def _act_at_random(game: Game, _: None, states: State, keys: Key[Array, " games"]) -> Int[Array, "games tokens"]:
@@ -39,5 +27,4 @@ def plain_entry(game: Game) -> Entry:
         game=lambda rules: game if rules is game.rules else game.with_rules(rules),
         rule_sets={"its own": game.rules},
         policies={"default": _default, "random": _random} if game.two_player else {"random": _random},
-        view=ObservationView,
     )

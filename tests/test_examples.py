@@ -36,4 +36,4 @@ def test_the_example_game_rolls_out_trains_and_exports(command, mistake, tmp_pat
     command("train", *flags.split(), "--out", tmp_path / "run")
     command("export", tmp_path / "run", tmp_path / "dice.tflite")
     assert command("rollout", "--policy", tmp_path / "dice.tflite")["win_rate"] == pytest.approx(chance(0), abs=0.015)
-    assert "no view" in mistake("play", "--game", "dice")
+    assert command("play", "--game", "dice")["actions"][0] == str(dice.THROW)

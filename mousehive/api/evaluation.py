@@ -85,13 +85,6 @@ def compare(
         return cross_table(game, loaded, others, games, seed, progress=advance)
 
 
-def _view_of(game: Game) -> View | None:
-    try:
-        return entry_of(game).view(game)
-    except UserError:  # its entry has none
-        return None
-
-
 def explain(
     game: Game | str,
     policy: Policy | Act | str | Path,
@@ -120,7 +113,7 @@ def explain(
         policy = load_policy(policy, game)
     if not callable(policy):
         raise UserError(f"a {type(policy).__name__} is not a policy, or a function of (params, states, keys)")
-    explainer = Explainer(game, policy, view or _view_of(game))
+    explainer = Explainer(game, policy, view or entry_of(game).view(game))
     if state is None:
         return explainer.turn(seed, index, turn, top)
     return explainer(state, root_key(seed, Purpose.EVALUATION), top)

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
+from mousehive.importing import names_code
 from mousehive.table import SHIPPED
 from mousehive_core.errors import UserError
-from mousehive_core.files import local_path
+from mousehive_core.files import local_path, parse_json
 from policy_jax.identity import cannot_resume
 
 BUILT_IN, SEARCH = "builtin:", "+search"
@@ -64,6 +65,16 @@ def _program() -> list[str]:
     return [sys.executable, "-m", "mousehive"]
 
 
+def _own_code_flags(run: Path) -> list[str]:
+    """The flags that named the user's own code, which playing the run will not import by itself."""
+    paths = [run / "settings.json", run.parent / "settings.json"]
+    settings, whole = (parse_json(path) if path.exists() else {} for path in paths)
+    if isinstance(whole, dict) and whole.get("self_play"):  # whose other side names no game
+        settings = whole
+    named = {"--game": settings.get("game"), "--maze": (settings.get("maze") or [None])[0]}
+    return [word for flag, name in named.items() if names_code(name) for word in (flag, name)]
+
+
 def rollout_command(run: Path) -> str:
     """The shell command that plays the run that `train` has just saved."""
     path = str(run)
@@ -71,4 +82,4 @@ def rollout_command(run: Path) -> str:
         path = os.path.join(os.curdir, path)
     if path.endswith(SEARCH):
         path += os.sep
-    return shlex.join([*_program(), "rollout", "--policy", path])
+    return shlex.join([*_program(), "rollout", "--policy", path, *_own_code_flags(run)])

@@ -119,3 +119,14 @@ def frame_pixels(view: View, frame: Frame) -> UInt8[np.ndarray, "height width 3"
     from policy_jax.render.picture import paint
 
     return np.array(paint(frame.scene(view), [frame.caption]))
+
+
+class ObservationView(View):
+    """For a game that has no view of its own."""
+
+    shown = 16
+
+    def scene(self, state: State) -> Scene:
+        numbers = np.ravel(self.game.observe(state))
+        text = " ".join(f"{number:.3g}" for number in numbers[: self.shown]) + " ..." * (len(numbers) > self.shown)
+        return Scene({}, status=(("observation", text),), banner=ending_text(self.game, state))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import mousehive
 from examples import variants
 from mousehive.cli import main
+from mousehive.loading.names import rollout_command
 from mousehive.loading.policies import game_from
 from mousehive.options import RolloutOptions
 from mousehive_core.errors import UserError
@@ -123,6 +125,7 @@ def test_saved_work_takes_its_rules_along_but_never_imports(command, mistake, tm
     command("generate-data", "--game", MINE, "--prize", 2, "--sizes", 3, "--games", 16, "--out", "data")
     training = "--model.type mlp --supervised.epochs 1 --evaluation-games 0 --out run"
     command("train", "--game", MINE, "--data", "data", *training.split())
+    assert rollout_command(Path("run")).endswith(f"--policy ./run --game {MINE}")
     command("convert", "run", "run.safetensors", "--game", MINE)
 
     def mean_prize(*flags):

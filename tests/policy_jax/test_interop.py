@@ -347,8 +347,9 @@ def test_a_users_game_needs_no_view_and_no_bounds(x64, monkeypatch):
         assert envs.reset(seed=0)[0].dtype == reference.reset(seed=0)[0].dtype == np.float32
         assert assert_same_steps(envs, reference, 8) and envs.action_masks().all()
         assert reference.envs[0].reset()[0] in reference.single_observation_space
-    with pytest.raises(UserError, match="no view"):
-        make("Dice", render_mode="ansi")
+    drawn = make("Dice", render_mode="ansi")
+    drawn.reset(seed=0)
+    assert drawn.render().startswith("observation 1 0 0")
 
 
 @pytest.mark.parametrize("name", NAMES)
