@@ -6,12 +6,12 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from battle_jax.custom import CustomBattle
 from mousehive_core.battle import DUEL
 from mousehive_core.battle_log import Row, read_log
-from mousehive_core.battle_schema import BattleSchema
+from mousehive_core.battle_schema import ArrayFeature, BattleSchema
 from policy_jax.data.datasets import Samples
 from policy_jax.entry import Shard
 from policy_jax.game import Game
@@ -22,6 +22,22 @@ RAREST = 0.3  # of an even chance; it caps the weight of a move that was unlikel
 
 def game_schema(game: Game) -> BattleSchema:
     return game.rules if isinstance(game, CustomBattle) else DUEL
+
+
+def _surprise(
+    schema: BattleSchema,
+    features: Float[np.ndarray, "rows numbers"],
+    levels: Float[np.ndarray, " rows"],
+    scores: Float[np.ndarray, " rows"],
+) -> Float[np.ndarray, " rows"]:
+    """How much better each battle ended than a linear fit to the state and the level predicts."""
+    in_array = np.concatenate([np.full(each.size, isinstance(each, ArrayFeature)) for each in schema.features])
+    prospects = np.column_stack([features[:, ~in_array], levels, np.ones(len(levels))])
+    rest = scores - prospects @ np.linalg.lstsq(prospects, scores)[0]
+    # A plain fit to a board's many cells is slow, and explains away the results of a short log. A ridge does neither.
+    cells = features[:, in_array] - features[:, in_array].mean(0)
+    gram = cells.T @ cells + cells.shape[1] * np.eye(cells.shape[1])
+    return rest - cells @ np.linalg.solve(gram, rest @ cells)
 
 
 def samples_from_log(
@@ -43,8 +59,7 @@ def samples_from_log(
     weights = np.where(was_sampled, 0, scores == 1 if winners_only else 1).astype(np.float32)
     judged = was_sampled & ~np.isnan(scores)
     if judged.any():
-        prospects = np.column_stack([features, levels, np.ones(len(rows))])[judged]
-        surprise = scores[judged] - prospects @ np.linalg.lstsq(prospects, scores[judged])[0]
+        surprise = _surprise(schema, features[judged], levels[judged], scores[judged])
         weights[judged] = surprise / (len(schema.actions) * chances[judged]).clip(RAREST)
 
     groups = (row.battle.encode() if row.battle else seen.tobytes() for row, seen in zip(rows, features, strict=True))

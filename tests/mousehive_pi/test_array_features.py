@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
+from battle_jax.samples import samples_from_log
 from mousehive.api.watching import Watcher, describe_cycle
 from mousehive.options import TrainOptions
 from mousehive_core.ai_config import Hardware
 from mousehive_core.battle import schema_of
-from mousehive_core.battle_log import read_log
+from mousehive_core.battle_log import read_log, row_type
 from mousehive_core.battle_schema import BattleSchema
 from mousehive_core.difficulty import DifficultySettings
 from mousehive_core.errors import one_line
@@ -74,6 +75,14 @@ def test_arrays_have_limits_and_a_feature_may_still_be_named_shape():
     assert "shape" in schema(board={"min": 0, "max": 2, "shape": [3, 2]}, turn=[0, 4]).unlike(SCHEMA)
     with pytest.raises(ValidationError, match="2,048 numbers in all, not 2,500"):
         schema(board={"min": 0, "max": 1, "shape": [50, 50]})
+
+
+def test_a_log_with_fewer_rows_than_cells_still_teaches():
+    schema = read_schema(KEYS | {"features": {"board": {"min": 0, "max": 1, "shape": [8, 8]}}})
+    boards, outcomes = np.random.default_rng(0).integers(0, 2, (16, 64)).tolist(), ["win", "loss"] * 8
+    moves = zip(boards, outcomes, strict=True)
+    rows = [row_type(schema)(board=board, action="A", probability=1 / 3, outcome=end) for board, end in moves]
+    assert (samples_from_log(rows, schema)[0].weight * np.tile([1, -1], 8)).min() > 0.1
 
 
 def test_the_ai_learns_to_read_a_board_from_its_own_log(tmp_path):
