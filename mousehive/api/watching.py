@@ -238,7 +238,7 @@ class Watcher:
         new_battles = log.battles - state.battles if is_same else log.battles
         if new_battles < self.options.training.episodes_per_update:
             return None
-        cycle = self.retrain(list(log.rows)) | _recent_results(log.rows, new_battles)
+        cycle: dict[str, Any] = self.retrain(list(log.rows)) | _recent_results(log.rows, new_battles)
         candidate = cycle.pop("candidate", None)
         if cycle["accepted"]:
             self._accept(candidate, len(state.cycles) + 1)

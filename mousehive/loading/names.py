@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from mousehive.importing import names_code
 from mousehive.table import SHIPPED
@@ -65,10 +66,17 @@ def _program() -> list[str]:
     return [sys.executable, "-m", "mousehive"]
 
 
+def _stored_settings(folder: Path) -> Any:
+    """A run's parent may be any folder, with some other program's file of this name."""
+    try:
+        return parse_json(folder / "settings.json")
+    except (OSError, UserError):
+        return {}
+
+
 def _own_code_flags(run: Path) -> list[str]:
     """The flags that named the user's own code, which playing the run will not import by itself."""
-    paths = [run / "settings.json", run.parent / "settings.json"]
-    settings, whole = (parse_json(path) if path.exists() else {} for path in paths)
+    settings, whole = _stored_settings(run), _stored_settings(run.parent)
     if isinstance(whole, dict) and whole.get("self_play"):  # whose other side names no game
         settings = whole
     named = {"--game": settings.get("game"), "--maze": (settings.get("maze") or [None])[0]}

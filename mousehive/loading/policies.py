@@ -284,7 +284,7 @@ def _game_without_opponent(options: GameOptions, saved: Game | None, **changes: 
     changes |= options.model_dump(include=rule_names, exclude_none=True)
     name = options.game or (saved.name if saved else _game_name(options))
     if names_code(options.game):
-        saved = own_game(options.game, saved and describe_game(saved))
+        saved = own_game(options.game, describe_game(saved) if saved else None)
         name = saved.name
     if name == SWARM and (options.swarm or options.swarm_weights):
         raise UserError(
