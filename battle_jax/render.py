@@ -1,14 +1,15 @@
 """How the duel looks, and the changes of state that make its saliency map."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Array, Int, Key
 
-from battle_jax.state import AFFLICTION_TURNS, FULL, ROUNDS, SPECIAL_COST, SPECIAL_DAMAGE, BattleState, Fighter
+from battle_jax.state import AFFLICTION_TURNS, FULL, ROUNDS, SPECIAL, SPECIAL_COST, SPECIAL_DAMAGE, BattleState, Fighter
 from mousehive_core.battle import ACTIONS
-from policy_jax.render.scene import Bar, Look, Piece, Scene, Shape, ellipse, pair, polygon
-from policy_jax.render.viewing import Change, View, ending_text, numbered
+from policy_jax.render.scene import Bar, Look, Piece, Place, Scene, Shape, ellipse, pair, polygon
+from policy_jax.render.viewing import Button, Change, View, ending_text, numbered
 
 BLUE, RED, STEEL, FIRE, DARK = "#3d8bfd", "#e5383b", "#9fb0cc", "#ff8c1a", "#1b1e27"
 
@@ -35,8 +36,8 @@ FLAME = (
 )
 
 LEGEND = {
-    "ai": Look("AI", "@", BLUE, shapes=_fighter(BLUE, "#2563c4")),
-    "opponent": Look("opponent", "&", RED, shapes=_fighter(RED, "#a82226")),
+    "ai": Look("blue", "@", BLUE, shapes=_fighter(BLUE, "#2563c4")),
+    "opponent": Look("red", "&", RED, shapes=_fighter(RED, "#a82226")),
     "guard": Look("guarded", "|", STEEL, shapes=SHIELD),
     "affliction": Look("burning and weakened", "^", FIRE, shapes=FLAME),
     "air": Look("", " ", "#1d222e", "#f3f1ea"),
@@ -44,6 +45,7 @@ LEGEND = {
     "energy": Look("", "=", BLUE),
 }
 ARENA = (("air",) * 6,) * 2
+DEEDS = numbered(("attacked", "defended", "used a special"))
 PLACES = {
     "ai": (1, 1),
     "ai guard": (1, 2),
@@ -66,14 +68,42 @@ def _fighter_changes(fighter: Fighter, name: str) -> Iterator[tuple[str, str, di
     yield f"{verb} {name}", "affliction", {"afflicted": np.int32(turns)}
 
 
+def _deed(name: str, fighter: Fighter, action: int) -> str:
+    if action == SPECIAL and fighter.energy < SPECIAL_COST:
+        return f"{name} had too little energy for a special."
+    return f"{name} {DEEDS.get(action, 'did nothing')}."
+
+
 class BattleView(View):
     fps = 1.5
     token_names = numbered(ACTIONS)
+    player = "ai", "the blue fighter"
+
+    def events(
+        self, state: BattleState, action: Int[np.ndarray, "1"], key: Key[Array, ""], after: BattleState
+    ) -> list[str]:
+        events = [_deed("Blue", state.ai, int(action[0]))]
+        if after.player.health:
+            events.append(_deed("Red", state.player, int(after.reply)))
+        for name, old, new in ("Red", state.player, after.player), ("Blue", state.ai, after.ai):
+            if loss := old.health - new.health:
+                burns = ", and is burning" if new.afflicted and new.health else ""
+                events.append(f"{name} lost {loss} health{burns}.")
+        return events
+
+    def button(self, state: BattleState, draft: Sequence[int], token: int) -> Button:
+        if token != SPECIAL:
+            return super().button(state, draft, token)
+        lack = f"Special needs {SPECIAL_COST} energy, and you have {state.ai.energy}. Defend to gain more."
+        return Button(f"Special, for {SPECIAL_COST} energy", lack if state.ai.energy < SPECIAL_COST else "")
+
+    def place_name(self, cell: Place) -> None:
+        return None
 
     def changes(self, state: BattleState) -> Iterable[Change]:
-        for field, side, name in ("ai", "ai", "the AI"), ("player", "opponent", "the opponent"):
+        for field, side in ("ai", "ai"), ("player", "opponent"):
             fighter = getattr(state, field)
-            for text, part, fields in _fighter_changes(fighter, name):
+            for text, part, fields in _fighter_changes(fighter, LEGEND[side].name):
                 target = f"{side} {part}"
                 changed = state._replace(**{field: fighter._replace(**fields)})
                 yield Change(text, changed, PLACES.get(target, PLACES[side]), target)
@@ -91,9 +121,5 @@ class BattleView(View):
             for look, fighter in fighters.items()
         )
         played = state.round if state.terminated else state.round - 1
-        status = [("round", f"{played}/{ROUNDS}")]
-        if played and state.player.health:
-            status.append(("opponent played", self.token_names.get(int(state.reply), str(state.reply))))
-        return Scene(
-            LEGEND, ARENA, tuple(pieces), bars=bars, status=tuple(status), banner=ending_text(self.game, state)
-        )
+        status = (("turn", f"{played}/{ROUNDS}"),)
+        return Scene(LEGEND, ARENA, tuple(pieces), bars=bars, status=status, banner=ending_text(self.game, state))

@@ -21,6 +21,7 @@ from policy_jax.evaluation.episodes import EpisodeState
 from policy_jax.evolution.fitness import Trial
 from policy_jax.game import Game, Outcome, SearchConfig
 from policy_jax.policy import Policy
+from policy_jax.render.viewing import counted
 
 
 def _with_swarm(game: HiveGame, weights: Any, **settings: Any) -> tuple[HiveGame, Policy]:
@@ -38,6 +39,32 @@ def _against_swarms(_: Game, episodes: EpisodeState, weights: Float[Array, "envs
 
 def _with_hero(game: HiveGame, weights: list[int], **settings: Any) -> tuple[HiveGame, Policy]:
     return game, minimax(game, HeroWeights(*weights), **settings)
+
+
+def _fighting_rules(game: Game) -> list[str]:
+    rules = game.rules
+    ending = "the swarm wins" if rules.zero_sum else "neither side wins"
+    return [
+        "In each turn the hero moves, fires, takes the gem that it stands on, or waits. Then the monsters move.",
+        f"The hero has {rules.hp} HP (health), and each monster that ends up beside it takes {rules.damage} of that.",
+        f"It has {counted(rules.ammo, 'shot')}. One hits the nearest monster within {counted(rules.range, 'cell')}, "
+        f"and a monster dies of {counted(rules.monster_health, 'hit')}.",
+        f"The hero sees {counted(rules.vision, 'cell')} far. Monsters see {rules.monster_vision}, and share the news.",
+        f"After {counted(rules.max_turns, 'turn')} the time is out, and {ending}. "
+        + ("Every game is on the same map." if rules.map else "Each game has a new map."),
+        f"The opponent is {game.opponent_name}.",
+    ]
+
+
+def _about_the_hero(game: Game) -> list[str]:
+    return ["The hero must take the gem and carry it to the exit, while monsters hunt it.", *_fighting_rules(game)]
+
+
+def _about_the_swarm(game: Game) -> list[str]:
+    if game.rules.zero_sum:
+        return ["The monsters must keep the hero from carrying the gem to the exit.", *_fighting_rules(game)]
+    aim = "The monsters must defeat the hero before it carries the gem to the exit."
+    return [aim, *_fighting_rules(game), "A victory scores the number of turns that are left."]
 
 
 SWARM = Target(
@@ -71,6 +98,7 @@ ENTRY = Entry(
     rule_sets={"random": RANDOM_MAPS, "fixed": FIXED_MAP, "contest": CONTEST},
     policies={"minimax": minimax, "random": random_player},
     view=HiveView,
+    about=_about_the_hero,
     checkpoints={"random": "hive", "any swarm": "hive-robust"},
     lookahead=SearchConfig(candidates=4, futures=1, simulations=16, prior_weight=0.01),
     rule_files={"map": Map.load},
@@ -81,6 +109,7 @@ SWARM_ENTRY = Entry(
     rule_sets=ENTRY.rule_sets,
     policies={"weighted": weighted_swarm, "random": random_swarm, "camper": camper, "guard": guard, "ambush": ambush},
     view=SwarmView,
+    about=_about_the_swarm,
     checkpoints={"random": "swarm"},
     lookahead=SearchConfig(candidates=4, futures=2, prior_weight=0.03),
     rule_files=ENTRY.rule_files,

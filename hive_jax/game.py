@@ -12,7 +12,18 @@ from hive_jax.maps import Board, Cell
 from hive_jax.policies.baselines import weighted_swarm
 from hive_jax.policies.minimax import minimax
 from hive_jax.rules import RANDOM_MAPS, Rules
-from hive_jax.state import ACTIONS, STAY, Fight, HiveState, Memory, Monster, hero_tries, in_view, one_visit, swarm_has_won
+from hive_jax.state import (
+    ACTIONS,
+    STAY,
+    Fight,
+    HiveState,
+    Memory,
+    Monster,
+    hero_tries,
+    in_view,
+    one_visit,
+    swarm_has_won,
+)
 from hive_jax.swarm import hundredths, perceive, swarm_acts, swarm_obeys, tie_breaks
 from hive_jax.swarm_side import SwarmSide
 from mousehive_core.grammar import Grammar

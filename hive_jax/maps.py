@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int, Key, UInt8
 from mousehive_core.errors import UserError
 from policy_jax.grid import bitboard, paths
 from policy_jax.grid.bitboard import Bitboard
-from policy_jax.grid.text import find, find_one, load_grid, read_rectangle
+from policy_jax.grid.text import cell_text, find, find_one, load_grid, read_rectangle
 from policy_jax.randomness import below, random_word, stream
 
 SIZE = 10
@@ -73,7 +73,7 @@ class Map:
         steps = paths.distances(self.floor, self.hero)
         for name, place in ("gem", self.gem), ("exit", self.exit):
             if steps[place] == paths.UNREACHABLE:
-                raise UserError(f"the map is disconnected: the hero cannot reach the {name} at {place}")
+                raise UserError(f"the map is disconnected: the hero cannot reach the {name} at {cell_text(*place)}")
 
     @classmethod
     def from_text(cls, text: str) -> Self:

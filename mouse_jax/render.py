@@ -15,14 +15,14 @@ from mouse_jax.programs import MAX_MOVES, expand, program_to_text, token_words
 from mouse_jax.rules import Limits
 from mouse_jax.state import MouseState, board_of
 from mouse_jax.wanderers import Wanderer
-from mousehive_core.card import END, FIRST_NUM, LOOP
+from mousehive_core.card import END, FIRST_NUM, LAST_LOOP_INDEX, LOOP, MAX_TOKENS
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic
 from policy_jax.batching import take
 from policy_jax.grid import paths
 from policy_jax.grid.bitboard import pack_table, unpack_on_host
 from policy_jax.render.scene import Look, Path, Piece, Scene, Shape, as_cells, ellipse, pair, polygon
-from policy_jax.render.viewing import Change, View, ending_text
+from policy_jax.render.viewing import Button, Change, View, counted, ending_text
 
 FUR, PINK, GINGER, DARK, YELLOW, ORANGE = "#8ec5f0", "#ff9eb5", "#f0524f", "#1b1e27", "#f5bd1f", "#ff8c1a"
 
@@ -61,7 +61,7 @@ WHEELS = (*pair(ellipse("#8a93a6", 0.28, 0.83, 0.09)), *pair(ellipse(DARK, 0.28,
 LEGEND = {
     "mouse": Look("mouse", "M", FUR, shapes=MOUSE),
     "cat": Look("cat", "&", GINGER, shapes=CAT),
-    "small cheese": Look("cheese", ".", YELLOW, shapes=(ellipse(YELLOW, 0.5, 0.5, 0.1),)),
+    "small cheese": Look("small cheese", ".", YELLOW, shapes=(ellipse(YELLOW, 0.5, 0.5, 0.1),)),
     "still cheese": Look("big cheese", "C", YELLOW, shapes=_wedge(YELLOW, "#ffdd6b", "#c48a0a")),
     "moving cheese": Look("moving cheese", "*", ORANGE, shapes=(*_wedge(ORANGE, "#ffb866", "#c25e00"), *WHEELS)),
     "wall": Look("wall", "#", "#44568c", "#5b6b9e"),
@@ -149,7 +149,7 @@ def _cats_moved_away(state: MouseState) -> Iterator[Change]:
         free[[other for other in cats.values() if other != cell]] = -1
         furthest = cell if free[cell] == free.max() else int(free.argmax())
         changed = state._replace(cats=_moved(state.cats, index, furthest))
-        yield Change(f"move cat {index} far away", changed, divmod(cell, board.size), f"cat {index}")
+        yield Change("send away the cat", changed, divmod(cell, board.size), f"cat {index}")
 
 
 def _cheeses_removed(state: MouseState) -> Iterator[Change]:
@@ -165,15 +165,39 @@ def _cheeses_removed(state: MouseState) -> Iterator[Change]:
     cells = np.flatnonzero(has_cheese)
     all_but_one = pack_table(has_cheese & (np.arange(board.size**2) != cells[:, None]))
     for cell, left in zip(cells.tolist(), zip(*all_but_one, strict=True), strict=True):
-        name, look = ("big cheese", "still cheese") if is_big[cell] else ("cheese", "small cheese")
+        name, look = ("big cheese", "still cheese") if is_big[cell] else ("small cheese", "small cheese")
         yield Change(
             f"remove the {name}", state._replace(small_cheese=left), divmod(cell, board.size), f"{look} {cell}"
         )
 
 
+def _cheeses_left(state: MouseState) -> tuple[int, int]:
+    """The small ones, and the big."""
+    board = board_of(state)
+    has_cheese, is_big = (unpack_on_host(cells, board.size**2) for cells in (state.small_cheese, board.still_cheese))
+    moving = sum(int(cheese.cell != board.gone) for cheese in state.moving_cheese)
+    return int(has_cheese.sum()), int((has_cheese & is_big).sum()) + moving
+
+
+def _objection(draft: Sequence[int], token: int) -> str:
+    is_count = FIRST_NUM <= token < LOOP
+    if draft and draft[-1] == LOOP:
+        return "" if is_count else "Loop needs a number next, which says how often to move."
+    if draft and FIRST_NUM <= draft[-1] < LOOP:
+        return "" if token < FIRST_NUM else "The loop needs an arrow next."
+    if token == END:
+        return "" if draft else "There is no program to run yet: add an arrow first."
+    if len(draft) == MAX_TOKENS:
+        return f"A program holds at most {MAX_TOKENS} tokens: Run it, or Erase one."
+    if token == LOOP and len(draft) > LAST_LOOP_INDEX:
+        return f"Loop must be among the first {LAST_LOOP_INDEX + 1} tokens of a program."
+    return "A number can only follow Loop." if is_count else ""
+
+
 class MouseView(View):
     game: MouseGame
     fps = 8.0
+    player = "mouse", "the mouse"
 
     def __init__(self, game: MouseGame) -> None:
         super().__init__(game)
@@ -195,6 +219,23 @@ class MouseView(View):
         route = np.append(state.mouse, _mouse_route(self.game, state, _without_unfinished_loop(action))).astype(int)
         cells = route[np.diff(route, prepend=-1) != 0].tolist()
         return (Path("path", tuple(divmod(cell, board_of(state).size) for cell in cells)),)
+
+    def events(
+        self, state: MouseState, action: Int[np.ndarray, "12"], key: Key[Array, ""], after: MouseState
+    ) -> list[str]:
+        run = take(jax.device_get(self.game.after_each_move(state, action, key)), -1)
+        small, big = np.subtract(_cheeses_left(state), _cheeses_left(after))
+        meals = [counted(count, name) for count, name in ((small, "small cheese"), (big, "big cheese")) if count]
+        events = [f"The mouse ate {' and '.join(meals) or 'nothing'}."]
+        if bumps := run.moves - run.steps:
+            events.append(f"It walked into a wall {counted(bumps, 'time')}.")
+        if run.catches:
+            sequel = "" if after.terminated else ", and went back to its start"
+            events.append(f"It was caught by a cat, lost {counted(state.life - after.life, 'life', 'lives')}{sequel}.")
+        return events
+
+    def button(self, state: MouseState, draft: Sequence[int], token: int) -> Button:
+        return Button("Run" if token == END else super().button(state, draft, token).label, _objection(draft, token))
 
     def changes(self, state: MouseState) -> Iterable[Change]:
         return [*_cats_moved_away(state), *_cheeses_removed(state)]
@@ -218,8 +259,8 @@ class MouseView(View):
         )
         steps, runs = jax.device_get(_limits(self.game, state))
         status = (
-            ("run", f"{state.run}/{runs}"),
-            ("step", f"{state.step}/{steps}"),
+            ("turn", f"{state.run}/{runs}"),
+            ("moves", f"{state.step}/{steps}"),
             ("lives", str(state.life)),
             ("score", str(state.score)),
         )

@@ -1,6 +1,6 @@
 """What a game brings to the commands, so that shared code never has to ask which game it has."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -81,6 +81,7 @@ class Entry:
         targets: what `evolve --target` can tune, beside a network.
         importers: the files that `train --data` can read, beside a dataset.
         has_difficulty: its networks can play at the levels of the Pi's service.
+        about: from the game, its aim and then its rules, as a few sentences that the page and `play` show.
         checkpoint_for: which shipped model `transformer` means in a game, if not always the first.
     """
 
@@ -96,3 +97,4 @@ class Entry:
     importers: tuple[Importer, ...] = ()
     has_difficulty: bool = False
     checkpoint_for: Callable[[Any], str] | None = None
+    about: Callable[[Any], Sequence[str]] = lambda _: ()

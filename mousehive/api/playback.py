@@ -1,5 +1,6 @@
 """`mousehive.play`."""
 
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,13 @@ from mousehive.table import entry_of, make_game
 from mousehive_core.files import local_path
 from policy_jax import Game, Policy, devices
 from policy_jax.policy import Act, as_policy
+from policy_jax.render.terminal import LINE_WIDTH
 from policy_jax.render.viewing import Frame, View, film, frame_text
+
+
+def about_text(game: Game) -> str:
+    """Its aim and rules, if its entry gives them."""
+    return "\n".join(textwrap.fill(line, LINE_WIDTH, subsequent_indent="  ") for line in entry_of(game).about(game))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +63,8 @@ class Playback:
         return "Game {index} of seed {seed}: {ending} after {turns} turns, score {score}".format(**self.summary())
 
     def __str__(self) -> str:
-        return "\n\n".join([*(frame_text(self.view, frames[-1]) for frames in self.frames_by_turn), self.result_text()])
+        turns = (frame_text(self.view, frames[-1]) for frames in self.frames_by_turn)
+        return "\n\n".join(filter(None, [about_text(self.game), *turns, self.result_text()]))
 
     def save(self, path: str | Path, fps: float | None = None, overwrite: bool = False) -> None:
         """Saves it as a GIF."""

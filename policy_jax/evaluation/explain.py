@@ -132,8 +132,10 @@ class Explainer:
         decisions, values = self._probe.effects(now, key, best, [now._replace(state=each.state) for each in changes])
         value_changes = [None] * len(changes) if values is None else values.tolist()
         effects = (
-            Effect(change.text, change.cell, change.target, effect, value_change)
-            for change, effect, value_change in zip(changes, decisions.tolist(), value_changes, strict=True)
+            Effect(text, cell, target, effect, value_change, cell and self.view.place_name(cell))
+            for (text, _, cell, target), effect, value_change in zip(
+                changes, decisions.tolist(), value_changes, strict=True
+            )
         )
         # Of equal effects, those on pieces and bars come before those on bare cells.
         return sorted(effects, key=lambda effect: (-effect.effect, effect.target is None))
@@ -141,7 +143,11 @@ class Explainer:
     def of_turn(self, turn: Turn, top: int = 5) -> Explanation:
         """The decision in a turn of a batch of one game."""
         state, memory = _before(turn)
-        return self(state, turn_keys(turn.before.key, turn.before.turn)[0][0], top, memory=memory)
+        explanation = self(state, turn_keys(turn.before.key, turn.before.turn)[0][0], top, memory=memory)
+        played, actions = self.view.action_text(jax.device_get(turn.actions)[0]), explanation.actions
+        if played not in (action.text for action in actions if action.chance == actions[0].chance):
+            explanation.notes.insert(0, "It draws its actions by chance, and this time did not draw the likeliest.")
+        return explanation._replace(played=played)
 
     def turn(self, seed: int = 0, index: int = 0, turn: int = 0, top: int = 5) -> Explanation:
         """The decision after `turn` turns of game `index` of a rollout."""
@@ -151,7 +157,6 @@ class Explainer:
         number = -1
         for number, played in enumerate(replay_turns(self.game, self.policy, seed, index)):
             if number == turn:
-                text = self.view.action_text(jax.device_get(played.actions)[0])
-                return self.of_turn(played, top)._replace(turn=int(turn), played=text)
+                return self.of_turn(played, top)._replace(turn=int(turn))
         turns = f"only turns 0 to {number}" if number >= 0 else "no turns"
         raise UserError(f"there is no turn {turn}: game {index} of seed {seed} has {turns}")

@@ -60,6 +60,7 @@ class Effect(NamedTuple):
     Attributes:
         cell, target: where the change is in the scene, and the id of the piece or bar that it changes.
         effect: the chance that it alters the decision.
+        place: the cell in words.
     """
 
     text: str
@@ -67,10 +68,11 @@ class Effect(NamedTuple):
     target: str | None
     effect: float
     value_change: float | None
+    place: str | None = None
 
     @property
     def label(self) -> str:
-        return self.text if self.cell is None else f"at ({self.cell[0]}, {self.cell[1]}), {self.text}"
+        return f"{self.text} at {self.place}" if self.place else self.text
 
 
 class Explanation(NamedTuple):
@@ -83,7 +85,7 @@ class Explanation(NamedTuple):
         figures: the policy's own numbers, such as the nodes that minimax searched.
         changes: by falling effect.
         saliency: for each cell of the scene, the largest effect of a change there; None where nothing was changed.
-        notes: why anything is missing.
+        notes: why anything is missing, and whether the action taken was not the likeliest.
         turn, played: in a game that was played for this, the turns before the decision, and the action taken.
     """
 

@@ -74,7 +74,7 @@ class PolicyProbe:
     def __init__(self, game: Game, policy: Policy) -> None:
         self.game, self.policy = game, policy
         self.notes = [
-            f"{policy.name} shows no value or attention: only a checkpoint does, without search or difficulty.",
+            f"{policy.name} has no learned value or attention to show: only a network that plays unaided does.",
             f"Its chances are counted over {DRAWS} draws, and a change either alters its action or does not.",
         ]
 

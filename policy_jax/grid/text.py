@@ -72,6 +72,11 @@ def read_rectangle(text: str, shortest: int, longest: int, symbols: str) -> list
     return list(rows.values())
 
 
+def cell_text(row: int, column: int) -> str:
+    """A place as people count it, from 1."""
+    return f"row {row + 1}, cell {column + 1}"
+
+
 def find(rows: tuple[str, ...], symbols: str) -> list[tuple[int, int]]:
     """The (row, column) of every cell that holds one of the symbols, in row order."""
     return [(r, c) for r, row in enumerate(rows) for c, symbol in enumerate(row) if symbol in symbols]

@@ -1,6 +1,6 @@
 """What a game supplies to be drawn, and the frames of one game."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from mousehive_core.errors import UserError
 from policy_jax.evaluation.probing import figures
 from policy_jax.evaluation.rollouts import replay
 from policy_jax.game import Game, State
+from policy_jax.grid.text import cell_text
 from policy_jax.policy import Policy
 from policy_jax.render.scene import Path, Place, Scene
 from policy_jax.render.terminal import scene_text
@@ -30,16 +31,29 @@ class Change(NamedTuple):
     target: str | None = None
 
 
+class Button(NamedTuple):
+    """How a token is offered to a person.
+
+    Attributes:
+        objection: a sentence that says why it cannot be pressed now, or why it would do nothing.
+    """
+
+    label: str
+    objection: str = ""
+
+
 class View:
     """How one game looks. A subclass writes `scene`, and any of the rest that it wants. States hold NumPy values.
 
     Attributes:
         fps: frames a second.
         token_names: what each token of an action is called.
+        player: the look of the pieces that the player moves, and what to call that player.
     """
 
     fps = 2.0
     token_names: Mapping[int, str] = {}
+    player: tuple[str, str] | None = None
 
     def __init__(self, game: Any) -> None:
         self.game = game
@@ -60,6 +74,18 @@ class View:
         """Where an action leads."""
         return ()
 
+    def events(self, state: State, action: Int[np.ndarray, " tokens"], key: Key[Array, ""], after: State) -> list[str]:
+        """Sentences that say what happened in a turn, as far as the player can tell."""
+        return []
+
+    def button(self, state: State, draft: Sequence[int], token: int) -> Button:
+        """For a person who has pressed the tokens of `draft` in this turn."""
+        return Button(self.token_names.get(token, str(token)).capitalize())
+
+    def place_name(self, cell: Place) -> str | None:
+        """What to call a cell of the scene; None where cells are only a backdrop."""
+        return cell_text(*cell)
+
     def changes(self, state: State) -> Iterable[Change]:
         """The changes whose effects make a saliency map."""
         return ()
@@ -73,18 +99,24 @@ def numbered(names: Iterable[str]) -> Mapping[int, str]:
     return dict(enumerate(names))
 
 
+def counted(count: int, thing: str, things: str = "") -> str:
+    """Such as "1 cat" or "3 cats"."""
+    return f"{count} {thing if count == 1 else things or thing + 's'}"
+
+
 def check_view(view: View) -> None:
     if not isinstance(view, View):
         raise UserError(f"{type(view).__name__} must subclass policy_jax.render.viewing.View, and have a method scene")
 
 
 class Frame(NamedTuple):
-    """A state, with the action that led to it."""
+    """A state, with the action that led to it. The last frame of a turn has its events."""
 
     state: State
     action: str = ""
     note: str = ""
     paths: tuple[Path, ...] = ()
+    events: Sequence[str] = ()
 
     @property
     def caption(self) -> str:
@@ -108,11 +140,12 @@ def film(game: Game, view: View, policy: Policy, seed: int, index: int) -> Itera
             yield [Frame(before)]
         note = "  ".join(f"{name} {value:g}" for name, value in figures(policy, before).items())
         text, paths = view.action_text(action), view.paths(before, action)
-        yield [Frame(state, text, note, paths) for state in (*view.between(before, action, key), after)]
+        on_the_way = [Frame(state, text, note, paths) for state in view.between(before, action, key)]
+        yield [*on_the_way, Frame(after, text, note, paths, view.events(before, action, key, after))]
 
 
 def frame_text(view: View, frame: Frame) -> str:
-    return "\n".join(filter(None, (frame.caption, scene_text(frame.scene(view)))))
+    return "\n".join(filter(None, (frame.caption, " ".join(frame.events), scene_text(frame.scene(view)))))
 
 
 def frame_pixels(view: View, frame: Frame) -> UInt8[np.ndarray, "height width 3"]:

@@ -178,8 +178,8 @@ def test_a_function_is_explained_by_what_it_does(on_host):
 
     explanation = mousehive.explain(BATTLE, Policy(defends_when_weak, on_host=on_host), opening(BATTLE))
     assert [(action.text, action.chance) for action in explanation.actions] == [("ATTACK", 1)]
-    assert [change.text for change in explanation.changes if change.effect] == ["lower the AI's health to 80"]
-    assert explanation.value is None and "no value or attention" in explanation.notes[0]
+    assert [change.text for change in explanation.changes if change.effect] == ["lower blue's health to 80"]
+    assert explanation.value is None and "no learned value or attention" in explanation.notes[0]
 
 
 def test_the_swarm_loses_the_hero_that_is_hidden_from_it():
