@@ -4,29 +4,28 @@ import json
 import time
 from http.client import HTTPConnection
 from itertools import count
-from threading import Thread
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 
+import mousehive
 from benchmarks.timing import Figures
 from mouse_jax.generators import MazeGenerator
 from mouse_jax.maze import Maze
-from mousehive.api.ui.catalogue import Catalogue
-from mousehive.web import server
 from policy_jax.randomness import Purpose, root_key
 
 MOVES = 100
 
 
 class Client:
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, address: str) -> None:
+        self.host = urlsplit(address).netloc
 
     def ask(self, name: str, **request: Any) -> tuple[Any, float]:
         """The answer, and the milliseconds that it took."""
         began = time.perf_counter()
-        connection = HTTPConnection(server.LOOPBACK, self.port)
+        connection = HTTPConnection(self.host)
         connection.request("POST", f"/api/{name}", json.dumps(request), {"Content-Type": "application/json"})
         answer = json.load(connection.getresponse())
         connection.close()
@@ -61,13 +60,8 @@ def ui() -> Figures:
         "duel": {"game": "battle"},
     }
     figures = {}
-    with server.listen(0) as listener:
-        running = server.make_server(Catalogue())
-        thread = Thread(target=running.run, args=[[listener]], daemon=True)
-        thread.start()
+    with mousehive.ui(port=0, browser=False, wait=False) as page:
         for name, setup in setups.items():
-            times = move_times(Client(listener.getsockname()[1]), setup)
+            times = move_times(Client(page.address), setup)
             figures |= {f"{name}: median ms": float(np.median(times)), f"{name}: slowest ms": max(times)}
-        running.should_exit = True
-        thread.join()
     return figures

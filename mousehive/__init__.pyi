@@ -19,3 +19,4 @@ from .api.runs import load_run as load_run
 from .api.training import train as train
 from .loading.policies import load_policy as load_policy
 from .table import make_game as make_game
+from .web.page import ui as ui

@@ -1,14 +1,11 @@
 """The commands that play games: `rollout`, `compare`, `generate-data`, `play`, `explain` and `ui`."""
 
 import time
-import webbrowser
-from importlib.util import find_spec
-from threading import Thread
 from typing import Any
 
 from mousehive.api.data import record
 from mousehive.api.evaluation import compare, explain
-from mousehive.api.playback import play
+from mousehive.api.playback import about_text, play
 from mousehive.cli.terminal import TERMINAL, check_devices, output_file, progress_bar
 from mousehive.loading.names import BUILT_IN
 from mousehive.loading.policies import game_and_policies, game_and_policy
@@ -20,7 +17,6 @@ from mousehive.options import (
     RolloutOptions,
     UiOptions,
 )
-from mousehive_core.errors import UserError
 from mousehive_core.files import refuse_existing
 from policy_jax import rollout
 from policy_jax.evaluation.compare import PLOT_SUFFIXES
@@ -75,6 +71,8 @@ def command_play(options: PlayOptions) -> dict[str, Any]:
         time.sleep(1 / options.fps if options.fps else 0)
 
     on_turn = None if options.gif or options.window else print_turn
+    if on_turn and (about := about_text(game)):
+        print(about, end="\n\n")
     playback = play(game, policy, seed=options.seed, index=options.index, on_turn=on_turn)
     print(playback.result_text())
     if options.gif:
@@ -99,18 +97,9 @@ def command_explain(options: ExplainOptions) -> dict[str, Any]:
 
 
 def command_ui(options: UiOptions) -> dict[str, Any]:
-    if not (find_spec("starlette") and find_spec("uvicorn")):
-        raise UserError(
-            "this needs Starlette and Uvicorn: install the ui extra, with pip install '.[ui]' in a checkout"
-        )
     from mousehive.api.ui.catalogue import Catalogue
-    from mousehive.web import server
+    from mousehive.web.page import Page
 
-    catalogue = Catalogue(options.policy or (), options.game, options.seed, options.maze_rules)
-    with server.listen(options.port) as listener:
-        address = server.address_of(listener)
-        print(f"Press Ctrl-C to stop. The page is at {address}", flush=True)
-        if options.browser:
-            Thread(target=webbrowser.open, args=[address], daemon=True).start()  # it may wait for the browser to close
-        server.serve(catalogue, listener)
-    return {"address": address}
+    page = Page(Catalogue(options), options)
+    page.wait()
+    return {"address": page.address}

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 from pydantic import Field, model_validator
 
 from mousehive.options.game import MazeOptions, PlayerOptions, PolicySettings
-from mousehive.options.values import Cluster, GameName, NamesOrPaths
+from mousehive.options.values import Cluster, GameName, Name, NamesOrPaths
 from mousehive_core.config import LocalPath
 
 
@@ -93,6 +93,10 @@ class UiOptions(MazeOptions):
     """Policies to offer beside the built-in ones, named as for rollout. The page opens on the first."""
     game: GameName | None = None
     """The game that the page opens on, and that a module:function plays. [the first policy's, or mouse]"""
+    rules: Name | None = None
+    """The rule set that it opens on, such as contest. [each policy's own]"""
+    opponent: str | None = None
+    """The opponent that it opens on: any policy of the other side."""
     port: int = Field(default=8710, ge=0, le=65535)
     """The port on 127.0.0.1; 0 takes any that is free."""
     browser: bool = True

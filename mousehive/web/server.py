@@ -6,7 +6,6 @@ import logging
 import os
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -101,7 +100,7 @@ def _post(name: str, kind: type[pydantic.BaseModel], work: Callable[[Any], Any],
 
 def make_app(catalogue: Catalogue) -> Starlette:
     # Each kind of work has its own queue, so that a move never waits for a compile of something else.
-    edits, moves, games, reasons, batches = (asyncio.Semaphore(size) for size in (2, 2, 2, 1, 2))
+    edits, moves, games, reasons, batches = (asyncio.Semaphore(size) for size in (2, 2, 2, 1, 3))
     routes = [
         _post("catalogue", Settings, lambda _: catalogue.describe(), edits),
         _post("editor", requests.OfGame, editors.describe_editor, edits),
@@ -147,9 +146,3 @@ def make_server(catalogue: Catalogue) -> uvicorn.Server:
         limit_concurrency=MAX_CONNECTIONS,
     )
     return uvicorn.Server(config)
-
-
-def serve(catalogue: Catalogue, listener: socket.socket) -> None:
-    """Returns after Ctrl-C."""
-    with suppress(KeyboardInterrupt):
-        make_server(catalogue).run([listener])

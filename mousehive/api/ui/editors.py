@@ -17,7 +17,6 @@ from mouse_jax.generators import GENERATORS, MazeGenerator
 from mouse_jax.layout import MAX_SIZE, MIN_SIZE
 from mouse_jax.render import LEGEND as MAZE_LEGEND
 from mousehive.api.ui.requests import BLOCK, MAX_BOARD_CHARACTERS, MAX_RATED_GAMES, Check, Generate, OfGame
-from mousehive.table import GAMES, choose
 from mousehive_core.errors import UserError
 from policy_jax.grid import bitboard
 from policy_jax.grid.text import read_rectangle
@@ -113,7 +112,7 @@ MAP_EDITOR = Editor(
     sides=(maps.SIZE, maps.SIZE),
     example=_map_rows(maps.DEFAULT_MAP),
     read=lambda text: read_rectangle(text, maps.SIZE, maps.SIZE, maps.SYMBOLS),
-    rules_for=lambda text: {"map": maps.Map.from_text(text), "monsters": None},
+    rules_for=lambda text: {"map": maps.Map.from_text(text)},
     generate=_random_map,
     generators=("random",),
 )
@@ -121,7 +120,6 @@ EDITORS = {"mouse": MAZE_EDITOR, "hive": MAP_EDITOR, "swarm": MAP_EDITOR}
 
 
 def editor_of(game: str) -> Editor:
-    choose("game", GAMES, game)
     if game not in EDITORS:
         raise UserError(f"the {game} game has no board to draw")
     return EDITORS[game]
@@ -152,11 +150,8 @@ def check_board(request: Check) -> dict[str, Any]:
 
 
 def _cell_named_in(message: str) -> list[int] | None:
-    if counted_from_one := re.search(r"row (\d+), cell (\d+)", message):
-        return [int(number) - 1 for number in counted_from_one.groups()]
-    if counted_from_zero := re.search(r"\((\d+), (\d+)\)", message):
-        return [int(number) for number in counted_from_zero.groups()]
-    return None
+    found = re.search(r"row (\d+), cell (\d+)", message)
+    return [int(number) - 1 for number in found.groups()] if found else None
 
 
 def generate_board(request: Generate) -> dict[str, Any]:

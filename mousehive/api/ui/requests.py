@@ -1,10 +1,11 @@
 """The requests, with their limits."""
 
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
-from mousehive.options.values import Seed
+from mouse_jax.generators import LIMITS
 from mousehive_core.config import Settings
 from policy_jax.evaluation.rollouts import MAX_GAMES
 
@@ -12,9 +13,26 @@ DRAWN = "drawn"
 MAX_BOARD_CHARACTERS, MAX_TURNS, MAX_TOKENS = 16_384, 1_000, 16
 BLOCK, MAX_RATED_GAMES = 32, 256  # many games are played a block at a time
 
+MAZE_SETTINGS = {"maze_size": LIMITS["size"], "cats": LIMITS["cats"], "moving_cheeses": LIMITS["moving_cheeses"]}
+RANGES = {"seed": (0, 2**32 - 1), "index": (0, MAX_GAMES - 1), **MAZE_SETTINGS}
+
+
+def _within(name: str) -> WrapValidator:
+    least, most = RANGES[name]
+
+    def check(value: Any, as_integer: ValidatorFunctionWrapHandler) -> int:
+        with suppress(ValidationError):
+            if least <= (number := as_integer(value)) <= most:
+                return number
+        raise ValueError(f"it must be a whole number from {least} to {most:,}")
+
+    return WrapValidator(check)
+
+
 Word = Annotated[str, Field(max_length=1_000)]
 BoardText = Annotated[str, Field(max_length=MAX_BOARD_CHARACTERS)]
-Index = Annotated[int, Field(ge=0, lt=MAX_GAMES)]
+Seed = Annotated[int, _within("seed")]
+Index = Annotated[int, _within("index")]
 Tokens = Annotated[tuple[int, ...], Field(max_length=MAX_TOKENS)]
 
 
@@ -22,14 +40,17 @@ class Setup(Settings):
     """A game as the page chooses it. An empty field means the default.
 
     Attributes:
-        rules: a rule set, or the name of a saved policy, for the rules that it was made under.
-        board: a maze generator, or `drawn` for the text in `drawing`.
+        rules: a rule set, or a policy's name, for the rules that it was made under.
+        board: a maze generator, the mazes of `--maze`, or `drawn` for the rows in `drawing`, which `/` may join.
     """
 
     game: Word
     rules: Word = ""
     board: Word = ""
     drawing: BoardText = ""
+    maze_size: Annotated[int, _within("maze_size")] | None = None
+    cats: Annotated[int, _within("cats")] | None = None
+    moving_cheeses: Annotated[int, _within("moving_cheeses")] | None = None
     opponent: Word = ""
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Bool
 
 from mousehive.api.ui.catalogue import Catalogue, Match
 from mousehive.api.ui.requests import BLOCK, Explain, Rate, Watch
-from mousehive.api.ui.turns import film_data, outcome_data, state_of, states_through
+from mousehive.api.ui.turns import film_data, game_data, outcome_data, state_of, turn_data
 from mousehive_core.errors import UserError
 from policy_jax import Policy
 from policy_jax.evaluation.episodes import Turn, outcomes_of, play_from_host
@@ -33,20 +33,14 @@ def watch_game(catalogue: Catalogue, request: Watch) -> dict[str, Any]:
     """The opening, and for each turn its action, where that leads, and the scenes of its animation."""
     match, policy = catalogue.player(request.setup, request.policy)
     turns, view = turns_of(match, policy, request.seed, request.index), match.view
-    opening = view.scene(state_of(turns[0].before))
+    opening = state_of(turns[0].before)
 
     def describe(turn: Turn) -> dict[str, Any]:
-        action = jax.device_get(turn.actions)[0]
-        return {
-            "text": view.action_text(action),
-            "paths": to_json(view.paths(state_of(turn.before), action)),
-            "film": film_data([view.scene(state) for state in states_through(match, turn)]),
-        }
+        paths = view.paths(state_of(turn.before), jax.device_get(turn.actions)[0])
+        return turn_data(match, turn) | {"paths": to_json(paths)}
 
-    return {
-        "legend": opening.to_dict()["legend"],
-        "fps": view.fps,
-        "opening": film_data([opening]),
+    return game_data(match, opening, policy) | {
+        "opening": film_data(view, [opening]),
         "turns": [describe(turn) for turn in turns],
         "outcome": outcome_data(match, state_of(turns[-1].after)),
     }
@@ -66,7 +60,8 @@ def explain_turn(catalogue: Catalogue, request: Explain) -> dict[str, Any]:
     if request.turn >= len(turns):
         raise UserError(f"this game ends after {len(turns)} turns, so no decision follows turn {request.turn}")
     explanation = Explainer(match.game, policy, match.view).of_turn(turns[request.turn], SHOWN_ACTIONS)
-    return explanation._replace(scene=None).to_dict()
+    changes = [to_json(change) | {"text": change.label} for change in explanation.largest_changes]
+    return explanation._replace(scene=None, changes=[]).to_dict() | {"changes": changes}
 
 
 @lru_cache(maxsize=256)
@@ -82,7 +77,8 @@ def rate(catalogue: Catalogue, request: Rate) -> dict[str, Any]:
     match, policy = catalogue.player(request.setup, request.policy)
     blocks = [_wins(match, policy, request.seed, block) for block in range(-(-request.games // BLOCK))]
     wins = int(np.concatenate(blocks)[: request.games].sum())
-    return {"games": request.games, "wins": wins, "interval": wilson_interval(wins, request.games)}
+    interval = wilson_interval(wins, request.games)
+    return {"games": request.games, "wins": wins, "interval": interval, "own_rules": match.own_rules}
 
 
 def next_loss(catalogue: Catalogue, request: Watch) -> dict[str, Any]:

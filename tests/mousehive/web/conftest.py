@@ -1,22 +1,22 @@
 """One server for all the tests of the page, in a thread, so that they share its compiled programs."""
 
 import json
+from contextlib import contextmanager
 from http.client import HTTPConnection
-from threading import Thread
+from urllib.parse import urlsplit
 
 import pytest
 
-from mousehive.api.ui.catalogue import Catalogue
-from mousehive.web import server as web
+import mousehive
 
 
 class Client:
-    def __init__(self, listener):
-        self.address, self.port = web.address_of(listener), listener.getsockname()[1]
+    def __init__(self, page):
+        self.address, self.port = page.address, urlsplit(page.address).port
 
     def send(self, path, body=None, **headers):
         """The status, the headers and the body of the answer."""
-        connection = HTTPConnection(web.LOOPBACK, self.port, timeout=300)
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=300)
         headers = {"Content-Type": "application/json"} | {
             name.replace("_", "-"): text for name, text in headers.items()
         }
@@ -38,6 +38,12 @@ class Client:
         return json.loads(body)["error"]
 
 
+@contextmanager
+def serving(*arguments, port=0, **settings):
+    with mousehive.ui(*arguments, port=port, browser=False, wait=False, **settings) as page:
+        yield Client(page)
+
+
 @pytest.fixture(scope="session")
 def own_policy(tmp_path_factory):
     """A policy of the duel whose name is markup."""
@@ -49,10 +55,5 @@ def own_policy(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(own_policy):
-    running = web.make_server(Catalogue([own_policy], "battle", seed=3))
-    with web.listen(0) as listener:
-        thread = Thread(target=running.run, args=[[listener]], daemon=True)
-        thread.start()
-        yield Client(listener)
-        running.should_exit = True
-        thread.join()
+    with serving(policy=own_policy, game="battle", seed=3) as client:
+        yield client

@@ -7,20 +7,28 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import mousehive
+from examples import dice
 from hive_jax.maps import Map
+from hive_jax.render import place
 from mouse_jax.maze import Maze
 from mousehive import load_policy, make_game
 from mousehive.api.ui.catalogue import Catalogue
 from mousehive.api.ui.requests import BLOCK, Setup
+from mousehive.api.ui.turns import state_of
+from mousehive.cli import main
 from mousehive.loading.policies import save_result
 from mousehive.options import UiOptions
+from mousehive.table import GAMES
 from mousehive_core.errors import UserError
-from policy_jax import rollout
+from policy_jax import Policy, rollout
 from policy_jax.evaluation.rollouts import replay
 from tests.conftest import ROOT, process
+from tests.mousehive.web.conftest import serving
 
 BATTLE, MOUSE, HIVE = {"game": "battle"}, {"game": "mouse"}, {"game": "hive"}
 UP, DOWN, LEFT, RIGHT, THREE, LOOP, END = 0, 1, 2, 3, 102, 110, 112
@@ -31,8 +39,8 @@ def drawn(game, text):
     return {"game": game, "board": "drawn", "drawing": text}
 
 
-def legal(position):
-    return {token["name"] for token in position["tokens"] if token["legal"]}
+def offered(position):
+    return {token["name"] for token in position["tokens"] if not token["objection"]}
 
 
 def places(film, scene=-1):
@@ -84,7 +92,7 @@ def test_following_every_hint_plays_the_policys_own_game(server, setup):
         moves = position["moves"]
         assert places(position["film"]).items() <= places(turn["film"]).items()
     assert position["outcome"] == watched["outcome"]
-    assert not legal(position)
+    assert not offered(position)
     assert "the game is over" in server.refusal("play", **game, moves=moves, draft=[0])
 
 
@@ -93,11 +101,11 @@ def test_a_program_is_offered_only_legal_tokens_and_its_path_stops_at_walls(serv
         return server.ask("play", setup=MOUSE, draft=draft)
 
     directions = {"UP", "DOWN", "LEFT", "RIGHT"}
-    assert legal(after()) == directions | {"LOOP", "END"}
-    assert legal(after(LOOP)) == set(map(str, range(1, 11)))
-    assert legal(after(LOOP, THREE)) == directions
-    assert legal(after(*[UP] * 8)) == directions | {"END"}
-    assert legal(after(*[UP] * 12)) == {"END"}
+    assert offered(after()) == directions | {"LOOP"}
+    assert offered(after(LOOP)) == set(map(str, range(1, 11)))
+    assert offered(after(LOOP, THREE)) == directions
+    assert offered(after(*[UP] * 8)) == directions | {"END"}
+    assert offered(after(*[UP] * 12)) == {"END"}
 
     program = UP, UP, LOOP, THREE, LEFT
     assert after(*program, LOOP)["paths"][0]["cells"] == [[10, 10], [9, 10], [9, 9], [9, 8], [9, 7]]
@@ -110,7 +118,7 @@ def test_a_program_is_offered_only_legal_tokens_and_its_path_stops_at_walls(serv
 
 def test_a_player_is_not_shown_what_a_watcher_sees_in_the_fog(server):
     seen = server.ask("play", setup=HIVE)
-    assert legal(seen) == {"EAST", "SOUTH", "INTERACT"}
+    assert offered(seen) == {"EAST", "SOUTH", "INTERACT"}
     assert set(places(seen["film"])) == {"hero", "gem", "exit"}
     assert "monster 0" in places(server.ask("watch", setup=HIVE, policy="random")["opening"])
 
@@ -136,14 +144,14 @@ def test_a_drawn_map_plays_as_its_file_does_and_compiles_only_its_opening(server
 
 
 def test_drawn_mazes_of_one_shape_share_every_compiled_program():
-    catalogue = Catalogue()
+    catalogue = Catalogue(UiOptions())
 
     def static_parts(maze, name):
         match, policy = catalogue.player(Setup(**drawn("mouse", maze)), name)
         return jax.tree.flatten(jax.tree.map(np.shape, (match.opener, policy.params))), jax.tree.structure(policy.act)
 
     first, second = "M....\n.###.\n..0..\n.....\n....C", "0......\n.#.#.#.\n.......\n.#...#.\n......M"
-    for name in catalogue.policies["mouse"]:
+    for name in "transformer", "transformer+search", *GAMES["mouse"].policies:
         assert static_parts(first, name) == static_parts(second, name), name
 
 
@@ -154,6 +162,8 @@ def test_the_editor_says_why_a_drawing_cannot_be_played_and_where(server):
     shut_in = check("mouse", "M.#..", "..#..", "###..", ".....", ".....")
     assert "disconnected" in shut_in["problem"]
     assert shut_in["cell"] == [0, 3]
+    walled = check("hive", MAP.replace("E.", "E#").replace("....1", "#...1"))
+    assert walled["problem"].endswith("the exit at row 10, cell 1") and walled["cell"] == [9, 0]
     assert "exactly one gem" in check("hive", MAP.replace("G", "."))["problem"]
     from_a_spreadsheet = check("mouse", "My maze;;;;\r", "m;.;.;.;.\r", *[".;.;#;.;.\r"] * 3, ".;.;.;.;c\r")
     assert from_a_spreadsheet == {"rows": ["M....", *["..#.."] * 3, "....C"], "problem": None, "cell": None}
@@ -168,25 +178,125 @@ def test_the_editor_says_why_a_drawing_cannot_be_played_and_where(server):
     assert check("hive", *maps[2])["problem"] is None
 
 
-def test_the_maze_flags_choose_the_mazes_that_the_page_opens_on():
-    maze_rules = UiOptions(maze="rooms", cats=3).maze_rules
-    match = Catalogue(maze_rules=maze_rules).match(Setup(game="mouse", rules="original"))
-    assert match.game == make_game("mouse", "original", maze="rooms", cats=3)
-    with pytest.raises(UserError, match="the hive game has no rule 'maze'"):
-        Catalogue(game="hive", maze_rules=maze_rules)
+def test_the_swarm_is_shown_what_it_remembers_and_told_only_what_it_knows():
+    match = Catalogue(UiOptions()).match(Setup(game="swarm", opponent="random"))
+    view, state = match.view, state_of(match.openings(0, np.array([0])))
+    gem = place(state.board.gem)
+    memory = state.memory._replace(found_gem=np.True_, gem_taken=np.False_)
+    state = state._replace(memory=memory, has_target=np.True_, target=state.board.exit)
+    robbed = state._replace(fight=state.fight._replace(has_gem=np.True_))
+    assert view.scene(robbed).as_seen() == view.scene(state).as_seen()
+    seen = {piece.id: (piece.row, piece.column) for piece in view.scene(robbed).as_seen().pieces}
+    assert (seen["gem"], seen["last seen"]) == (gem, place(state.board.exit)) and "hero" not in seen
+    assert view.events(state, np.full(3, 4), None, robbed) == []
+
+
+def test_the_hero_is_told_of_the_gem_and_of_blows(server):
+    def after(*actions):
+        setup = drawn("hive", "\n".join(["HG.0......", *["." * 10] * 8, "E.....1..2"]))
+        return server.ask("play", setup=setup, moves=[[action] for action in actions])
+
+    east, fire, interact = 1, 4, 5
+    on_the_gem = after(east)
+    assert on_the_gem["events"] == [
+        "The hero stands on the gem, and has yet to take it.",
+        "The hero was hit, and lost 20 HP.",
+    ]
+    buttons = {token["name"]: (token["label"], token["objection"]) for token in on_the_gem["tokens"]}
+    assert buttons["INTERACT"] == ("Take the gem", "") and buttons["EAST"][1] == "A monster is in the way."
+    assert after(east, interact)["events"][0] == "The hero took the gem."
+    assert after(east, fire, fire)["events"][0] == "The hero killed a monster."
+
+
+def test_a_catch_is_announced_and_a_special_without_energy_is_not_offered(server):
+    turns = server.ask("watch", setup=MOUSE, policy="random", seed=2, index=7)["turns"]
+    lives = [3, *(int(dict(turn["film"]["scenes"][-1]["status"])["lives"]) for turn in turns)]
+    is_announced = ["caught by a cat" in " ".join(turn["events"]) for turn in turns]
+    assert any(is_announced) and is_announced == (np.diff(lives) < 0).tolist()
+
+    tired = server.ask("play", setup=BATTLE, moves=[[2], [2]])
+    assert offered(tired) == {"ATTACK", "DEFEND"}
+    assert "needs 40 energy, and you have 20" in tired["tokens"][2]["objection"]
+
+
+@pytest.mark.parametrize(
+    ("name", "rules", "words"),
+    [
+        ("mouse", {"lives": 1, "maze": "rooms", "cats": 4}, ["1 life,", "rooms, with 4 cats"]),
+        ("hive", {"hp": 77, "ammo": 9}, ["77 HP", "9 shots", "neither side wins"]),
+        ("swarm", {"rules": "contest"}, ["must keep the hero from", "the swarm wins"]),
+        ("battle", {"opponent_skill": 0.25}, ["25% of the time"]),
+    ],
+)
+def test_a_games_aim_and_rules_come_from_its_settings(name, rules, words):
+    about = " ".join(GAMES[name].about(make_game(name, **rules)))
+    assert [word for word in words if word not in about] == []
+
+
+def test_play_prints_the_aim_and_what_happened(capsys):
+    main(["play", "--game", "battle", "--policy", "tactician"])
+    printed = capsys.readouterr().out
+    assert printed.startswith("Blue must knock red out") and "Red lost" in printed
+    assert printed.strip() == str(mousehive.play("battle", "tactician"))
+
+
+def test_an_explanation_names_places_and_says_when_the_likeliest_action_was_not_drawn(server):
+    request = {"setup": HIVE, "policy": "random"}
+    turns = [server.ask("explain", **request, turn=turn) for turn in range(6)]
+    changes = [change for turn in turns for change in turn["changes"] if change["cell"]]
+    assert changes and all(change["effect"] for change in changes)
+    assert all(change["text"].endswith("at row {}, cell {}".format(*np.add(change["cell"], 1))) for change in changes)
+    is_unlikely = [
+        {action["text"]: action["chance"] for action in turn["actions"]}[turn["played"]] < turn["actions"][0]["chance"]
+        for turn in turns
+    ]
+    assert any(is_unlikely) and is_unlikely == ["did not draw the likeliest" in turn["notes"][0] for turn in turns]
+
+
+def test_python_opens_the_page_on_a_game_of_ones_own_without_a_view():
+    def stubborn(_, states, keys):
+        return jnp.zeros(len(keys), jnp.int32)
+
+    game = dice.DiceGame()
+    with serving({"stubborn": stubborn}, game, seed=4) as client:
+        assert client.ask("catalogue")["opening"] == {"game": "dice", "policy": "stubborn", "seed": 4}
+        setup = {"game": "dice"}
+        watched = client.ask("watch", setup=setup, policy="stubborn", seed=4)
+        assert watched["outcome"]["score"] == rollout(game, stubborn, 1, seed=4).score[0]
+        assert offered(client.ask("play", setup=setup)) == {"0", "1"}
+    with pytest.raises(UserError, match="in a dict by name"):
+        mousehive.ui([stubborn])
+
+
+def test_a_policy_and_its_opponent_keep_their_memories_through_a_game():
+    def in_rotation(_, states, keys, memory):
+        return memory % 3, memory + 1
+
+    counting = Policy(in_rotation, initial_memory=lambda _, games: jnp.zeros(games, jnp.int32))
+    with serving({"counting": counting}, "battle") as client:
+        setup = BATTLE | {"opponent": "counting"}
+        turns = client.ask("watch", setup=setup, policy="counting")["turns"][:3]
+        assert [turn["text"] for turn in turns] == ["ATTACK", "DEFEND", "SPECIAL"]
+        assert [turn["events"][1] for turn in turns] == ["Red attacked.", "Red defended.", "Red used a special."]
+        assert client.ask("hint", setup=setup, policy="counting", moves=[[0], [0]])["text"] == "SPECIAL"
+        assert client.ask("explain", setup=setup, policy="counting", turn=1)["actions"][0]["text"] == "DEFEND"
 
 
 def test_saved_policies_are_offered_in_their_own_game_with_their_own_rules(tmp_path):
     hero, swarm = str(tmp_path / "hero.json"), str(tmp_path / "swarm.json")
     save_result(tmp_path / "hero.json", "hero", make_game("hive", hp=60), {}, {"best": [5, 1, 1, 1]})
     save_result(tmp_path / "swarm.json", "swarm", make_game("hive"), {}, {"best": [1, 0.5, 2]})
-    catalogue = Catalogue([hero, swarm])
-    offered = catalogue.describe()
-    assert offered["opening"] == {"game": "hive", "policy": hero, "seed": 0}
-    assert offered["games"]["hive"]["own_rules"] == [hero]
-    assert swarm in set(offered["games"]["hive"]["opponents"]) & set(offered["games"]["swarm"]["policies"])
+    catalogue = Catalogue(UiOptions(policy=[hero, swarm]))
+    games = catalogue.describe()["games"]
+    assert catalogue.opening == {"game": "hive", "policy": hero, "seed": 0}
+    assert games["hive"]["own"] == [hero]
+    assert swarm in set(games["hive"]["opponents"]) & set(games["swarm"]["policies"])
+    assert Catalogue(UiOptions(opponent=swarm)).opening["game"] == "hive"
 
-    match, policy = catalogue.player(Setup(game="hive", rules=hero, opponent=swarm), hero)
+    for rules, policy, hp in ("", "random", 100), (hero, "random", 60), ("fixed", hero, 100):
+        assert catalogue.player(Setup(game="hive", rules=rules), policy)[0].opener.rules.hp == hp
+    match, policy = catalogue.player(Setup(game="hive", opponent=swarm), hero)
+    assert match.own_rules == ["hp 60"]
     assert (match.game.rules.hp, list(policy.params), match.game.params.tolist()) == (60, [5, 1, 1, 1], [1, 0.5, 2])
 
 
@@ -199,12 +309,17 @@ def test_saved_policies_are_offered_in_their_own_game_with_their_own_rules(tmp_p
         ("play", {"setup": HIVE | {"opponent": "1,2,3"}}, "unknown swarm policy"),
         ("play", {"setup": MOUSE | {"opponent": "random"}}, "takes no opponent"),
         ("play", {"setup": MOUSE | {"board": str(ROOT / "examples/courtyard.txt")}}, "unknown board"),
-        ("play", {"setup": drawn("mouse", str(ROOT / "examples/courtyard.txt"))}, "line 1, cell 1"),
+        ("play", {"setup": drawn("mouse", str(ROOT / "examples/courtyard.txt"))}, "is not one of"),
         ("play", {"setup": drawn("battle", MAP)}, "no board to draw"),
         ("play", {"setup": {"game": "chess"}}, "unknown game 'chess'"),
-        ("play", {"setup": BATTLE, "seed": -1}, "seed"),
+        ("play", {"setup": BATTLE, "seed": "1.5"}, "seed: it must be a whole number from 0 to 4,294,967,295"),
+        ("play", {"setup": BATTLE | {"rules": "examples/dice.py:act"}}, "unknown rules"),
+        ("play", {"setup": {"game": "examples/dice.py:DiceGame"}}, "unknown game"),
+        ("play", {"setup": MOUSE | {"board": "examples/dice.py:maze"}}, "unknown board"),
+        ("play", {"setup": HIVE, "moves": [[0]]}, "turn 1 cannot be played. The map ends there."),
+        ("play", {"setup": MOUSE, "draft": [UP] * 13}, "at most 12 tokens: Run it, or Erase one"),
         ("play", {"setup": BATTLE, "depth": 9}, "unknown key 'depth'"),
-        ("play", {"setup": BATTLE, "moves": [[0], [10**30]]}, "cannot come next in turn 2"),
+        ("play", {"setup": BATTLE, "moves": [[0], [10**30]]}, "turn 2 cannot be played. There is no token"),
         ("play", {"setup": BATTLE, "moves": [[]]}, "not finished"),
         ("play", {"setup": BATTLE, "moves": [[0]] * 1001}, "at most 1000"),
         ("rate", {"setup": BATTLE, "policy": "random", "games": 10**6}, "games"),
@@ -250,3 +365,6 @@ def test_the_command_names_its_mistakes(server, mistake):
     assert "choose another with --port" in mistake("ui", "--no-browser", "--port", server.port)
     assert "'nobody' is not a file" in mistake("ui", "--no-browser", "--policy", "nobody")
     assert "unknown game 'chess'" in mistake("ui", "--no-browser", "--game", "chess")
+    assert "no rule 'maze'" in mistake("ui", "--no-browser", "--game", "hive", "--maze", "rooms")
+    assert "are for generated mazes" in mistake("ui", "--no-browser", "--cats", 3)
+    assert "takes no opponent" in mistake("ui", "--no-browser", "--game", "mouse", "--opponent", "random")

@@ -3,7 +3,7 @@
 import { svg } from "./dom.js";
 import { colourOf, shapesOf } from "./looks.js";
 
-const MARGIN = 0.16, GAP = 0.025, TILE_RADIUS = 0.1, WALL_RADIUS = 0.24;
+const MARGIN = 0.16, NUMBERED_MARGIN = 0.5, GAP = 0.025, TILE_RADIUS = 0.1, WALL_RADIUS = 0.24;
 const FAINTEST_FULL_EFFECT = 0.05;
 
 // Radii run clockwise from the top left.
@@ -32,15 +32,28 @@ function arrowOf(path) {
   return [svg("polyline", { points: points.join(" ") }), head];
 }
 
+function cellNumbers(rows, columns) {
+  const number = (index, x, y) => svg("text", { transform: `translate(${x} ${y}) scale(0.02)` }, String(index + 1));
+  return [
+    ...Array.from({ length: rows }, (_, row) => number(row, -0.25, row + 0.5)),
+    ...Array.from({ length: columns }, (_, column) => number(column, column + 0.5, -0.25)),
+  ];
+}
+
+const youTag = () => svg("g", { class: "you" }, svg("rect", { x: -17, y: -9, width: 34, height: 18, rx: 9 }), svg("text", {}, "you"));
+
 export class Board {
-  #layers = Object.fromEntries(["cells", "heat", "paths", "pieces", "marks"].map((name) => [name, svg("g", { class: name })]));
+  #layers = Object.fromEntries(["numbers", "cells", "heat", "paths", "marks", "pieces"].map((name) => [name, svg("g", { class: name })]));
   #pieces = new Map();
   #cells = "";
   #legend = {};
+  #player;
   element = svg("svg", { class: "board", role: "img", "aria-label": "The board" }, Object.values(this.#layers));
 
-  reset(legend) {
+  // Pieces with the look `player` are marked as the reader's own.
+  reset(legend, player) {
     this.#legend = legend;
+    this.#player = player;
     this.#cells = "";
     this.#pieces.clear();
     for (const layer of Object.values(this.#layers)) layer.replaceChildren();
@@ -58,7 +71,9 @@ export class Board {
     if (text === this.#cells) return;
     this.#cells = text;
     const rows = cells.length, columns = cells[0]?.length ?? 0;
-    this.element.setAttribute("viewBox", `${-MARGIN} ${-MARGIN} ${columns + 2 * MARGIN} ${rows + 2 * MARGIN}`);
+    const isBackdrop = cells.flat().every((look) => look === "air"), before = isBackdrop ? MARGIN : NUMBERED_MARGIN;
+    this.element.setAttribute("viewBox", `${-before} ${-before} ${before + columns + MARGIN} ${before + rows + MARGIN}`);
+    this.#layers.numbers.replaceChildren(...(isBackdrop ? [] : cellNumbers(rows, columns)));
     this.element.toggleAttribute("hidden", !rows);
     const outlines = new Map();
     cells.forEach((looks, row) => {
@@ -88,7 +103,7 @@ export class Board {
 
   #addPiece({ id, look }, above) {
     const badge = svg("g", { class: "badge" }, svg("circle", { r: 10 }), svg("text"));
-    const element = svg("g", { "data-id": id, "data-look": look }, shapesOf(this.#legend[look]), badge);
+    const element = svg("g", { "data-id": id, "data-look": look }, shapesOf(this.#legend[look]), look === this.#player && youTag(), badge);
     this.#pieces.set(`${look}/${id}`, element);
     return this.#layers.pieces.insertBefore(element, above);
   }

@@ -24,13 +24,8 @@ export const svg = (tag, attributes = {}, ...children) =>
 export const icon = (name, style = {}) =>
   svg("svg", { class: "icon", "aria-hidden": "true", style }, svg("use", { href: `#icon-${name}` }));
 
-// Each choice is a value, or a pair of a value and its label.
-export function setChoices(select, choices, chosen) {
-  const options = choices.map((choice) => (Array.isArray(choice) ? new Option(choice[1], choice[0]) : new Option(choice, choice)));
-  const isSame = options.length === select.length && options.every((option, index) => option.isEqualNode(select[index]));
-  if (!isSame) select.replaceChildren(...options); // replacing them would close an open list
-  select.value = chosen;
-}
+// Unlike `disabled`, this keeps the focus, and lets a press ask why.
+export const setEnabled = (button, isEnabled) => button.setAttribute("aria-disabled", !isEnabled);
 
 // Never rounds a chance to certainty.
 export function percent(fraction) {
@@ -40,4 +35,5 @@ export function percent(fraction) {
 
 export const signed = (number, digits = 0) => (number < 0 ? "−" : "+") + Math.abs(number).toFixed(digits);
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const sentence = (text) => capitalised(text).replace(/(?<![.?])$/, ".");
 export const sleep = (milliseconds) => new Promise((wake) => setTimeout(wake, milliseconds));

@@ -1,98 +1,115 @@
 // Drawing a maze or a map.
 
-import { FROM_THE_START, address, drawingText, link, record } from "./address.js";
+import { FROM_THE_START, address, assume, link, record } from "./address.js";
 import { Board } from "./board.js";
-import { capitalised, find, html, setChoices } from "./dom.js";
+import { find, html, sentence, setEnabled } from "./dom.js";
 import { Palette, cellsBetween } from "./drawing.js";
+import { setChoices, showNumber, takeNumber } from "./fields.js";
 import { swatch } from "./looks.js";
-import { clearError, showError } from "./notices.js";
+import { clearError, guarded, showError } from "./notices.js";
 import { showRates } from "./rates.js";
 import { Latest, ask } from "./server.js";
+import { canUndo, keepDrawing, latestDrawing, undoDrawing } from "./versions.js";
 
 const CURSOR_KEYS = new Map([["ArrowUp", [-1, 0]], ["ArrowDown", [1, 0]], ["ArrowLeft", [0, -1]], ["ArrowRight", [0, 1]]]);
+const DOUBLE_CLICK_MILLISECONDS = 400;
 const board = new Board(), judging = new Latest(), canvas = find("#canvas");
 let game, editor, palette, tool, visit;
-let rows = [], earlier = [], stroke = null, cursor = [0, 0], problemCell = null, generated = 0;
+let rows = [], stroke = null, lastClick = null, cursor = [0, 0], problemCell = null, generated = 0;
 
 canvas.append(board.element);
 
 const symbolAt = ([row, column]) => rows[row]?.[column];
-const nameOf = (each) => (each === palette.floor ? each.look : editor.legend[each.look].name);
-const drawn = () => ({ board: "drawn", drawing: rows.join("/"), ...FROM_THE_START });
+const isSame = (cell, other) => String(cell) === String(other);
 const check = (text, signal) => ask("check", { game: address().game, text }, { signal });
+const on = (selector, type, handler) => find(selector).addEventListener(type, guarded(handler));
 // A second use of a tool on the same cell rubs out.
 const toolFor = (cell) => (palette.toolOf(symbolAt(cell)) === tool && !tool.is_single ? palette.floor : tool);
+// The example is not the user's drawing until they change it.
+const savedRows = () => (latestDrawing(editor.noun) ? latestDrawing(editor.noun).split("/") : editor.example);
+
+// The fields of an address that plays on the drawing. Turns that were played on it already stay.
+function drawn() {
+  const drawing = rows.join("/"), isNew = address().board !== "drawn" || address().drawing !== drawing;
+  return { board: "drawn", drawing, ...(isNew && FROM_THE_START) };
+}
 
 function showDrawing() {
   if (!symbolAt(cursor)) cursor = [0, 0];
   board.show(palette.sceneOf(rows), 120);
   board.showMarks({ cursor, problem: problemCell });
-  find("#rows").value = rows.length;
-  find("#columns").value = rows[0].length;
-  find("#undo").disabled = !earlier.length;
+  showNumber(find("#rows"), rows.length);
+  showNumber(find("#columns"), rows[0].length);
+  setEnabled(find("#undo"), canUndo(editor.noun));
+  find("#cursor-text").textContent = `Row ${cursor[0] + 1}, cell ${cursor[1] + 1}: ${palette.nameOf(palette.toolOf(symbolAt(cursor)))}.`;
 }
 
-function showVerdict({ problem, cell }, signal) {
+// `kind` is valid, invalid or unknown.
+function showVerdict(kind, text, cell = null) {
   problemCell = cell;
   showDrawing();
-  find("#verdict").classList.toggle("invalid", Boolean(problem));
-  find("#verdict span").textContent = problem ? `${capitalised(problem)}.` : `This ${editor.noun} can be played.`;
-  const onIt = address().board === "drawn" ? {} : drawn();
-  find("#play-this").href = link({ mode: "play", ...onIt });
-  find("#play-this").hidden = find("#rates-card").hidden = Boolean(problem);
-  if (!problem) showRates({ ...address(), ...onIt }, game.policies, editor.limits, signal).catch(showError);
+  find("#verdict").dataset.kind = kind;
+  find("#verdict span").textContent = text;
+  find("#play-this").href = link({ mode: "play", ...drawn() });
+  find("#play-this").hidden = find("#rates-card").hidden = kind !== "valid";
 }
 
 async function judge() {
   const signal = judging.start();
-  record(drawn());
-  showDrawing();
-  const verdict = await check(rows.join("\n"), signal);
-  if (verdict.problem) record({ board: "" }); // the other modes stay open, and the drawing is kept
-  showVerdict(verdict, signal);
+  if (latestDrawing(editor.noun)) record(drawn());
+  showVerdict("unknown", "Not checked yet.");
+  const { problem, cell } = await check(rows.join("\n"), signal);
+  if (problem) return showVerdict("invalid", sentence(problem), cell);
+  showVerdict("valid", `This ${editor.noun} can be played.`);
+  await showRates({ ...address(), ...drawn() }, game.rated, editor.limits, signal);
 }
 
-function commit(next, before = rows) {
+function commit(next) {
   rows = next;
-  if (String(next) === String(before)) return;
-  earlier.push(before);
+  if (isSame(rows, savedRows())) return;
+  for (const version of [savedRows(), rows]) keepDrawing(editor.noun, version.join("/"));
   clearError();
-  return judge();
+  judge().catch(showError);
 }
 
-// Runs a handler, and shows what it throws.
-const guarded = (handler) => async (event) => {
-  try {
-    await handler(event);
-  } catch (error) {
-    showError(error);
-  }
-};
-const on = (selector, type, handler) => find(selector).addEventListener(type, guarded(handler));
-
-function paintAt(cell) {
-  stroke.last = cell;
-  if (!symbolAt(cell) || palette.toolOf(symbolAt(cell)) === stroke.tool) return;
+// A stroke that begins on a piece, or by placing one, carries that piece. Any other draws or rubs out walls.
+function beginStroke(cell) {
+  const isOnPiece = palette.isPiece(symbolAt(cell)), used = toolFor(cell);
+  if (!isOnPiece) rows = palette.paint(rows, cell, used);
+  stroke = { tool: used, last: cell, isOnPiece, carries: palette.isPiece(symbolAt(cell)), isClick: true };
   cursor = cell;
-  rows = palette.paint(rows, cell, stroke.tool);
-  showDrawing();
+}
+
+function extendStroke(cell) {
+  if (isSame(cell, stroke.last)) return;
+  stroke.isClick = false;
+  if (!stroke.carries) {
+    const bare = cellsBetween(stroke.last, cell).filter((each) => symbolAt(each) && !palette.isPiece(symbolAt(each)));
+    for (const each of bare) [rows, cursor] = [palette.paint(rows, each, stroke.tool), each];
+  } else if (palette.toolOf(symbolAt(cell)) === palette.floor) {
+    [rows, cursor] = [palette.moved(rows, cursor, cell), cell];
+  }
+  stroke.last = cell;
 }
 
 on("#canvas", "pointerdown", (event) => {
   const cell = board.cellAt(event);
-  if (event.button !== 0 || !symbolAt(cell)) return;
+  const isSecond = isSame(cell, lastClick?.cell) && tool === lastClick.tool && event.timeStamp - lastClick.time < DOUBLE_CLICK_MILLISECONDS;
+  if (event.button !== 0 || !symbolAt(cell) || isSecond || stroke) return;
+  beginStroke(cell);
   canvas.setPointerCapture(event.pointerId);
-  stroke = { tool: toolFor(cell), before: rows };
-  paintAt(cell);
+  showDrawing();
 });
 on("#canvas", "pointermove", (event) => {
-  if (stroke?.tool.symbols.length !== 1) return;
-  for (const cell of cellsBetween(stroke.last, board.cellAt(event))) paintAt(cell);
+  if (!stroke) return;
+  extendStroke(board.cellAt(event));
+  showDrawing();
 });
-on("#canvas", "lostpointercapture", () => {
-  const { before } = stroke;
+on("#canvas", "lostpointercapture", (event) => {
+  const { tool: used, last, isOnPiece, isClick } = stroke;
   stroke = null;
-  return commit(rows, before);
+  lastClick = isClick ? { cell: last, tool, time: event.timeStamp } : null;
+  commit(isOnPiece && isClick ? palette.paint(rows, last, used) : rows);
 });
 
 function actionOnCanvas(key) {
@@ -106,26 +123,23 @@ function moveCursor(down, right) {
   const next = [cursor[0] + down, cursor[1] + right];
   if (symbolAt(next)) cursor = next;
   showDrawing();
-  find("#cursor-text").textContent = `Row ${cursor[0] + 1}, cell ${cursor[1] + 1}: ${nameOf(palette.toolOf(symbolAt(cursor)))}.`;
 }
 
 function undo() {
-  if (!earlier.length) return;
-  rows = earlier.pop();
+  undoDrawing(editor.noun);
+  rows = savedRows();
   return judge();
 }
 
 function resize({ target }) {
-  const [height, width] = [find("#rows").valueAsNumber, find("#columns").valueAsNumber];
-  if (target.checkValidity() && target.value) return commit(palette.resized(rows, height, width));
-  showDrawing();
-  throw new Error(`Each side needs ${editor.sides.join(" to ")} cells.`);
+  const side = Number(takeNumber(target));
+  commit(target.id === "rows" ? palette.resized(rows, side, rows[0].length) : palette.resized(rows, rows.length, side));
 }
 
 async function generate() {
   const seed = (Number(address().seed) + generated++) % 2 ** 32;
   const request = { game: address().game, kind: find("#generator").value, size: Math.max(rows.length, rows[0].length), seed };
-  await commit((await ask("generate", request, { signal: visit, label: "Generating" })).rows);
+  commit((await ask("generate", request, { signal: visit, label: "Generating" })).rows);
 }
 
 async function open({ target }) {
@@ -137,7 +151,7 @@ async function open({ target }) {
   const text = await file.text();
   if (text.includes("\0")) throw new Error(`${file.name} is not UTF-8 text: save it as UTF-8.`);
   try {
-    await commit((await check(text, visit)).rows);
+    commit((await check(text, visit)).rows);
   } catch (error) {
     throw error.name === "AbortError" ? error : new Error(`${file.name}: ${error.message}`);
   }
@@ -165,11 +179,10 @@ function chooseTool(chosen) {
 
 function useEditor(next) {
   editor = next;
-  palette = new Palette(editor.tools);
-  earlier = [];
+  palette = new Palette(editor);
   board.reset(editor.legend);
   find("#tools").replaceChildren(...palette.tools.map((each) =>
-    html("button", { onclick: () => chooseTool(each) }, swatch(editor.legend[each.look]), nameOf(each))));
+    html("button", { onclick: () => chooseTool(each) }, swatch(editor.legend[each.look]), palette.nameOf(each))));
   chooseTool(palette.wall);
   setChoices(find("#generator"), editor.generators, editor.generators[0]);
   const [min, max] = editor.sides;
@@ -186,11 +199,18 @@ export function leave() {
   judging.stop();
 }
 
+// A link's drawing becomes the newest version, from which Undo leads back to the user's own.
+export async function adopt(offered, signal) {
+  const drawing = (await check(address().drawing.replaceAll("/", "\n"), signal)).rows.join("/");
+  keepDrawing(offered.board, drawing);
+  assume({ drawing });
+}
+
 export async function show(offered, signal) {
-  const fields = address();
-  const next = await ask("editor", { game: fields.game }, { signal, label: "Opening the editor" });
-  const verdict = await check(drawingText(fields.drawing) || next.example.join("\n"), signal);
-  [game, visit, rows] = [offered, signal, verdict.rows];
+  const next = await ask("editor", { game: address().game }, { signal, label: "Opening the editor" });
+  [game, visit] = [offered, signal];
   if (JSON.stringify(next) !== JSON.stringify(editor)) useEditor(next);
-  showVerdict(verdict, judging.start());
+  if (address().drawing && !latestDrawing(editor.noun)) await adopt(offered, signal);
+  if (!stroke) rows = savedRows();
+  judge().catch(showError);
 }

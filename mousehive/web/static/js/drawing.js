@@ -12,13 +12,23 @@ export function cellsBetween(from, to) {
 }
 
 export class Palette {
-  constructor(tools) {
+  constructor({ tools, legend, noun }) {
+    this.legend = legend;
+    this.noun = noun;
     this.tools = tools;
     [this.wall, this.floor] = tools;
   }
 
   toolOf(symbol) {
     return this.tools.find((tool) => tool.symbols.join("").includes(symbol));
+  }
+
+  nameOf(tool) {
+    return tool === this.floor ? tool.look : this.legend[tool.look].name;
+  }
+
+  isPiece(symbol) {
+    return ![this.wall, this.floor].includes(this.toolOf(symbol));
   }
 
   // Null if all of a numbered tool's pieces are in use.
@@ -45,9 +55,13 @@ export class Palette {
 
   paint(rows, cell, tool) {
     const symbol = this.#nextSymbol(rows, tool);
-    if (symbol === null) throw new Error(`There is no room for another: the most is ${tool.symbols.length}.`);
+    if (symbol === null) throw new Error(`There is no room for another ${this.nameOf(tool)}: a ${this.noun} holds at most ${tool.symbols.length}.`);
     const painted = this.write(rows, cell, symbol);
     return this.toolOf(rows[cell[0]][cell[1]]).symbols.length > 1 ? this.#renumbered(painted) : painted;
+  }
+
+  moved(rows, from, to) {
+    return this.write(this.write(rows, from, this.floor.symbols[0]), to, rows[from[0]][from[1]]);
   }
 
   resized(rows, height, width) {
@@ -62,7 +76,7 @@ export class Palette {
     const pieces = [];
     const cells = cellsOf(rows).map((symbols, row) => symbols.map((symbol, column) => {
       const tool = this.toolOf(symbol);
-      if (tool === this.wall || tool === this.floor) return tool.look;
+      if (!this.isPiece(symbol)) return tool.look;
       pieces.push({ id: `${row},${column}`, look: tool.look, row, column, label: tool.symbols.length > 1 ? symbol : "" });
       return this.floor.look;
     }));

@@ -12,10 +12,12 @@ function rankedRow(label, share, show, hide) {
   return html("li", { tabindex: 0, style: { "--share": share }, ...events }, label, html("b", {}, percent(share)));
 }
 
-function likeliestMoves(actions, board, played) {
-  const rows = actions.map(({ text, chance, paths }) =>
-    rankedRow(chips(text), chance, () => board.showPaths([], paths), () => board.showPaths(played)));
-  return html("div", {}, heading("Likeliest moves"), html("ol", { class: "ranked moves" }, rows));
+function likeliestActions(actions, board, played) {
+  const rows = actions.map(({ text, chance, paths }) => {
+    const label = html("span", { class: "row" }, chips(text), text === played.text && html("small", {}, "played"));
+    return rankedRow(label, chance, () => board.showPaths([], paths), () => board.showPaths(played.paths));
+  });
+  return html("div", {}, heading("Likeliest actions"), html("ol", { class: "ranked actions" }, rows));
 }
 
 function largestChanges(changes, board) {
@@ -23,7 +25,8 @@ function largestChanges(changes, board) {
     const label = html("span", {}, capitalised(text), " ", Math.abs(change) >= 0.005 && html("small", {}, `value ${signed(change, 2)}`));
     return rankedRow(label, effect, () => board.showMarks({ pointed: cell }), () => board.showMarks());
   });
-  return html("div", {}, heading("What sways it", "the chance of another move"), html("ol", { class: "ranked changes" }, rows));
+  const title = heading("What sways it", "the chance that this change would alter its action");
+  return html("div", {}, title, html("ol", { class: "ranked changes" }, rows));
 }
 
 function attentionTable({ name, queries, keys, weights }) {
@@ -37,7 +40,7 @@ function attentionTable({ name, queries, keys, weights }) {
 }
 
 function attentionTables(attention, isOpen) {
-  const summary = html("summary", {}, heading("Attention", "the mean over heads"));
+  const summary = html("summary", {}, heading("Attention", "where the network looks, as a mean over its heads"));
   return html("details", { open: isOpen }, summary, html("div", { class: "attention" }, attention.map(attentionTable)));
 }
 
@@ -45,11 +48,11 @@ export function showExplanation(container, { actions, changes, attention, figure
   const isOpen = Boolean(container.querySelector("details[open]"));
   const named = Object.entries(figures).map(([name, figure]) => html("span", {}, `${name} `, html("b", {}, figure.toLocaleString("en"))));
   const parts = [
-    actions.length && likeliestMoves(actions, board, played),
-    named.length && html("div", { class: "status" }, named),
+    actions.length && likeliestActions(actions, board, played),
+    notes.length && html("p", { class: "help" }, notes.join(" ")),
+    named.length && html("div", {}, heading("Its own figures"), html("div", { class: "status" }, named)),
     changes.length && largestChanges(changes, board),
     attention.length && attentionTables(attention, isOpen),
-    ...notes.map((note) => html("p", { class: "help" }, note)),
   ];
   container.replaceChildren(...parts.filter(Boolean));
 }

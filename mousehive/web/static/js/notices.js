@@ -13,6 +13,15 @@ export function showError(error) {
   message.hidden = false;
 }
 
+// Runs a handler, and shows what it throws.
+export const guarded = (handler) => async (event) => {
+  try {
+    await handler(event);
+  } catch (error) {
+    showError(error);
+  }
+};
+
 export function clearError() {
   message.hidden = true;
 }

@@ -1,30 +1,33 @@
 // One policy's game, with its reasons.
 
-import { FROM_THE_START, address, choosing, go } from "./address.js";
+import { showAbout } from "./about.js";
+import { FROM_THE_START, address, go } from "./address.js";
 import { valueChart } from "./chart.js";
-import { html, setChoices } from "./dom.js";
+import { html, sleep } from "./dom.js";
 import { heading, showExplanation } from "./explanation.js";
+import { policyChoices, setChoices } from "./fields.js";
 import { showError, withProgress } from "./notices.js";
 import { Latest, ask } from "./server.js";
-import { Stage, lastSceneOf } from "./stage.js";
+import { Stage, endingOf, lastSceneOf } from "./stage.js";
 import { chips } from "./tokens.js";
 
-const SEARCH_LABEL = "Next loss";
+const SEARCH_LABEL = "Next loss", SETTLE_MILLISECONDS = 60;
 
 export class Pane {
   #stage = new Stage();
   #select = html("select", { onchange: () => this.#choose(this.#select.value) });
+  #about = html("div", { class: "about" });
   #result = html("span", { class: "tag" });
-  #search = html("button", { class: "next-loss", onclick: () => this.toggleSearch() }, SEARCH_LABEL);
+  #search = html("button", { class: "next-loss", title: "Find the next game that it does not win (L)", onclick: () => this.toggleSearch() }, SEARCH_LABEL);
   #action = html("div", { class: "action" });
   #chart = html("div", { class: "value" });
   #reasons = html("div", { class: "reasons" });
   element = html("div", { class: "pane", hidden: true },
-    html("div", { class: "card" }, html("div", { class: "row" }, this.#select, this.#result, this.#search), this.#stage.element),
-    html("div", { class: "card analysis" }, this.#action, this.#chart, this.#reasons));
+    html("div", { class: "card scene" }, html("div", { class: "row" }, html("label", {}, "Played by", this.#select), this.#result, this.#search), this.#stage.element),
+    html("div", { class: "card analysis" }, this.#about, this.#action, this.#chart, this.#reasons));
 
   #jobs = { values: new Latest(), explanation: new Latest(), search: new Latest() };
-  #field; #onPick; #offered; #request; #game; #values; #explanations; #turn;
+  #field; #onPick; #request; #game; #values; #explanations; #turn;
   #isSearching = false;
   #isMoving = false;
 
@@ -44,15 +47,17 @@ export class Pane {
   }
 
   #choose(policy) {
-    go(this.#field === "policy" ? choosing(policy, this.#offered) : { [this.#field]: policy });
+    go({ [this.#field]: policy, ...(this.#field === "policy" && FROM_THE_START) });
   }
 
-  offer(offered) {
-    this.#offered = offered;
-    setChoices(this.#select, offered.policies, address()[this.#field]);
+  offer(policies) {
+    setChoices(this.#select, policyChoices(policies), address()[this.#field]);
   }
 
-  // Changes nothing on the page, so that a refusal leaves the last game there.
+  forget() {
+    this.#request = undefined;
+  }
+
   async fetch(request, signal) {
     if (JSON.stringify(request) === JSON.stringify(this.#request)) return this.#game;
     return ask("watch", request, { signal, label: `${request.policy} is playing` });
@@ -66,7 +71,8 @@ export class Pane {
     this.#explanations = new Map();
     this.#stage.reset(game.legend);
     this.#reasons.replaceChildren();
-    this.#result.textContent = game.outcome.ending;
+    this.#result.textContent = `result: ${endingOf(game.outcome)}`;
+    showAbout(this.#about, game);
     this.#result.classList.toggle("won", game.outcome.won);
     this.#fetchValues().catch(showError);
   }
@@ -85,7 +91,7 @@ export class Pane {
   #showValues() {
     this.#chart.hidden = !this.#values;
     if (!this.#values) return;
-    const title = heading("Value", this.#values[this.#turn]?.toFixed(2));
+    const title = heading(`Value ${this.#values[this.#turn]?.toFixed(2) ?? ""}`, "the reward that it still expects, turn by turn");
     this.#chart.replaceChildren(title, valueChart(this.#values, this.#turn, this.#onPick));
   }
 
@@ -96,11 +102,16 @@ export class Pane {
     this.#turn = turn;
     this.#isMoving = false;
     this.#stage.show(lastSceneOf(turn ? turns[turn - 1].film : opening));
-    this.#stage.showOutcome(next ? null : outcome);
-    this.#action.replaceChildren(heading("Next move"), next ? chips(next.text) : html("span", { class: "help" }, "The game is over."));
+    this.#stage.showNews(turns[turn - 1]?.events ?? [], next ? null : outcome);
+    this.#action.replaceChildren(heading("Next action"), next ? chips(next.text) : html("span", { class: "help" }, "The game is over."));
     this.#showValues();
-    this.#clearOverlay();
     board.showPaths(next?.paths);
+    this.showReasons(explains);
+  }
+
+  showReasons(explains) {
+    const turn = this.#turn, next = this.#game.turns[turn];
+    this.#clearOverlay();
     this.#reasons.hidden = !(explains && next);
     this.element.classList.toggle("explains", explains);
     const signal = this.#jobs.explanation.start();
@@ -116,16 +127,24 @@ export class Pane {
     const known = this.#explanations;
     if (!known.has(turn)) {
       this.#reasons.setAttribute("aria-busy", "true");
-      known.set(turn, await ask("explain", { ...this.#request, turn }, { signal, label: "Explaining the move" }));
+      await sleep(SETTLE_MILLISECONDS); // a dragged slider passes many turns
+      signal.throwIfAborted();
+      try {
+        known.set(turn, await ask("explain", { ...this.#request, turn }, { signal, label: "Explaining the action" }));
+      } catch (error) {
+        if (!signal.aborted) this.#reasons.replaceChildren(); // they are another turn's
+        throw error;
+      }
     }
     this.#reasons.setAttribute("aria-busy", "false");
-    showExplanation(this.#reasons, known.get(turn), this.#stage.board, this.#game.turns[turn].paths);
+    showExplanation(this.#reasons, known.get(turn), this.#stage.board, this.#game.turns[turn]);
     if (!this.#isMoving) this.#stage.board.showSaliency(known.get(turn).saliency);
   }
 
   async animate(turn, speed, signal) {
     if (turn >= this.turns) return;
     this.#isMoving = true;
+    this.#stage.showNews([]);
     this.#clearOverlay();
     await this.#stage.animate(this.#game.turns[turn].film, this.#game.fps * speed, signal);
   }

@@ -1,7 +1,9 @@
 // Playing by hand. Each press goes to the server, which answers with the board and the tokens that may follow.
 
+import { showAbout } from "./about.js";
 import { FROM_THE_START, address, go, link, oneGameOf, record } from "./address.js";
-import { capitalised, find, html, setChoices, signed } from "./dom.js";
+import { capitalised, find, html, setEnabled, signed } from "./dom.js";
+import { policyChoices, setChoices } from "./fields.js";
 import { clearError, showError } from "./notices.js";
 import { Latest, ask } from "./server.js";
 import { Stage, lastSceneOf } from "./stage.js";
@@ -9,23 +11,27 @@ import { arrow, chip, chips, keyOf, quarterTurns } from "./tokens.js";
 
 const PLAY_SPEED = 1.5;
 const stage = new Stage(), animation = new Latest(), hinting = new Latest();
-let position, hint, shownGame, visit;
+let position, hint, offered, shownTokens, visit;
 let presses = Promise.resolve();
 
 find("#play-stage").append(stage.element);
 
 const readTokens = (text) => (text ? text.split(".") : []);
 const readMoves = (text) => (text ? text.split("_").map(readTokens) : []);
-const nameOf = (token) => position.tokens.find((each) => each.token === token).name;
-const askToPlay = (moves, draft) => ask("play", { ...oneGameOf(address()), moves, draft }, { signal: visit, label: "Playing" });
+const tokenOf = (token) => position.tokens.find((each) => each.token === token);
+const adviser = () => address().hint || address().policy;
+// A person plays the game that Watch shows, so by default that has the rules of the policy there.
+const oneGame = () => oneGameOf({ ...address(), rules: address().rules || address().policy });
+const askToPlay = (moves, draft) => ask("play", { ...oneGame(), moves, draft }, { signal: visit, label: "Playing" });
 
 function tokenButton({ token, name }) {
-  const direction = quarterTurns(name), isCount = /^\d+$/.test(name);
+  const direction = quarterTurns(name);
   const attributes = { "data-token": token, onclick: () => press(token) };
-  if (direction >= 0) return html("button", { ...attributes, class: `way-${direction}`, "aria-label": name, title: name }, arrow(name));
-  if (isCount) return html("button", { ...attributes, class: "count" }, name);
-  const label = name === "END" ? "Run" : capitalised(name.toLowerCase());
-  return html("button", { ...attributes, class: name === "END" ? "word primary" : "word" }, label, " ", html("kbd", {}, capitalised(keyOf(name))));
+  const repeats = position.is_one_token ? "" : "repeats";
+  if (direction >= 0) return html("button", { ...attributes, class: `way-${direction} ${repeats}`, "aria-label": name }, arrow(name));
+  if (/^\d+$/.test(name)) return html("button", { ...attributes, class: "count" }, name);
+  const kind = name === "END" ? "primary" : repeats;
+  return html("button", { ...attributes, class: `word ${kind}` }, html("span"), " ", html("kbd", {}, capitalised(keyOf(name))));
 }
 
 function buildButtons() {
@@ -36,24 +42,34 @@ function buildButtons() {
   find("#tokens").replaceChildren(group("pad", "[class^=way]"), words, group("counts", ".count"));
 }
 
-function prompt() {
-  if (position.outcome) return "The game is over.";
-  if (position.mover) return "Choose a step for the marked monster.";
-  if (position.is_one_token) return "Choose with the keys or the buttons.";
-  return position.draft.length ? "" : "Build a program with the keys or the buttons, then run it.";
+function showDraft(objection) {
+  const help = objection ? html("span", { class: "help objection" }, objection) : html("span", { class: "help" }, position.prompt);
+  find("#draft").replaceChildren(...position.draft.map((token) => chip(tokenOf(token).name)), help);
+}
+
+// The adviser must play this very game, and not one under rules of its own.
+function watchLink() {
+  const { rules, policy } = address();
+  const same = adviser() === policy ? "" : position.own_rules.length ? policy : offered.rules[0];
+  return link({ mode: "watch", policy: adviser(), rules: rules || same, turn: "" });
 }
 
 function showControls() {
   const { draft, tokens, played, outcome } = position;
-  find("#draft").replaceChildren(...draft.map(nameOf).map(chip), html("span", { class: "help" }, prompt()));
-  for (const { token, legal } of tokens) find(`[data-token="${token}"]`).disabled = !legal;
+  showDraft();
+  for (const { token, label, objection } of tokens) {
+    const button = find(`[data-token="${token}"]`);
+    setEnabled(button, !objection);
+    button.title = objection;
+    button.querySelector("span")?.replaceChildren(label);
+  }
   find("#erase").hidden = position.is_one_token;
-  find("#erase").disabled = !draft.length;
-  find("#take-back").disabled = !played.length;
-  find("#ask-hint").disabled = Boolean(outcome);
-  find("#watch-this").href = link({ mode: "watch", turn: "" });
+  setEnabled(find("#erase"), draft.length);
+  setEnabled(find("#take-back"), played.length);
+  setEnabled(find("#ask-hint"), !outcome);
+  find("#watch-this").href = watchLink();
   const rows = played.map(({ text, reward }, index) =>
-    html("li", { value: index + 1 }, chips(text), reward !== 0 && html("b", { class: reward > 0 ? "gain" : "loss" }, signed(reward))));
+    html("li", { value: index + 1 }, chips(text), reward !== 0 && html("b", { class: reward > 0 ? "gain" : "loss" }, signed(reward, Number.isInteger(reward) ? 0 : 2))));
   find("#played").replaceChildren(...rows.reverse());
 }
 
@@ -61,14 +77,14 @@ function showHint(next) {
   hint = next;
   hinting.stop();
   find("#hint").hidden = !hint;
-  if (hint) find("#hint span").replaceChildren(chips(hint.text));
+  if (hint) find("#hint span").replaceChildren(chips(hint.text), hint.sees === "state" ? html("small", {}, " It may use what you cannot see.") : "");
 }
 
 function showPreview() {
   const mover = lastSceneOf(position.film).pieces.find((piece) => piece.id === position.mover);
   stage.board.showPaths(position.paths, hint?.paths);
   stage.board.showMarks({ pointed: mover && [mover.row, mover.column] });
-  stage.showOutcome(position.outcome);
+  stage.showNews(position.events, position.outcome);
 }
 
 async function showBoard(hasMoved) {
@@ -76,6 +92,7 @@ async function showBoard(hasMoved) {
   if (hasMoved) {
     stage.board.showPaths();
     stage.board.showMarks();
+    stage.showNews([]);
     await stage.animate(position.film, position.fps * PLAY_SPEED, signal);
   }
   stage.show(lastSceneOf(position.film));
@@ -102,18 +119,22 @@ function inOrder(action) {
   presses = presses.then(() => signal.aborted || action()).catch(showError);
 }
 
-const press = (token) => inOrder(() => change(position.moves, [...position.draft, token]));
+function press(token) {
+  inOrder(() => {
+    const { objection } = tokenOf(token);
+    return objection ? showDraft(objection) : change(position.moves, [...position.draft, token]);
+  });
+}
 
 async function fetchHint() {
-  const { policy } = address();
-  const request = { ...oneGameOf(address()), moves: position.moves, policy };
+  const policy = adviser(), request = { ...oneGame(), moves: position.moves, policy };
   showHint(await ask("hint", request, { signal: hinting.start(), label: `Asking ${policy}` }));
   showBoard(false).catch(showError);
 }
 
 const actions = {
   "#erase": () => inOrder(() => change(position.moves, position.draft.slice(0, -1))),
-  "#take-back": () => inOrder(() => change(position.moves.slice(0, -1), [])),
+  "#take-back": () => inOrder(() => position.moves.length && change(position.moves.slice(0, -1), [])),
   "#new-game": () => go({ index: Number(address().index) + 1, ...FROM_THE_START }),
   "#ask-hint": () => inOrder(() => void fetchHint().catch(showError)), // play goes on while a policy compiles
   "#hint button": () => inOrder(() => hint && change(position.moves, hint.draft)),
@@ -121,7 +142,7 @@ const actions = {
 for (const [selector, action] of Object.entries(actions)) find(selector).addEventListener("click", action);
 
 find("#hint-policy").addEventListener("change", ({ target }) => {
-  record({ policy: target.value });
+  record({ hint: target.value });
   showHint(null);
   showPosition(position, false);
 });
@@ -146,15 +167,16 @@ export function leave() {
 }
 
 export async function show(game, signal) {
-  const fields = address(), wanted = JSON.stringify(oneGameOf(fields));
-  visit = signal;
-  setChoices(find("#hint-policy"), game.policies, fields.policy);
+  const fields = address();
+  [offered, visit] = [game, signal];
+  setChoices(find("#hint-policy"), policyChoices(game.policies), adviser());
   position = await askToPlay(readMoves(fields.moves), readTokens(fields.draft));
-  if (wanted !== shownGame) {
-    shownGame = wanted;
-    stage.reset(position.legend);
-    buildButtons();
-  }
+  const [look, name] = position.player ?? [], tokens = String([fields.game, position.tokens.map((token) => token.name)]);
+  stage.reset(position.legend, look);
+  if (tokens !== shownTokens) buildButtons();
+  shownTokens = tokens;
+  find("#you").textContent = name ? `You are ${name}` : "Your turn";
+  showAbout(find("#play .about"), position);
   showHint(null);
   showPosition(position, false);
 }

@@ -2,8 +2,15 @@
 
 import { withProgress } from "./notices.js";
 
-// The server understood, and the request was at fault.
-export class Refusal extends Error {}
+// The server answered with an error. In a refusal, the request was at fault.
+export class Failure extends Error {}
+export class Refusal extends Failure {}
+
+let lostListener;
+
+export function onLostServer(notify) {
+  lostListener = notify;
+}
 
 async function post(name, request, signal) {
   const headers = { "Content-Type": "application/json" };
@@ -12,13 +19,14 @@ async function post(name, request, signal) {
     response = await fetch(`api/${name}`, { method: "POST", headers, body: JSON.stringify(request), signal });
   } catch {
     signal?.throwIfAborted();
-    throw new Error("The server does not answer. Start mousehive ui again: the address holds your game.");
+    lostListener();
+    throw new Error("The server does not answer. Start mousehive ui again, and this page will carry on.");
   }
   if (response.status === 413) throw new Refusal("That is more than the server takes in one request.");
   if (response.headers.get("Content-Type") !== "application/json") throw new Error(await response.text());
   const answer = await response.json();
   signal?.throwIfAborted();
-  if (!response.ok) throw new (response.status === 400 ? Refusal : Error)(answer.error);
+  if (!response.ok) throw new (response.status === 400 ? Refusal : Failure)(answer.error);
   return answer;
 }
 

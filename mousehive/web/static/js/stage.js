@@ -12,24 +12,29 @@ const scenesOf = ({ grids, pieces, scenes }) =>
 
 export const lastSceneOf = (film) => scenesOf(film).at(-1);
 
+// Some games are won by an ending that does not sound like it.
+export const endingOf = ({ won, ending }) => (won && !/^(won|win|victory)$/.test(ending) ? `won by ${ending}` : ending);
+
 export class Stage {
   board = new Board();
   #status = html("div", { class: "status" });
   #bars = html("div", { class: "bars" });
   #banner = html("div", { class: "banner", hidden: true });
   #outcome = html("div", { class: "outcome", role: "status", hidden: true });
+  #events = html("p", { class: "events", "aria-live": "polite" });
   #legendList = html("ul", { class: "legend", "aria-label": "Legend" });
   #legend = {};
   element = html("div", { class: "stage", tabindex: -1 },
     html("div", { class: "readout" }, this.#status, this.#bars, this.#outcome),
     html("div", { class: "frame" }, this.board.element, this.#banner),
+    this.#events,
     this.#legendList);
 
-  reset(legend) {
+  reset(legend, player) {
     this.#legend = legend;
-    this.board.reset(legend);
+    this.board.reset(legend, player);
     this.#bars.replaceChildren();
-    this.#legendList.replaceChildren(...legendItems(legend), html("li", { class: "heat-key" }, html("i"), "saliency"));
+    this.#legendList.replaceChildren(...legendItems(legend), html("li", { class: "heat-key" }, html("i"), "what sways it"));
   }
 
   show(scene, milliseconds = LONGEST_SLIDE) {
@@ -40,9 +45,8 @@ export class Stage {
     this.#banner.hidden = !scene.banner;
   }
 
-  #showStatus({ status, text }) {
-    const figures = status.map(([label, value]) => html("span", {}, `${label} `, html("b", {}, value)));
-    this.#status.replaceChildren(...(text ? [html("pre", {}, text)] : figures));
+  #showStatus({ status }) {
+    this.#status.replaceChildren(...status.map(([label, value]) => html("span", {}, `${label} `, html("b", {}, value))));
   }
 
   #showBars(bars) {
@@ -68,11 +72,13 @@ export class Stage {
     signal.throwIfAborted();
   }
 
-  showOutcome(outcome) {
+  // What happened in the last turn, and how the game ended if it has.
+  showNews(events, outcome) {
+    this.#events.textContent = events.join(" ");
     this.#outcome.hidden = !outcome;
     if (!outcome) return;
     this.#banner.hidden = true;
     this.#outcome.classList.toggle("won", outcome.won);
-    this.#outcome.replaceChildren(html("b", {}, capitalised(outcome.ending)), ` after ${outcome.turns} turns`);
+    this.#outcome.replaceChildren(html("b", {}, capitalised(endingOf(outcome))), ` in turn ${outcome.turns}, with a score of ${outcome.score.toLocaleString("en")}`);
   }
 }

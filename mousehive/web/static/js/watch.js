@@ -69,7 +69,8 @@ async function togglePlaying() {
 
 function toggleOverlay() {
   record({ overlay: explains() ? "off" : "" });
-  seek(turn);
+  find("#overlay").setAttribute("aria-pressed", explains());
+  for (const pane of shown) pane.showReasons(explains());
 }
 
 function toggleSecondPolicy() {
@@ -102,10 +103,14 @@ export function leave() {
   for (const pane of panes) pane.stop();
 }
 
+export function forget() {
+  for (const pane of panes) pane.forget();
+}
+
 export async function show(game, signal) {
   const fields = address();
   offered = game;
-  for (const pane of panes) pane.offer(offered);
+  for (const pane of panes) pane.offer(offered.policies);
   const requests = [fields.policy, fields.versus].filter(Boolean).map((policy) => ({ ...oneGameOf(fields), policy }));
   const games = await Promise.all(requests.map((request, index) => panes[index].fetch(request, signal)));
   signal.throwIfAborted();
@@ -115,5 +120,6 @@ export async function show(game, signal) {
   for (const pane of panes) pane.element.hidden = !shown.includes(pane);
   find("#panes").classList.toggle("two", shown.length === 2);
   find("#compare").setAttribute("aria-pressed", shown.length === 2);
+  find("#unlike").hidden = new Set(games.map(({ about, own_rules: own }) => String([about, own]))).size === 1;
   showTurn(Number(fields.turn));
 }
