@@ -78,6 +78,9 @@ def ui(
     if not isinstance(policies, Mapping | None) or not all(isinstance(name, str) and name for name in policies or ()):
         raise UserError('give the policies in a dict by name, such as {"mine": policy}')
     sources = {name: as_text(each) if isinstance(each, Path) else each for name, each in (policies or {}).items()}
+    for name, source in sources.items():
+        if not (isinstance(source, str) or callable(source)):
+            raise UserError(f"'{name}' is a {type(source).__name__}, and not a policy, a function, a name or a path")
     if isinstance(game, str):
         game, settings = None, settings | {"game": game}
     elif game is not None:

@@ -142,14 +142,14 @@ class Catalogue:
         return made.name
 
     def _add_policy(self, name: str, source: Source, chosen: str | None = None, first: str | None = None) -> str:
-        """Returns its game: `chosen` if it can play that, or else the one that it was made for, or else `first`."""
-        saved = None
-        if chosen:
-            with suppress(UserError):
-                own = self._own_game(chosen, source)
-                self._load(source, own)
-                saved = own
-        if saved := saved or _saved_game(source):
+        """Returns its game: the one that it was made for, or else `first`. `chosen` is the one that the user named."""
+        try:
+            saved = _saved_game(source)
+        except UserError:  # only the user can name the code that it was made in
+            if not chosen:
+                raise
+            saved = self._own_game(chosen, source)
+        if saved:
             game = saved.name if saved.name in self.games else self._add_game(saved)
         else:
             owners = [game for game, entry in GAMES.items() if built_in_name(str(source), entry.policies)]
@@ -175,7 +175,7 @@ class Catalogue:
                 self.boards[game] = {fields["board"]: maze}
         if fields:
             with user_errors():
-                self.match(Setup(game=game, **{"rules": policy} | fields))  # which refuses what `rollout` would
+                self.match(Setup(game=game, rules_of=policy, **fields))  # which refuses what `rollout` would
         return fields | {"game": game, "policy": policy, "seed": options.seed}
 
     def describe(self) -> dict[str, Any]:
@@ -223,7 +223,7 @@ class Catalogue:
         """The game in which `policy`, or else a person, plays."""
         # A search of the swarm imagines unexplored cells from the rules' map, and a user's code may read any rule.
         is_built_in = self.games.get(setup.game) == setup.game
-        players = policy, setup.opponent, setup.rules
+        players = policy, setup.opponent, setup.rules or setup.rules_of
         swarm = policy if setup.game == "swarm" else setup.opponent
         reads_the_map = not is_built_in or swarm.endswith(SEARCH) or any(name in self.own for name in players)
         return self._match(setup, reads_the_map)
@@ -231,19 +231,21 @@ class Catalogue:
     def player(self, setup: Setup, policy: str, brings_rules: bool = True) -> tuple[Match, Policy]:
         """As in a rollout, a policy brings the rules that it was made under, unless others are chosen."""
         source = self._source(setup.game, policy)
-        if brings_rules and not setup.rules:
-            setup = setup.model_copy(update={"rules": policy})
+        if brings_rules and not setup.rules_of:
+            setup = setup.model_copy(update={"rules_of": policy})
         match = self.match(setup, policy)
         return match, self._load(source, match.game)
 
     def _new_match(self, setup: Setup, reads_the_map: bool) -> Match:
         usual = self._usual_game(setup.game)
         rule_sets = dict.fromkeys(self._rule_sets(setup.game))
-        if not setup.rules or setup.rules in rule_sets:
+        if setup.rules:
+            choose("rules", rule_sets | self.policies[setup.game], setup.rules)
+        lender = "" if setup.rules in rule_sets else setup.rules or setup.rules_of
+        if not lender:
             game, own_rules = self._on_board(self._usual_game(setup.game, setup.rules or None), setup), []
         else:
-            choose("rules", rule_sets | self.policies[setup.game], setup.rules)
-            game = self._on_board(self._own_game(setup.game, self._source(setup.game, setup.rules)), setup)
+            game = self._on_board(self._own_game(setup.game, self._source(setup.game, lender)), setup)
             own_rules = _rules_unlike(game, self._on_board(usual, setup) if setup.board else usual)
         shared = _without_map(game) if isinstance(game.rules, HiveRules) and not reads_the_map else game
         game, shared = self._against(game, setup.opponent), self._against(shared, setup.opponent)

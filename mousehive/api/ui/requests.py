@@ -41,11 +41,13 @@ class Setup(Settings):
 
     Attributes:
         rules: a rule set, or a policy's name, for the rules that it was made under.
+        rules_of: the policy whose rules hold while `rules` is empty. By default that is the one that plays.
         board: a maze generator, the mazes of `--maze`, or `drawn` for the rows in `drawing`, which `/` may join.
     """
 
     game: Word
     rules: Word = ""
+    rules_of: Word = ""
     board: Word = ""
     drawing: BoardText = ""
     maze_size: Annotated[int, _within("maze_size")] | None = None

@@ -268,6 +268,18 @@ def test_python_opens_the_page_on_a_game_of_ones_own_without_a_view():
         mousehive.ui([stubborn])
 
 
+def test_a_game_and_mazes_from_the_users_files_are_offered_only_by_the_server_that_was_given_them(server, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from mouse_jax.generators import MazeGenerator\nmaze = MazeGenerator('rooms').__call__"
+    )
+    opening = Catalogue(UiOptions(maze=f"{tmp_path}/mine.py:maze")).opening
+    assert "unknown board" in server.refusal("play", setup=MOUSE | {"board": opening["board"]})
+
+    catalogue = Catalogue(UiOptions(game=f"{ROOT}/examples/dice.py:ENTRY", policy="careful"))
+    match, policy = catalogue.player(Setup(game="dice"), "careful")
+    assert (catalogue.opening["game"], match.game.class_name, policy.name) == ("dice", "DiceGame", "careful")
+
+
 def test_a_policy_and_its_opponent_keep_their_memories_through_a_game():
     def in_rotation(_, states, keys, memory):
         return memory % 3, memory + 1
@@ -297,6 +309,8 @@ def test_saved_policies_are_offered_in_their_own_game_with_their_own_rules(tmp_p
         assert catalogue.player(Setup(game="hive", rules=rules), policy)[0].opener.rules.hp == hp
     match, policy = catalogue.player(Setup(game="hive", opponent=swarm), hero)
     assert match.own_rules == ["hp 60"]
+    named_as_a_rule_set = Catalogue(UiOptions(), {"fixed": hero})
+    assert named_as_a_rule_set.player(Setup(game="hive"), "fixed")[0].opener.rules.hp == 60
     assert (match.game.rules.hp, list(policy.params), match.game.params.tolist()) == (60, [5, 1, 1, 1], [1, 0.5, 2])
 
 

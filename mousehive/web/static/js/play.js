@@ -1,7 +1,7 @@
 // Playing by hand. Each press goes to the server, which answers with the board and the tokens that may follow.
 
 import { showAbout } from "./about.js";
-import { FROM_THE_START, address, go, link, oneGameOf, record } from "./address.js";
+import { FROM_THE_START, address, go, link, oneGameOf, record, setupOf } from "./address.js";
 import { capitalised, find, html, setEnabled, signed } from "./dom.js";
 import { policyChoices, setChoices } from "./fields.js";
 import { clearError, showError } from "./notices.js";
@@ -21,7 +21,7 @@ const readMoves = (text) => (text ? text.split("_").map(readTokens) : []);
 const tokenOf = (token) => position.tokens.find((each) => each.token === token);
 const adviser = () => address().hint || address().policy;
 // A person plays the game that Watch shows, so by default that has the rules of the policy there.
-const oneGame = () => oneGameOf({ ...address(), rules: address().rules || address().policy });
+const oneGame = () => ({ ...oneGameOf(address()), setup: { ...setupOf(address()), rules_of: address().policy } });
 const askToPlay = (moves, draft) => ask("play", { ...oneGame(), moves, draft }, { signal: visit, label: "Playing" });
 
 function tokenButton({ token, name }) {
