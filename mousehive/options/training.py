@@ -14,6 +14,7 @@ from mousehive_core.ai_config import AiConfig, BattleTraining
 from mousehive_core.battle_log import SUFFIXES
 from mousehive_core.commands import Aliases, Headings, Options, Unused, listed_fields
 from mousehive_core.config import LocalPath, Settings, merged
+from mousehive_core.errors import UserError
 from mousehive_core.model_spec import UNUSED_KEYS
 from policy_jax.training.settings import ReinforcementSettings, SelfPlaySettings, SupervisedSettings, TrainingSettings
 

@@ -197,7 +197,7 @@ def test_the_swarm_loses_the_hero_that_is_hidden_from_it():
 def test_a_game_without_a_view_has_all_but_saliency(tmp_path):
     game = DiceGame()
     explanation = mousehive.explain(game, lambda _, states, keys: (states.total < 18).astype(np.int32), turn=1)
-    assert (explanation.played, explanation.scene, explanation.saliency) == ("1", None, None)
+    assert (explanation.played, explanation.scene.status[0][0], explanation.saliency) == ("1", "observation", None)
     assert "no saliency map" in str(explanation)
     explanation.save(tmp_path / "dice.svg")
     assert "<svg" in (tmp_path / "dice.svg").read_text()
