@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from mousehive_core.errors import UserError
 from mousehive_core.files import printable
 from policy_jax.evaluation.compare import Comparison, check_players, play_each, save_figure, training_notes
+from policy_jax.evaluation.nash import nash_mixture
 from policy_jax.evaluation.results import aligned, figure_cells
 from policy_jax.evaluation.statistics import mean_interval
 from policy_jax.game import Game, describe_game
@@ -17,7 +19,7 @@ from policy_jax.policy import Act, Policy
 from policy_jax.two_player import FIRST
 
 # For each metric: the format of its values.
-METRICS = {"win_rate": ".1%", "turns_to_defeat": ".1f"}
+METRICS = {"win_rate": ".1%", "turns_to_defeat": ".1f", "rating": ".1%"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,22 @@ class CrossTable:
         """A row for each policy, with a cell for each opponent."""
         return [[self.cell(policy, opponent) for opponent in self.against] for policy in self.policies]
 
+    @property
+    def ratings(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """Nash averaging of the win rates, for the `policies` and for the `opponents`, by name.
+
+        Each side picks its players at random, in the `share` that its worst case is best with. A player's `rating` is
+        the policies' side's win rate when that player meets the other side's mixture. The `rating_interval` counts
+        the luck of the games, and takes the shares as given.
+        """
+        won = np.array([[each.results[policy].won for each in self.against.values()] for policy in self.policies])
+        rates = won.mean(-1)
+        own, other = nash_mixture(rates), nash_mixture(-rates.T)
+        return {
+            "policies": _rated(self.policies, own, np.einsum("o,pog->pg", other, won)),
+            "opponents": _rated(list(self.against), other, np.einsum("p,pog->og", own, won)),
+        }
+
     def summary(self) -> dict[str, Any]:
         """Everything but the single games, as JSON data."""
         return {
@@ -69,6 +87,7 @@ class CrossTable:
             "policies": self.policies,
             "opponents": list(self.against),
             "cells": self.cells,
+            "ratings": self.ratings,
             "differences": {opponent: comparison.differences for opponent, comparison in self.against.items()},
         }
 
@@ -84,6 +103,12 @@ class CrossTable:
         for metric, label in self._labels().items():
             rows = [[row[0]["policy"], *(_text(cell, metric, " ") for cell in row)] for row in cells]
             lines += ["", label.capitalize(), *aligned([header, *rows])]
+        lines += ["", f"Nash-averaged rating: {self._labels()['win_rate']} against the other side's best mixture"]
+        rows = [["", "rating", "share of its side's mixture"]]
+        for side, rated in zip((self.side, 1 - self.side), self.ratings.values(), strict=True):
+            for name, row in rated.items():
+                rows.append([f"{self.players[side]} {name}", _text(row, "rating", " "), f"{row['share']:.0%}"])
+        lines += aligned(rows)
         notes = training_notes([row[0] for row in cells])
         return "\n".join([*lines, "", *notes] if notes else lines)
 
@@ -111,6 +136,15 @@ class CrossTable:
             axes.set_yticks(range(len(policies)), policies, parse_math=False)
             axes.set(title=label, xlabel=self.players[1 - self.side], ylabel=self.players[self.side])
         return save_figure(figure, path, overwrite)
+
+
+def _rated(
+    names: list[str], shares: Float[np.ndarray, " players"], wins: Float[np.ndarray, "players games"]
+) -> dict[str, dict[str, Any]]:
+    return {
+        name: {"rating": float(own.mean()), "rating_interval": mean_interval(own), "share": float(share)}
+        for name, share, own in zip(names, shares, wins, strict=True)
+    }
 
 
 def _text(cell: dict[str, Any], metric: str, gap: str) -> str:
