@@ -29,6 +29,11 @@ def check_reward(game: Game, weights: dict[str, float]) -> None:
     _check_known(game, weights, _first_measures.eval_shape(game))
 
 
+def has_own_measures(game: Game) -> bool:
+    """Whether `Game.progress` gives any."""
+    return bool(jax.eval_shape(lambda: game.progress(game.init(jax.random.key(0)))))
+
+
 def shaped_reward(game: Game, weights: dict[str, float], before: State, after: State) -> Float[Array, ""]:
     old, new = _measures(game, before), _measures(game, after)
     _check_known(game, weights, old)

@@ -156,19 +156,19 @@ class Twin(nn.Module):
         self,
         state: Float[Tensor, "batch ..."],
         max_length: int = card.MAX_TOKENS,
-        temperature: float = card.TEMPERATURE,
-        top_k: int = card.TOP_K,
+        temperature: float | None = None,
+        top_k: int | None = None,
         grammar_constrained: bool = True,
         *,
         legal: ArrayLike | Tensor | None = None,
     ) -> Int[Tensor, "batch 1+length"]:
         """The start token 0, and then an action padded with END. `torch.manual_seed` seeds it.
 
-        `legal` is as for `sample`.
+        `temperature` and `top_k` are by default the model's own, and `legal` is as for `sample`.
         """
         check_observations(state.detach().float().cpu().numpy(), self.config.observation_shape, self.constants)
         grammar = (self.grammar if grammar_constrained else self.grammar.unconstrained()).shortened(max_length)
         shape = grammar.length, len(state), len(grammar.used_tokens)
         noise = -torch.empty(shape, dtype=torch.float32, device="cpu").exponential_().log().numpy()
-        tokens = self.sample(state, grammar, Sampling(temperature, top_k), noise, legal=legal)
+        tokens = self.sample(state, grammar, self.config.sampling(temperature, top_k), noise, legal=legal)
         return functional.pad(torch.as_tensor(tokens, device=state.device).long(), (1, 0), value=START_TOKEN)

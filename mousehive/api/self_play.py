@@ -1,5 +1,6 @@
 """The settings of the two sides in self-play."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -8,11 +9,15 @@ from mousehive.api.arguments import config_keys, given
 from mousehive.options import TrainOptions
 from mousehive.options.game import GAME_FLAGS
 from mousehive_core.commands import refuse_unused
-from mousehive_core.config import merged
+from mousehive_core.config import Settings, merged
 from mousehive_core.errors import UserError
 from policy_jax import Game
+from policy_jax.nn.agent import EXPLORING
+from policy_jax.nn.model import Model
+from policy_jax.rewards import has_own_measures
 
 SHARED_KEYS = {"seed", "reinforcement", "precision", "evaluation_games"}
+ANCHOR = 0.2
 KEYS_OF_THE_WHOLE_RUN = "out", "resume", "seeds", "self_play", "watch", "cluster"
 
 
@@ -23,6 +28,34 @@ class Side(NamedTuple):
     options: TrainOptions
     game: Game
     network: nn.Module | None
+
+
+def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's stored settings. Self-play from before the anchor had other defaults, which are written out here."""
+    if stored.get("self_play") is None or "anchor" in stored["reinforcement"]:
+        return stored
+    return merged({"self_play": {"rounds": 10, "pool": 4}, "reinforcement": {"anchor": None}}, stored)
+
+
+def with_defaults(options: TrainOptions, stored: dict[str, Any], is_ppo: bool) -> TrainOptions:
+    """Keys that are left out are as `stored` by the run that is being resumed. In a new one, PPO gets an anchor."""
+    assert options.self_play and options.reinforcement
+    anchor = (
+        stored["reinforcement"].get("anchor") if stored.get("self_play") is not None else ANCHOR if is_ppo else None
+    )
+    stage = options.reinforcement.model_copy(update={"anchor": anchor} | _given_keys(options.reinforcement, "anchor"))
+    earlier = {key: value for key, value in (stored.get("self_play") or {}).items() if key in ("rounds", "pool")}
+    self_play = options.self_play.model_validate(earlier | options.self_play.model_dump(exclude_unset=True))
+    return options.model_copy(update={"reinforcement": stage, "self_play": self_play})
+
+
+def _given_keys(settings: Settings, *names: str) -> dict[str, Any]:
+    return settings.model_dump(include=set(names), exclude_unset=True)
+
+
+def playing_mixed(model: Model, options: TrainOptions) -> Model:
+    """Self-play learns how often to choose each action. So its networks play as they train, unless told otherwise."""
+    return model.playing_by(replace(EXPLORING, **_given_keys(options.model, "temperature", "top_k")))
 
 
 def sides(options: TrainOptions, game: Game, network: nn.Module | None) -> tuple[Side, Side]:
@@ -40,11 +73,12 @@ def sides(options: TrainOptions, game: Game, network: nn.Module | None) -> tuple
         raise UserError(f"self_play.other must be a config for the {other_game.name} game")
     refuse_unused(keys, GAME_FLAGS, "in self_play.other: the sides share their rules, and it may give opponents")
     is_twin = is_symmetric and not keys.keys() & {"start", "model"}
+    shares_reward = is_symmetric or not has_own_measures(game)  # the hero's HP is good for only one side
     inherited: dict[str, Any] = options.model_dump(
         mode="json",
         exclude_unset=True,
         include=SHARED_KEYS | ({"start", "model", "supervised"} if is_twin else set()),
-        exclude=None if is_symmetric else {"reinforcement": {"reward"}},
+        exclude=None if shares_reward else {"reinforcement": {"reward"}},
     )
     other = TrainOptions.read(merged(inherited, keys), {})
 

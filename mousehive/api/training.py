@@ -36,7 +36,7 @@ from policy_jax.nn.model import Model
 from policy_jax.opponents import Between
 from policy_jax.resuming import Layout, claimed
 from policy_jax.training.runs import FAILURE_FILE, IDENTITY_FILE
-from policy_jax.training.self_play import SelfPlay
+from policy_jax.training.self_play import SelfPlay, remove_unpaired_checkpoint
 from policy_jax.training.settings import SelfPlaySettings
 from policy_jax.training.stages import READ_BY_THE_TRAINER, unread_settings
 from policy_jax.training.trainer import Trainer, seed_folder, side_by_side
@@ -157,6 +157,8 @@ def run_training(
             _claim(options, [], held)
         jobs = []
         for combination, own in sweeps.combinations(options):
+            if own.self_play:
+                own = self_play.with_defaults(own, _stored_settings(own) or {}, is_ppo=algorithm is None)
             sides = _sides(own, game, network, opponents)
             _claim(own, sides, held)
             own_algorithm = sweeps.algorithm_in(combination, algorithm)
@@ -167,8 +169,11 @@ def run_training(
         if algorithm is not None:
             _check_algorithm_reads([*keywords, *(options.sweep or ())], running)
         # A resumed run's settings may have changed, and are now accepted.
-        for each in options, *(each for job in jobs for each in _with_their_folders(job.options, job.sides)):
-            _save_settings(each)
+        if options.sweep:
+            _save_settings(options)
+        for job in jobs:
+            for each in _with_their_folders(job.options, job.sides):
+                _save_settings(each)
         _train(wholes, running, options, callbacks)
 
     runs = [run for job in jobs for run in _results(job)]
@@ -204,7 +209,8 @@ def _sides(
         return [_Side("", options, game, models, opponents)]
     own, other = self_play.sides(options, game, models[0].network)  # each is an ordinary run, in a folder of its own
     other_start = _first_models(other.options, other.game, other.network)
-    return [_Side(own.name, own.options, game, models, opponents), _Side(other.name, other.options, *other_start)]
+    sides = _Side(own.name, own.options, game, models, opponents), _Side(other.name, other.options, *other_start)
+    return [side._replace(models=[self_play.playing_mixed(side.models[0], side.options)]) for side in sides]
 
 
 def _claim(options: TrainOptions, sides: list[_Side], held: ExitStack) -> None:
@@ -215,6 +221,8 @@ def _claim(options: TrainOptions, sides: list[_Side], held: ExitStack) -> None:
                 _check_earlier_run(each)
             if not (options.out / SETTINGS_FILE).exists():  # which shows the folder to be a run's
                 _save_settings(options)
+            if len(sides) > 1:
+                remove_unpaired_checkpoint([options.out / side.name for side in sides])
 
 
 def _plan(jobs: list[_Job]) -> tuple[list[Trainer], list[Trainer | SelfPlay]]:
@@ -369,16 +377,24 @@ def _alternation(settings: SelfPlaySettings | None) -> dict[str, Any]:
     return {"self_play": settings and settings.model_dump(include=set(SelfPlaySettings.model_fields))}
 
 
-def _check_earlier_run(options: TrainOptions) -> None:
-    """A run's identity has all its settings but the name of its `start`, its `seeds`, `sweep` and `self_play`."""
-    assert options.out
-    folder, path = options.out, options.out / SETTINGS_FILE
-    if not path.exists():
-        return
+def _stored_settings(options: TrainOptions) -> dict[str, Any] | None:
+    path = options.out and options.out / SETTINGS_FILE
+    if not (path and path.exists()):
+        return None
     stored = parse_json(path)
     with reporting_damage(path, "a training run's settings"):
         if not (stored.get("supervised") or stored.get("reinforcement")):
             raise ValueError("it has no stage")
+        return self_play.migrated(stored)
+
+
+def _check_earlier_run(options: TrainOptions) -> None:
+    """A run's identity has all its settings but the name of its `start`, its `seeds`, `sweep` and `self_play`."""
+    assert options.out
+    folder, stored = options.out, _stored_settings(options)
+    if stored is None:
+        return
+    with reporting_damage(folder / SETTINGS_FILE, "a training run's settings"):
         start = TypeAdapter(str | None).validate_python(stored.get("start"))
         seeds = TypeAdapter(tuple[int, ...] | None).validate_python(stored.get("seeds"))
         earlier = TypeAdapter(SelfPlayOptions | None).validate_python(stored.get("self_play"))

@@ -91,7 +91,7 @@ def sampling(
 ) -> Policy:
     given = _given(temperature=temperature, top_k=top_k)
     if difficulty is None:
-        return model.policy(game, Sampling(**given), name, precision)
+        return model.policy(game, model.spec.config.sampling(**given), name, precision)
     refuse_unused(given, ["*"], "beside difficulty, which decides how moves are sampled")
     if not entry_of(game).has_difficulty or not EASIEST <= difficulty <= HARDEST:
         raise UserError(f"difficulty is for the battle game, from {EASIEST} to {HARDEST}")

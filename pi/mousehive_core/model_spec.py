@@ -13,6 +13,7 @@ from mousehive_core.config import LOWER_CASE, Settings, differences
 from mousehive_core.errors import UserError, one_line
 from mousehive_core.files import check_format
 from mousehive_core.grammar import Grammar
+from mousehive_core.sampling import HOTTEST, Sampling
 
 FORMAT_VERSION = 2  # which adds arrays to a battle schema. Other models stay at 1, so that older readers open them
 CUSTOM_GAME = "custom-battle"  # which has a user's battle schema for its rules
@@ -21,7 +22,8 @@ NORM_EPSILON = 1e-6
 FAINT = 1e-30  # keeps the cursor's log finite once no item is left
 FORECAST_MOVES, RISK_DISCOUNT = 15, 0.85  # how far the any-maze cursor looks ahead, and how a later risk counts
 MLP_WIDTHS = (64, 32)
-NEWER_KEYS = "memory", "widths"  # stored only where they are not the default, so that older readers open the rest
+# Stored only where they are not the default, so that older readers open the rest.
+NEWER_KEYS = "memory", "widths", "temperature", "top_k"
 TRANSFORMER_KEYS = "hidden_size", "hidden_dim", "num_layers", "num_heads", "num_kv_heads", "ff_dim", "conv_channels"
 UNUSED_KEYS = {
     "transformer": ("widths",),
@@ -85,6 +87,10 @@ class ModelConfig(Settings):
     """Give the network the game's designed features of the cell that it acts from."""
     memory: int = Field(default=0, ge=0, le=4096)
     """The width of a GRU that remembers earlier turns of a game. Only reinforcement and evolution can train it."""
+    temperature: float = Field(default=card.TEMPERATURE, ge=0, le=HOTTEST)
+    """The temperature that the trained network plays at by default. Self-play makes it 1, as it is in training."""
+    top_k: int = Field(default=card.TOP_K, ge=0)
+    """Likewise, how many of its likeliest tokens it chooses among; 0 for all. Self-play makes it 0."""
     conv_channels: tuple[int, ...] = (16, 32)
     """For a picture: one 3x3 convolution for each, of stride 2 in the transformer."""
     state_dim: int = Field(default=card.STATE_DIM, ge=1)
@@ -156,6 +162,12 @@ class ModelConfig(Settings):
     @property
     def state_tokens(self) -> int:
         return 1 if self.picture_shape else len(self.state_segments)
+
+    def sampling(self, temperature: float | None = None, top_k: int | None = None) -> Sampling:
+        """How the network plays. It has its own value for each one that is not given."""
+        return Sampling(
+            self.temperature if temperature is None else temperature, self.top_k if top_k is None else top_k
+        )
 
     def unlike(self, wanted: "ModelConfig") -> list[str]:
         """How this config differs from the keys that were given for another."""

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mousehive_core import card
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path
 from mousehive_core.model_spec import ModelSpec, check_observations
@@ -73,19 +72,20 @@ class Model:
     def act(
         self,
         observation: Any,
-        temperature: float = card.TEMPERATURE,
-        top_k: int = card.TOP_K,
+        temperature: float | None = None,
+        top_k: int | None = None,
         *,
         legal: ArrayLike | None = None,
     ) -> list[int]:
         """A valid action's tokens: a program that closes with END, or a single choice.
 
         Args:
+            temperature, top_k: by default, the model's own.
             legal: the game's own `legal_actions`, bool[vocabulary] or bool[length, vocabulary].
         """
-        grammar = self.spec.grammar
+        grammar, sampling = self.spec.grammar, self.spec.config.sampling(temperature, top_k)
         noise = self.generator.gumbel(size=(grammar.length, 1, len(grammar.used_tokens)))
-        return grammar.unpadded(self.sample(observation, Sampling(temperature, top_k), noise, legal=legal).tolist())
+        return grammar.unpadded(self.sample(observation, sampling, noise, legal=legal).tolist())
 
     def latency(self, repeats: int = 200) -> dict[str, float]:
         """Milliseconds for a whole action, over the file's own samples."""

@@ -84,12 +84,16 @@ class Model:
         """With this game's fixed levels, such as its mazes, added to those that it has trained on."""
         return replace(self, spec=transfer.with_levels(self.spec, game, levels_of(game)))
 
+    def playing_by(self, sampling: Sampling) -> "Model":
+        """The same weights, which now play in this way by default."""
+        return replace(self, spec=replace(self.spec, config=self.spec.config.model_copy(update=asdict(sampling))))
+
     def policy(
         self, game: Game, sampling: Sampling | None = None, name: str | None = None, precision: Precision = "float32"
     ) -> Policy:
         """The policy that plays this model in a game, which may have other rules than it was trained under."""
         name = name or ("transformer" if self.network is None else type(self.network).__name__)
-        sampling, spec = sampling or Sampling(), replace(self.spec, source=name)
+        sampling, spec = sampling or self.spec.config.sampling(), replace(self.spec, source=name)
         model = replace(self, spec=spec).for_game(game)
         player = NetworkPlayer(model.decoder(precision), sampling)
         return Policy(

@@ -11,8 +11,8 @@ from tensorboardX.proto.summary_pb2 import Summary
 from mousehive_core.files import atomic, reporting_failed_write
 
 CURVES = {
-    "win rate": ("win_rate", "worst_win_rate", "training_win_rate"),
-    "mean score": ("mean_score",),
+    "win rate": ("win_rate", "worst_win_rate", "head_to_head_win_rate", "training_win_rate"),
+    "mean score": ("mean_score", "head_to_head_mean_score"),
     "loss": ("loss", "validation_loss"),
     "accuracy": ("accuracy", "validation_accuracy"),
 }

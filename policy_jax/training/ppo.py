@@ -1,10 +1,12 @@
 """PPO over tokens: collect, advantages, update. Every token has its own value and its own advantage."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float, Key, PyTree
 
 from policy_jax.game import State
@@ -14,6 +16,7 @@ from policy_jax.training.gradients import Metrics, TrainState
 from policy_jax.training.learner import Algorithm, Learner, Turns
 
 HOLD_WEIGHT = 10.0
+ANCHOR_SPAN = 0.1  # the share of a stage that the anchor is an average over
 
 
 class Targets(NamedTuple):
@@ -21,13 +24,38 @@ class Targets(NamedTuple):
     values: Float[Array, "... length"]
 
 
+def _anchored(learner: Learner, state: TrainState, turns: Turns, targets: Targets) -> tuple[TrainState, Targets]:
+    """Charges each token for being likelier than the anchor makes it, which is a KL penalty, and moves the anchor on.
+
+    Two learners otherwise circle round an equilibrium. The penalty draws them in, and vanishes once they are there.
+    """
+
+    def log_probabilities(agent: Agent, turns: Turns) -> Float[Array, "envs turns length"]:
+        def of_one_turn(turn: Turns) -> Float[Array, "envs length"]:
+            return replace(agent, memory=turn.memory).score(turn.state, turn.actions).log_probabilities
+
+        return jax.lax.map(of_one_turn, jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), turns)).swapaxes(0, 1)
+
+    sampled, _ = turns.extras
+    log_ratio = sampled.log_probabilities - learner.map(log_probabilities, state.own, turns)
+    penalty = learner.settings.anchor * jnp.where(learner.descent.decoder.is_live(turns.actions), log_ratio, 0)
+    anchor = optax.incremental_update(state.params, state.own, jnp.minimum(1 / (ANCHOR_SPAN * learner.steps), 1))
+    return state._replace(own=anchor), targets._replace(advantages=targets.advantages - penalty)
+
+
 class PPO(Algorithm):
     """The default algorithm. A subclass may replace `sample`, `targets` or `loss`."""
+
+    def init(self, learner: Learner, state: TrainState) -> PyTree:
+        """The anchor's weights, if the settings ask for one."""
+        return None if learner.settings.anchor is None else state.params
 
     def update(self, learner: Learner, state: TrainState, key: Key[Array, ""]) -> tuple[TrainState, Metrics]:
         """Collects turns, works out their advantages, and learns from them."""
         state, turns = learner.collect(state, partial(self._act, learner))
         targets = self.targets(learner, state.params, turns)
+        if learner.settings.anchor is not None:
+            state, targets = _anchored(learner, state, turns, targets)
         return learner.fit(state, partial(self.loss, learner), turns, targets, key)
 
     def sample(self, learner: Learner, agent: Agent, states: State, keys: Key[Array, " envs"]) -> Any:

@@ -50,6 +50,9 @@ class Best(BaseModel):
     win_rate: float
     mean_score: float
 
+    def rank(self, by: str) -> tuple[float, float, float]:
+        return getattr(self, by), self.win_rate, self.mean_score
+
 
 class RunState(BaseModel):
     """How far a run has come. Every key and every batch follows from the seed and `step`."""
@@ -59,6 +62,7 @@ class RunState(BaseModel):
     seconds: float = 0.0
     history: list[dict[str, Any]] = []
     teacher_rows: int | None = None
+    other_step: int | None = None  # in self-play, the step at which the other side stood
     best: Best | None = None
     keeps_best: bool = False  # a run that release 0.1 began ends with its last weights, as it would have
     holds_levels_out: bool = False  # and one that an earlier release began goes on with all its mazes
@@ -155,10 +159,10 @@ class RunRecord:
         if best := checkpoints.best_as_of(checkpoint):
             self.best_model, self.is_best_saved = checkpoints.load_model(best, self.model.network), True
 
-    def consider(self, games: int, figures: dict[str, float]) -> None:
-        """Keeps the last weights as the best, unless others won more validation games, or as many with more points."""
+    def consider(self, games: int, figures: dict[str, float], by: str) -> None:
+        """Keeps the last weights as the best, unless others did better by the figure named. The other breaks a tie."""
         best, new = self.position.best, Best(step=self.position.step, games=games, **figures)
-        is_worse = best and (new.win_rate, new.mean_score) < (best.win_rate, best.mean_score)
+        is_worse = best and new.rank(by) < best.rank(by)
         if self.position.keeps_best and not is_worse:
             self.position.best, self.best_model, self.is_best_saved = new, self.model, False
 
@@ -219,9 +223,9 @@ class RunRecord:
             self.logs.draw(position.history)
         return position.history[-1]
 
-    def save(self, state: TrainState, params: PyTree) -> None:
-        """`params` is the state's weights, already on the host. Every host calls this."""
-        if self.folder:
+    def save(self, state: TrainState) -> None:
+        """`model` must have the state's weights. Every host calls this."""
+        if self.folder and not (self.checkpoint and self.checkpoint.name == str(self.position.step)):
             if self.position.best and not self.is_best_saved:  # first, since the checkpoint names it
                 step = self.position.best.step
                 checkpoints.write(self.folder / checkpoints.BEST_FOLDER / str(step), self.result, {"step": step})
@@ -229,7 +233,7 @@ class RunRecord:
             self.checkpoint = self.folder / checkpoints.RUN_FOLDER / str(self.position.step)
             info = {"run": self.identity, "position": self.position.model_dump()}
             training = jax.tree.leaves(state._replace(params=None))
-            checkpoints.write(self.checkpoint, self.with_params(params), info, training)
+            checkpoints.write(self.checkpoint, self.model, info, training)
             self.saved.append(self.checkpoint)
 
     def remove_outdated(self) -> None:

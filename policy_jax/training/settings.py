@@ -80,6 +80,8 @@ class ReinforcementSettings(StageSettings):
     """PPO's limit on the change in a token's probability."""
     entropy: float = Field(default=0.01, ge=0)
     """The bonus for exploring, which falls to 0 over the stage."""
+    anchor: float | None = Field(default=None, ge=0)
+    """The weight of a KL penalty towards a moving average of the network, which steadies self-play. There it is 0.2."""
     discount: float = Field(default=0.99, ge=0, le=1)
     """For each turn."""
     trace: float = Field(default=0.9, ge=0, le=1)
@@ -116,10 +118,12 @@ class ReinforcementSettings(StageSettings):
 
 
 class SelfPlaySettings(Settings):
-    rounds: int = Field(default=10, ge=1, le=100_000)
-    """Train both sides, which take this many turns each. A side's reinforcement.steps are divided among its turns."""
-    pool: int = Field(default=4, ge=1, le=64)
-    """How many past selves of the other side each side plays against, from all through the run."""
+    pool: int = Field(default=1, ge=1, le=64)
+    """Train both sides, each against this many versions of the other: the latest, and some from earlier in the run."""
+    rounds: int | None = Field(default=None, ge=1, le=100_000_000)
+    """How often the sides take turns to learn. By default they do so after every update."""
+    weight: int = Field(default=1, ge=1, le=64)
+    """Each of those versions has the share of this many fixed opponents."""
 
 
 class TrainingSettings(Settings):
@@ -134,3 +138,5 @@ class TrainingSettings(Settings):
     """Split weights and optimiser state over the devices, instead of copying them to each."""
     evaluation_games: int = Field(default=1024, ge=0, le=1_000_000)
     """Games in each evaluation, by which the best weights are chosen; 0 plays none, and keeps the last."""
+    best_by: Annotated[Literal["win_rate", "mean_score"], LOWER_CASE] = "win_rate"
+    """The figure of those games that chooses the best weights."""

@@ -3,8 +3,8 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,6 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import PyTree
 
 from mousehive_core.errors import UserError
 from mousehive_core.files import local_path
@@ -58,6 +57,16 @@ def training_mesh(settings: TrainingSettings, has_memory: bool = False) -> Mesh:
     return devices.job_mesh(at_most=largest_divisor(math.gcd(*sizes), devices.job_mesh().size))
 
 
+@contextmanager
+def writing(runs: list[RunRecord]) -> Iterator[Callable[[], bool]]:
+    """Holds the runs' folders and logs. Yields a test of whether the user has asked for a stop."""
+    with ExitStack() as stack:
+        with hosts.first_host_first():
+            for run in runs:
+                stack.enter_context(run.writing())
+        yield stack.enter_context(hosts.stop_requests()) if runs[0].folder else lambda: False
+
+
 def _check_seeds(models: Sequence[Model], seeds: list[int]) -> None:
     for seed in seeds:
         check_seed(seed)
@@ -94,6 +103,7 @@ class Trainer:
     Attributes:
         runs: a record for each seed.
         ends: the step at which each stage ends.
+        other_side: in self-play, the other side's trainer. Evaluations also play it, and the two are saved together.
     """
 
     def __init__(
@@ -143,7 +153,9 @@ class Trainer:
         if not self.stages:
             raise UserError("there is nothing to do: give `supervised` or `reinforcement` settings")
         self.ends = list(accumulate(stage.steps for stage in self.stages))
-        self._paused: list[TrainState] | None = None
+        self.other_side: Trainer | None = None
+        self._states: list[TrainState] = []
+        self._since_evaluation: list[list[dict[str, float]]] = []
 
     @property
     def step(self) -> int:
@@ -209,23 +221,24 @@ class Trainer:
         self.train(on_steps, on_evaluation)
         return self.model
 
-    def train(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore, until: int | None = None) -> None:
+    def train(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> None:
         """With a folder, Ctrl-C or SIGTERM saves and then raises KeyboardInterrupt.
 
         Args:
             on_steps: called with a number of steps, as they end.
             on_evaluation: called with each new row of a history and, if there are several runs, its `seed`.
-            until: a step at which to evaluate, save and return. The next call goes on from there.
         """
-        with ExitStack() as stack:
-            with hosts.first_host_first():
-                for run in self.runs:
-                    stack.enter_context(run.writing())
-            should_stop = stack.enter_context(hosts.stop_requests()) if self.runs[0].folder else lambda: False
-            for stage, end in zip(self.stages, self.ends, strict=True):
-                first, last = end - stage.steps, end if until is None else min(end, until)
-                if self.step < last:
-                    self._run_stage(stage, self.step - first, last - first, should_stop, on_steps, on_evaluation)
+        with writing(self.runs) as should_stop:
+            self.learn(self.ends[-1], should_stop, on_steps, on_evaluation)
+
+    def learn(
+        self, until: int, should_stop: Callable[[], bool], on_steps: OnCount, on_evaluation: OnEvaluation
+    ) -> None:
+        """Within `writing`, trains up to a step. The next call goes on from there."""
+        for stage, end in zip(self.stages, self.ends, strict=True):
+            first, last = end - stage.steps, min(end, until)
+            if self.step < last:
+                self._run_stage(stage, self.step - first, last - first, should_stop, on_steps, on_evaluation)
 
     def _begin(self, stage: Stage, is_resuming: bool) -> list[TrainState]:
         states = []
@@ -244,7 +257,7 @@ class Trainer:
         elif best and best.games != games:  # a resumed run has changed their number
             run.position.best = Best(step=best.step, games=games, **self._play(run.result, run.seed))
         elif not best and run.position.keeps_best and not isinstance(stage, SupervisedStage):
-            run.consider(games, self._play(run.model, run.seed))
+            run.consider(games, self._play(run.model, run.seed), self.settings.best_by)
 
     def _run_stage(
         self,
@@ -258,42 +271,39 @@ class Trainer:
         """`step` and `last` count from the start of the stage."""
         for run in self.runs:
             self._set_weights_to_beat(stage, run)
-        states, self._paused = self._paused or self._begin(stage, is_resuming=step > 0), None
+        if step == 0 or not self._states:
+            self._states = self._begin(stage, is_resuming=step > 0)
         running: deque[tuple[list[Metrics], int]] = deque()
-        since_evaluation: list[list[dict[str, float]]] = []
 
         def next_multiple(interval: int) -> int:
-            return min(step - step % interval + interval, last)
+            return min(step - step % interval + interval, stage.steps)
 
         while step < last:
             began = time.perf_counter()
             evaluates_at = next_multiple(stage.descent.settings.evaluate_every)
             saves_at = next_multiple(stage.descent.settings.checkpoint_every)
-            count = min(stage.steps_per_call, evaluates_at - step, saves_at - step)
-            states, metrics, count = stage.advance(states, self.seeds, step, count)
+            count = min(stage.steps_per_call, evaluates_at - step, saves_at - step, last - step)
+            self._states, metrics, count = stage.advance(self._states, self.seeds, step, count)
             running.append((metrics, count))
             step += count
 
             # One call is left running while the one before it is logged, so that the devices never wait.
             is_stopping = should_stop()
-            must_wait = is_stopping or step in (evaluates_at, saves_at)
+            must_wait = is_stopping or step in (evaluates_at, saves_at, last)
             while len(running) > (0 if must_wait else 1):
                 metrics, count = running.popleft()
-                since_evaluation += self._log(stage, hosts.fetch(metrics), count)
+                self._since_evaluation += self._log(stage, hosts.fetch(metrics), count)
                 on_steps(count)
             if must_wait:
-                params = self._finite_params(stage, states)
+                self._fetch_weights(stage)
             began = self._count_time(began)
             if step == evaluates_at:
-                self._evaluate(stage, params, since_evaluation, on_evaluation)
-                since_evaluation = []
+                self._evaluate(stage, on_evaluation)
                 self._count_time(began)
             if step == saves_at or is_stopping:
-                self._save(states, params)
+                self._save()
             if is_stopping:
                 raise KeyboardInterrupt
-        if last < stage.steps:
-            self._paused = states
 
     def _count_time(self, began: float) -> float:
         now = time.perf_counter()
@@ -319,13 +329,13 @@ class Trainer:
             steps.append(rows)
         return steps
 
-    def _finite_params(self, stage: Stage, states: list[TrainState]) -> list[PyTree]:
+    def _fetch_weights(self, stage: Stage) -> None:
         """A copy, since the next call overwrites the states. Weights that overflow must be neither played nor saved."""
-        params = jax.tree.map(np.array, hosts.fetch([state.params for state in states]))
+        params = jax.tree.map(np.array, hosts.fetch([state.params for state in self._states]))
         for run, own in zip(self.runs, params, strict=True):
             if not all(np.isfinite(np.vdot(leaf, leaf)) for leaf in jax.tree.leaves(own)):
                 raise self._failure(stage, run, "norm of the weights")
-        return params
+            run.model = run.with_params(own)
 
     def _failure(self, stage: Stage, failed: RunRecord, figure: str = "loss") -> UserError:
         owner = ", ".join(f"{name} {value}" for name, value in failed.labels.items())
@@ -342,41 +352,51 @@ class Trainer:
             return UserError(f"{problem}, and nothing was saved yet: try {lower}")
         return UserError(f"{problem}; the last good checkpoint is {failed.checkpoint}: go on with --resume and {lower}")
 
-    def _evaluate(
-        self, stage: Stage, params: list[PyTree], steps: list[list[dict[str, float]]], on_evaluation: OnEvaluation
-    ) -> None:
-        validation = stage.validate(params)
+    def _evaluate(self, stage: Stage, on_evaluation: OnEvaluation) -> None:
+        validation = stage.validate([run.model.variables["params"] for run in self.runs])
+        steps, self._since_evaluation = self._since_evaluation, []
         for index, run in enumerate(self.runs):
-            run.model = run.with_params(params[index])
             rows = [step[index] for step in steps]
             means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
             figures = self._play(run.model, run.seed)
             if figures:
-                run.consider(self.settings.evaluation_games, figures)
+                run.consider(self.settings.evaluation_games, figures, self.settings.best_by)
+                figures |= self._head_to_head(run)
             evaluation = run.add_evaluation(stage.name, means, validation[index] | figures)
             on_evaluation(run.labels | evaluation)
 
-    def _play(self, model: Model, seed: int) -> dict[str, float]:
-        """Against each opponent alone."""
-        games = self.settings.evaluation_games
+    def _head_to_head(self, run: RunRecord) -> dict[str, float]:
+        if self.other_side is None:
+            return {}
+        game = self.validation_game.against(self.other_side.runs[0].model.policy(self.validation_game.other_side()))
+        return {f"head_to_head_{name}": value for name, value in self._play(run.model, run.seed, game).items()}
+
+    def _play(self, model: Model, seed: int, game: Game | None = None) -> dict[str, float]:
+        """The validation game, unless another is given, against each opponent alone."""
+        games, whole = self.settings.evaluation_games, game or self.validation_game
         if not games:
             return {}
-        apart, shares = zip(*self.validation_game.one_by_one(), strict=True)
+        apart, shares = zip(*whole.one_by_one(), strict=True)
         each = math.ceil(games / len(apart))
         played = [rollout(game, model.policy(game), each, seed, purpose=Purpose.VALIDATION) for game in apart]
         figures = {
             "win_rate": float(np.dot(shares, [results.win_rate for results in played])),
             "mean_score": float(np.dot(shares, [results.mean_score for results in played])),
         }
-        is_alone = apart[0] is self.validation_game
+        is_alone = apart[0] is whole
         return figures if is_alone else figures | {"worst_win_rate": min(results.win_rate for results in played)}
 
-    def _save(self, states: list[TrainState], params: list[PyTree]) -> None:
-        for run, state, own in zip(self.runs, states, params, strict=True):
-            run.save(state, own)
+    def _save(self) -> None:
+        """In self-play each side has learned from the other as it now stands, so that is saved too, and first."""
+        sides = [self.other_side, self] if self.other_side else [self]
+        for side in sides:
+            for run, state in zip(side.runs, side._states, strict=False):  # one that has not begun has no state
+                run.position.other_step = side.other_side.step if side.other_side else None
+                run.save(state)
         # Only now, so that a kill at any moment leaves a step that every run has.
-        for run in self.runs:
-            run.remove_outdated()
+        for side in sides:
+            for run in side.runs:
+                run.remove_outdated()
 
 
 def side_by_side(trainers: Sequence[Trainer]) -> list[Trainer]:

@@ -18,7 +18,6 @@ from policy_jax.opponents import Between, make_pool
 from policy_jax.randomness import root_key
 from policy_jax.training.ppo import PPO
 from policy_jax.training.self_play import rounds_in_pool
-from policy_jax.training.settings import SelfPlaySettings
 from policy_jax.training.trainer import Trainer
 
 DUEL = mousehive.make_game("battle")
@@ -79,9 +78,8 @@ def test_ranges_are_read_as_people_type_them(text):
 
 
 def test_a_pool_holds_the_latest_weights_and_spreads_the_others_over_the_run():
-    settings = SelfPlaySettings(rounds=10, pool=4)
-    assert [rounds_in_pool(settings, now) for now in (0, 4, 9)] == [[0, 0, 0, 0], [0, 3, 4, 4], [0, 3, 6, 9]]
-    assert rounds_in_pool(SelfPlaySettings(pool=1), 5) == [5]
+    assert [rounds_in_pool(4, 10, now) for now in (0, 4, 9)] == [[0, 0, 0, 0], [0, 3, 4, 4], [0, 3, 6, 9]]
+    assert rounds_in_pool(1, 10, 5) == [5]
 
 
 def same_weights(first, second):
@@ -111,6 +109,7 @@ def test_self_play_compiles_once_a_side_meets_past_selves_and_resumes_exactly(tm
     report = command("train", "--config", tmp_path / "settings.json", "--out", tmp_path, "--resume")
     assert same_weights(load_model(report["out"]), whole.model)
     assert same_weights(load_model(report["other_side"]["out"]), whole.other_side.model)
+    assert mousehive.load_policy(report["out"]).settings == {"temperature": 1, "top_k": 0, "precision": "float32"}
 
 
 def test_validation_plays_each_opponent_alone():
