@@ -54,6 +54,7 @@ nav:
   - "Guides: playing":
       - Rollouts and commands: rollouts.md
       - Search: search.md
+      - How exploitable is a policy: exploit.md
       - Explaining a decision: explain.md
       - The browser page: ui.md
       - Python: python.md

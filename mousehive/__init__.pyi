@@ -11,6 +11,8 @@ from .api.evaluation import compare as compare
 from .api.evaluation import explain as explain
 from .api.evolution import evolve as evolve
 from .api.evolved import Evolution as Evolution
+from .api.exploit import Exploitability as Exploitability
+from .api.exploit import exploit as exploit
 from .api.playback import Playback as Playback
 from .api.playback import play as play
 from .api.runs import Run as Run

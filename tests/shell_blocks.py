@@ -25,7 +25,7 @@ PROGRAMS = {"mousehive": mousehive.cli.main, "mousehive-pi": mousehive_pi.cli.ma
 LIMITS = {
     **dict.fromkeys(["batch", "games", "evaluation_games", "held_out", "states"], 16),
     **dict.fromkeys(["lanes", "turns", "population"], 4),
-    **dict.fromkeys(["steps", "rounds", "generations", "finalists"], 2),
+    **dict.fromkeys(["steps", "rounds", "generations", "finalists", "samples"], 2),
     "epochs": 1,
 }
 

@@ -37,7 +37,9 @@ class _Seen(NamedTuple):
     @classmethod
     def of(cls, observation: Float[Array, "10 10 channels"]) -> "_Seen":
         planes, side = observation.reshape(CELLS, -1).T > 0, swarm_side
-        masks = (planes[channel] for channel in (side.HERO, side.TARGET, side.GEM, side.EXIT, side.WALLS, side.EXPLORED))
+        masks = (
+            planes[channel] for channel in (side.HERO, side.TARGET, side.GEM, side.EXIT, side.WALLS, side.EXPLORED)
+        )
         return cls(*masks, planes[side.GEM_TAKEN, 0], planes[side.FIRST_MONSTER :])  # type: ignore[call-arg]
 
     def find(self, thing: Bool[Array, "100"], corner: tuple[int, int]) -> Int[Array, ""]:

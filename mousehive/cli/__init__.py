@@ -13,6 +13,7 @@ from mousehive_core.commands import Options, dispatch
 FUNCTIONS = {
     "rollout": "playing:command_rollout",
     "compare": "playing:command_compare",
+    "exploit": "exploit:command_exploit",
     "generate-data": "playing:command_generate_data",
     "play": "playing:command_play",
     "explain": "playing:command_explain",

@@ -5,6 +5,7 @@ Nothing in this package imports JAX or torch, so help and usage errors come at o
 
 from mousehive.options.conversion import ConvertOptions, ExportOptions
 from mousehive.options.evolution import EvolveOptions
+from mousehive.options.exploit import ExploitOptions
 from mousehive.options.playing import (
     CompareOptions,
     ExplainOptions,
@@ -19,6 +20,7 @@ from mousehive_core.commands import Options
 COMMANDS: dict[str, type[Options]] = {
     "rollout": RolloutOptions,
     "compare": CompareOptions,
+    "exploit": ExploitOptions,
     "play": PlayOptions,
     "explain": ExplainOptions,
     "ui": UiOptions,

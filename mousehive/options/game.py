@@ -34,6 +34,7 @@ OWN_FLAGS = {
 }
 # A game of the user's may have a rule of one of these names, and of another type.
 LEFT_TO_OWN_GAMES = set(chain(*RULES.values())) - {*MAZE_FLAGS, "swarm_weights", "opponent_skill"}
+CONTESTANTS = {"contest-hero": "hive", "contest-swarm": "swarm"}
 PLAYER_FLAGS = "policy", "depth", "temperature", "top_k", "difficulty", "precision"
 
 
@@ -60,7 +61,7 @@ class _GameAndRules(Options):
     game: GameName | None = None
     """mouse (the default), hive, battle, swarm (the hive's other side), or your own as FILE.py:NAME."""
     rules: Name | None = None
-    """Mouse: standard (the default) or original. Hive: random (the default) or fixed, for its maps."""
+    """Mouse: standard (the default) or original. Hive: random (the default), fixed or contest."""
 
 
 @_with_rule_flags(*MAZE_FLAGS)
@@ -83,7 +84,7 @@ class GameOptions(MazeOptions, _GameAndRules):
     monsters: Places | None = None
     swarm_weights: Numbers | None = None
     swarm: Swarms | None = None
-    """Hive: the opponent, as weights such as 1,-0.2,2, a result of evolve, or a network such as swarm."""
+    """Hive: the opponent, as weights such as 1,-0.2,2, a result of evolve, camper, guard, ambush, or a network."""
     hero: NamesOrPaths | None = None
     """Swarm: the opponent, which is any policy of the hive. [minimax]"""
     rule: dict[str, Any] | None = None
@@ -143,8 +144,9 @@ class GameOptions(MazeOptions, _GameAndRules):
         """The game that the help is for. The one that is played may come from a saved policy, and is checked then."""
         for name in "start", "policy":
             source = getattr(self, name, None) or ""
-            game = (source if isinstance(source, str) else source[0]).partition("-")[0]
-            if game in OWN_FLAGS:  # a shipped model, which begins with its game's name
+            model = source if isinstance(source, str) else source[0]
+            game = CONTESTANTS.get(model, model.partition("-")[0])
+            if game in OWN_FLAGS:  # a shipped model, which otherwise begins with its game's name
                 return game
         return "hive" if self.swarm else "swarm" if self.hero else "mouse"
 
@@ -165,9 +167,9 @@ class PolicySettings(GameOptions):
     depth: int | None = None
     """minimax: how far it looks ahead, counting each side's decisions, 1 to 5. [3]"""
     temperature: float | None = None
-    """A network's sampling temperature; 0 is greedy. [0.3]"""
+    """A network's sampling temperature; 0 is greedy. [its own: 0.3, or 1 after self-play]"""
     top_k: int | None = None
-    """A network samples among this many of its likeliest tokens; 0 for all. [10]"""
+    """A network samples among this many of its likeliest tokens; 0 for all. [its own: 10, or 0 after self-play]"""
     difficulty: float | None = None
     """Battle: play the network as the service does at this level, from 0.2 to 0.95."""
     precision: Precision | None = None
