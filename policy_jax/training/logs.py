@@ -16,6 +16,7 @@ CURVES = {
     "loss": ("loss", "validation_loss"),
     "accuracy": ("accuracy", "validation_accuracy"),
 }
+SECONDS_BETWEEN_DRAWINGS = 60  # one takes longer than many short runs' updates between evaluations
 
 
 class Logs:
@@ -26,6 +27,8 @@ class Logs:
         with reporting_failed_write(self.events):
             self.events.mkdir(exist_ok=True)
             self.writer = EventsWriter(str(self.events / "events"), f".{time.time_ns()}")
+        self._undrawn: list[dict] = []
+        self._drawn_at = time.monotonic()
         # Events from steps that a resumed run repeats are dropped.
         self._write(first_step + 1, session_log=SessionLog(status=SessionLog.START))
 
@@ -41,14 +44,23 @@ class Logs:
     def close(self) -> None:
         with reporting_failed_write(self.events):
             self.writer.close()
+        if self._undrawn:
+            self._draw(self._undrawn)
 
-    def draw(self, history: list[dict]) -> None:
+    def curve(self, history: list[dict]) -> None:
+        """It is drawn now, or by a later call, or on closing."""
+        self._undrawn = history
+        if time.monotonic() - self._drawn_at > SECONDS_BETWEEN_DRAWINGS:
+            self._draw(history)
+
+    def _draw(self, history: list[dict]) -> None:
         figure = Figure((10, 6), 90, layout="constrained")
         for axes, (title, names) in zip(figure.subplots(2, 2).flat, CURVES.items(), strict=True):
             for name in names:
                 if points := [(row["samples"], row[name]) for row in history if name in row]:
                     axes.plot(*zip(*points, strict=True), ".-", label=name.replace("_", " "))
                     axes.legend()
-            axes.set(title=title, xlabel="states trained on", visible=bool(axes.lines))
+            axes.set(title=title, xlabel="samples learned from", visible=bool(axes.lines))
         with atomic(self.folder / "learning_curve.png", overwrite=True) as draft:
             figure.savefig(draft)
+        self._undrawn, self._drawn_at = [], time.monotonic()

@@ -220,7 +220,7 @@ class RunRecord:
         position.history.append(row | training | figures)
         self.log(stage, figures)
         if self.logs:
-            self.logs.draw(position.history)
+            self.logs.curve(position.history)
         return position.history[-1]
 
     def save(self, state: TrainState) -> None:

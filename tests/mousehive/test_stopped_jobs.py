@@ -83,7 +83,7 @@ RUNS = {
 def no_drawing(monkeypatch):
     """Drawing a curve takes longer than all the rest of a tiny job."""
     monkeypatch.setattr(Figure, "savefig", lambda _, path: path.write_text("a picture"))
-    monkeypatch.setattr(Logs, "draw", lambda *_: None)
+    monkeypatch.setattr(Logs, "curve", lambda *_: None)
 
 
 def run_result(folder):
