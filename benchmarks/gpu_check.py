@@ -144,8 +144,8 @@ def _one_call(stage: Stage, model: Model, batch: Any = None) -> Lowered:
 
     state = jax.eval_shape(begin, stage.traced, model.variables["params"])
     traced, seed, first, count = shapes_on((stage.traced, seed, np.int32(0), np.int32(1)), mesh)
-    states = [shapes_on(state, stage.descent.shardings(state))]
-    return stage.program.lower(traced, states, [(seed, batch, None)], first, count)
+    state = shapes_on(state, stage.descent.shardings(state))
+    return stage.program.lower(traced, state, (seed, batch, None), first, count)
 
 
 def ppo_update(config: str) -> Lowered:

@@ -12,6 +12,7 @@ from policy_jax import devices
 from policy_jax.data.datasets import Samples
 from policy_jax.nn.model import Model
 from policy_jax.nn.precision import Precision
+from policy_jax.training.gradients import TrainState
 from policy_jax.training.imitation import SupervisedStage
 from policy_jax.training.settings import TrainingSettings
 
@@ -26,13 +27,13 @@ def step_seconds(
     run = TrainingSettings(supervised=settings, precision=precision)
     source = SimpleNamespace(steps=1000, load=lambda first, count: (samples, None))
     stage = SupervisedStage.of(game_of(model.spec), model, run, mesh, [source])
-    inputs, traced = stage.load([0], 0, 1)[0], jax.device_put(stage.traced, jax.NamedSharding(mesh, jax.P()))
+    inputs, traced = stage.load([0], 0, 1)[0][0], jax.device_put(stage.traced, jax.NamedSharding(mesh, jax.P()))
 
-    def step(states: list) -> list:
+    def step(state: TrainState) -> TrainState:
         with stage.compiling():
-            return stage.program(traced, states, inputs, np.int32(0), np.int32(1))[0]
+            return stage.program(traced, state, inputs, np.int32(0), np.int32(1))[0]
 
-    return seconds(threaded(step, [stage.begin(model.variables["params"], 0)]), budget)
+    return seconds(threaded(step, stage.begin(model.variables["params"], 0)), budget)
 
 
 def step_flops(model: Model, rows: int) -> int:

@@ -16,19 +16,20 @@ CURVES = {
     "loss": ("loss", "validation_loss"),
     "accuracy": ("accuracy", "validation_accuracy"),
 }
-SECONDS_BETWEEN_DRAWINGS = 60  # one takes longer than many short runs' updates between evaluations
+SECONDS_PER_DRAWING = 60  # drawing at every evaluation would take longer than a small network's training
 
 
 class Logs:
     """Events are written as they come. TensorBoard's own writer has a thread, and hangs if a full disk kills that."""
 
-    def __init__(self, folder: Path, first_step: int) -> None:
+    def __init__(self, folder: Path, first_step: int, runs: int) -> None:
+        """`runs` is how many train together, and share the time for drawing."""
         self.folder, self.events = folder, folder / "tensorboard"
         with reporting_failed_write(self.events):
             self.events.mkdir(exist_ok=True)
             self.writer = EventsWriter(str(self.events / "events"), f".{time.time_ns()}")
         self._undrawn: list[dict] = []
-        self._drawn_at = time.monotonic()
+        self._drawn_at, self._interval = time.monotonic(), SECONDS_PER_DRAWING * runs
         # Events from steps that a resumed run repeats are dropped.
         self._write(first_step + 1, session_log=SessionLog(status=SessionLog.START))
 
@@ -50,7 +51,7 @@ class Logs:
     def curve(self, history: list[dict]) -> None:
         """It is drawn now, or by a later call, or on closing."""
         self._undrawn = history
-        if time.monotonic() - self._drawn_at > SECONDS_BETWEEN_DRAWINGS:
+        if time.monotonic() - self._drawn_at > self._interval:
             self._draw(history)
 
     def _draw(self, history: list[dict]) -> None:

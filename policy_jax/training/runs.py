@@ -185,8 +185,8 @@ class RunRecord:
         return replace(self.model, variables=self.model.variables | {"params": params})
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Holds the folder, and opens its logs."""
+    def writing(self, runs: int) -> Iterator[None]:
+        """Holds the folder, and opens its logs. `runs` is how many train together."""
         if not (self.folder and hosts.is_first()):
             yield
             return
@@ -205,7 +205,7 @@ class RunRecord:
             identity = {"format_version": FORMAT_VERSION, "run": self.identity}
             write_json(self.folder / IDENTITY_FILE, identity, overwrite=True)
             self._keep_newest(self.folder)
-            self.logs = Logs(self.folder, self.position.step)
+            self.logs = Logs(self.folder, self.position.step, runs)
             with closing(self.logs):
                 yield
 

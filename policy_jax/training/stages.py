@@ -1,9 +1,9 @@
 """A stage of a run as compiled programs: many steps in each call, for several runs at once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Protocol, Self
 
 import jax
@@ -15,7 +15,6 @@ from jaxtyping import Array, ArrayLike, Int, PyTree, UInt32
 
 from mousehive_core.errors import UserError
 from policy_jax import devices, hosts
-from policy_jax.batching import take
 from policy_jax.game import Game
 from policy_jax.loops import even_share, scan_first
 from policy_jax.nn.model import Model
@@ -61,13 +60,28 @@ class Method(Protocol):
     ) -> tuple[TrainState, Metrics]: ...
 
 
-def _side_by_side(work: Callable[..., PyTree], arguments: list[tuple]) -> list[PyTree]:
-    """Inside `jit`: `[work(*each) for each in arguments]`, under one `vmap` if there are several."""
-    if len(arguments) == 1:
-        return [work(*arguments[0])]
-    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *arguments)
-    results = jax.vmap(work)(*stacked)
-    return [take(results, index) for index in range(len(arguments))]
+@partial(jax.jit, static_argnums=1)
+def _repeated(tree: PyTree, count: int) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *leaf.shape)), tree)
+
+
+@partial(jax.jit, donate_argnums=0)
+def _with_row(stacked: PyTree, index: Int[Array, ""], tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda rows, leaf: jax.lax.dynamic_update_index_in_dim(rows, leaf, index, 0), stacked, tree)
+
+
+def _stacked(trees: list[PyTree]) -> PyTree:
+    """A row at a time, since a program that takes every run's arrays apart would need minutes to compile."""
+    stacked = _repeated(trees[0], len(trees))
+    for index, tree in enumerate(trees[1:], 1):
+        stacked = _with_row(stacked, np.int32(index), tree)
+    return stacked
+
+
+@jax.jit
+def _of_run(traced: Traced, stacked: tuple[TrainState, Metrics], index: Int[Array, ""]) -> tuple[TrainState, Metrics]:
+    state, metrics = jax.tree.map(lambda rows: jax.lax.dynamic_index_in_dim(rows, index, keepdims=False), stacked)
+    return traced.value.descent.placed(state), metrics
 
 
 @jax.jit
@@ -81,8 +95,8 @@ def _program(name: str, mesh: Mesh, length: int, is_long: bool, static: Hashable
     """One for each `static` part of a method, so that those long unused are freed."""
 
     def train(
-        traced: Traced, states: list[TrainState], inputs: list[tuple], first: Int[Array, ""], count: Int[Array, ""]
-    ) -> tuple[list[TrainState], list[Metrics]]:
+        traced: Traced, state: TrainState, inputs: tuple, first: Int[Array, ""], count: Int[Array, ""]
+    ) -> tuple[TrainState, Metrics]:
         numbers = first + jnp.arange(length, dtype=jnp.int32)
         leaves, structure = jax.tree.flatten(traced)
 
@@ -96,12 +110,13 @@ def _program(name: str, mesh: Mesh, length: int, is_long: bool, static: Hashable
                 state, metrics = method.step(state, row[0], seed, row[1], shared)
                 return method.descent.placed(state), metrics
 
-            return scan_first(count, step, state, (numbers, batches))
+            state, metrics = scan_first(count, step, state, (numbers, batches))
+            return method.descent.placed(state), metrics
 
-        results = _side_by_side(of_one_run, [(state, *own) for state, own in zip(states, inputs, strict=True)])
-        metrics = jax.lax.with_sharding_constraint([metrics for _, metrics in results], NamedSharding(mesh, P()))
+        is_stacked = jnp.ndim(inputs[0]) > 0  # the seed
+        state, metrics = (jax.vmap(of_one_run) if is_stacked else of_one_run)(state, *inputs)
         devices.say_compiling(f"the {name} stage")
-        return [traced.value.descent.placed(state) for state, _ in results], metrics
+        return state, jax.lax.with_sharding_constraint(metrics, NamedSharding(mesh, P()))
 
     tuning = devices.tuning(mesh)
     options = tuning.compiler_options | ({} if is_long else tuning.quick_options)
@@ -160,9 +175,10 @@ class Stage:
 
     @cached_property
     def program(self) -> jax.stages.Wrapped:
-        """`(traced, states, inputs, first, count)`. Call it within `compiling`.
+        """`(traced, state, inputs, first, count)`. Call it within `compiling`.
 
-        Each input is a seed, batches and their states, and then any leaves of `traced` that the run has of its own.
+        The inputs are a seed, batches and their states, and then any leaves of `traced` that the run has of its own.
+        For several runs, the state and the inputs are stacked.
         """
         with self.compiling():
             return _program(self.name, self.descent.mesh, self.steps_per_call, devices.unrolls(), self.static)
@@ -198,9 +214,18 @@ class Stage:
         inputs, count = self.load(seeds, first, count)
         if self.alone:
             inputs = [(*each, own) for each, own in zip(inputs, self._own_leaves, strict=True)]
+        traced, runs, span = (
+            self._on_devices,
+            list(zip(states, inputs, strict=True)),
+            np.array([first, count], np.int32),
+        )
         with self.compiling():
-            states, metrics = self.program(self._on_devices, states, inputs, np.int32(first), np.int32(count))
-        return states, metrics, count
+            if len(runs) == 1:
+                results = [self.program(traced, *runs[0], *span)]
+            else:
+                stacked = self.program(traced, *_stacked(runs), *span)
+                results = [_of_run(traced, stacked, np.int32(index)) for index in range(len(runs))]
+        return [state for state, _ in results], [metrics for _, metrics in results], count
 
     def validate(self, params: list[PyTree]) -> list[dict[str, float]]:
         """The stage's own figures, beside those of validation games."""

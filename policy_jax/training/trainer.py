@@ -63,7 +63,7 @@ def writing(runs: list[RunRecord]) -> Iterator[Callable[[], bool]]:
     with ExitStack() as stack:
         with hosts.first_host_first():
             for run in runs:
-                stack.enter_context(run.writing())
+                stack.enter_context(run.writing(len(runs)))
         yield stack.enter_context(hosts.stop_requests()) if runs[0].folder else lambda: False
 
 

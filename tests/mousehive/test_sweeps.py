@@ -72,6 +72,16 @@ def test_every_combination_trains_with_every_seed_at_once_and_as_it_would_alone(
         runs.mean("loss")
 
 
+def test_imitation_is_swept_together_too():
+    stage = {"teacher": "tactician", "games": 40, "batch": 128, "validation": 0.3}
+    config = CONFIG | {"supervised": stage, "reinforcement": None}
+    runs, messages, _ = train(config, sweep={"supervised.value_weight": [0.5, 4]})
+    alone = mousehive.train(config, supervised={"value_weight": 4})
+    assert messages[0].startswith("Training 2 networks")
+    chex.assert_trees_all_close(*weights([alone, runs[1]]), atol=1e-5)
+    assert runs.values("validation_loss")[1] == pytest.approx(alone.history[-1]["validation_loss"], abs=1e-4)
+
+
 def test_a_sweep_resumes_as_one_from_its_settings_or_its_flags(swept, folder, command, mistake):
     for checkpoint in folder.glob("*/*/checkpoints/4"):
         shutil.rmtree(checkpoint)
