@@ -52,7 +52,7 @@ def _print_last_points(curves: Curves) -> None:
     for (metric, name), point in last.items():
         interval = "" if point["low"] is None else f"{point['low']:.4g} to {point['high']:.4g}"
         lines.append([printable(name), metric, str(point["seeds"]), f"{point['mean']:.4g}", interval])
-    print(aligned(lines))
+    print("\n".join(aligned(lines)))
 
 
 def command_train(options: TrainOptions) -> dict[str, Any]:

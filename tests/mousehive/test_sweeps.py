@@ -13,6 +13,7 @@ import pytest
 import scipy.stats
 
 import mousehive
+from mousehive.cli import main
 from mousehive_core.errors import UserError
 from policy_jax import Algorithm
 from policy_jax.nn.checkpoints import load_model
@@ -206,6 +207,13 @@ def test_the_command_saves_a_plot_and_rows_in_which_names_stay_text(folder, comm
     assert (rows[0]["curve"], rows[0][RATE], rows[-1]["curve"]) == (f"sweep, {RATE}=0.001", "0.001", "'=$x^$")
     assert "=$x^$" in Path("curves.svg").read_text()
     assert "already exists" in mistake(*flags)
+
+
+def test_the_command_prints_a_line_for_each_curve(swept, folder, capsys):
+    main(["plot", str(folder), "--metrics", "loss"])
+    name, metric, seeds, mean, *_ = capsys.readouterr().out.splitlines()[2].split()
+    assert (name, metric, seeds) == (f"{RATE}=0.03", "loss", "2")
+    assert float(mean) == pytest.approx(swept[0].values("loss")[2:].mean(), rel=1e-3)
 
 
 def test_the_guides_callback_logs_each_run_to_mlflow(swept, tmp_path):
