@@ -280,7 +280,7 @@ def _game_name(options: GameOptions) -> str | None:
 
 
 def _game_without_opponent(options: GameOptions, saved: Game | None, **changes: Any) -> Game:
-    rule_names = GameOptions.model_fields.keys() - {"seed", "game", "rules", "rule", "swarm", "hero"}
+    rule_names = GameOptions.model_fields.keys() - {"seed", "game", "rules", "rule", "swarm", "hero", "opponent"}
     changes |= options.model_dump(include=rule_names, exclude_none=True)
     name = options.game or (saved.name if saved else _game_name(options))
     if names_code(options.game):

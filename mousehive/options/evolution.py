@@ -124,11 +124,11 @@ class EvolveOptions(GameOptions, EvolutionSettings):
         else:
             yield Unused(["finalists"], "without --target maze")
         if self.target == SWARM:
-            yield Unused(["hero"], "on --target swarm, which takes its hero as --policy")
+            yield Unused(["hero", "opponent"], "on --target swarm, which takes its hero as --policy")
         else:
             yield Unused(["landscape"], "here: a landscape is drawn only for the swarm's three weights")
         if self.target not in (SWARM, MAZE):
-            yield Unused(["policy"], f"on --target {self.target}: name an opponent by --swarm or --hero")
+            yield Unused(["policy"], f"on --target {self.target}: name an opponent by --opponent")
         if self.target == "network":
             yield Unused(["bounds", "depth"], "on a network, which has no bounds and no search depth")
             yield Unused(["model.dropout"], "in evolution" if self.model.dropout and not self.start else None)

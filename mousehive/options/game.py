@@ -28,9 +28,9 @@ RULES = {game: rules.__pydantic_fields__ for game, rules in RULE_CLASSES.items()
 MAZE_FLAGS = "maze", "maze_size", "cats", "moving_cheeses"
 OWN_FLAGS = {
     "mouse": {*RULES["mouse"], "rules"},
-    "hive": {*RULES["hive"], "rules", "swarm", "depth"},
-    "battle": {*RULES["battle"], "difficulty"},
-    "swarm": {*RULES["hive"], "rules", "hero"} - {"swarm_weights"},
+    "hive": {*RULES["hive"], "rules", "swarm", "opponent", "depth"},
+    "battle": {*RULES["battle"], "opponent", "difficulty"},
+    "swarm": {*RULES["hive"], "rules", "hero", "opponent"} - {"swarm_weights"},
 }
 # A game of the user's may have a rule of one of these names, and of another type.
 LEFT_TO_OWN_GAMES = set(chain(*RULES.values())) - {*MAZE_FLAGS, "swarm_weights", "opponent_skill"}
@@ -75,7 +75,7 @@ class MazeOptions(Options):
 
 @_with_rule_flags(*chain(*RULES.values()))
 class GameOptions(MazeOptions, _GameAndRules):
-    """Every field but `game`, `rules`, `rule`, `swarm` and `hero` changes the rule of the same name."""
+    """Every field but `game`, `rules`, `rule` and those of the opponent changes the rule of the same name."""
 
     aliases: ClassVar[Aliases] = (("swarm", "swarm_weights"),)
     more_help = "Add --game to see that game's flags."
@@ -87,6 +87,8 @@ class GameOptions(MazeOptions, _GameAndRules):
     """Hive: the opponent, as weights such as 1,-0.2,2, a result of evolve, camper, guard, ambush, or a network."""
     hero: NamesOrPaths | None = None
     """Swarm: the opponent, which is any policy of the hive. [minimax]"""
+    opponent: NamesOrPaths | None = None
+    """In any game of two players, a policy of the other side, such as a run that exploit saved."""
     rule: dict[str, Any] | None = None
     """Rules of your own game, by name. Each is also a key and a flag by itself, unless the command has that name."""
 
@@ -133,11 +135,14 @@ class GameOptions(MazeOptions, _GameAndRules):
     def _opposes_one_side(self) -> Self:
         if self.swarm and self.hero:
             raise ValueError("--swarm and --hero each name an opponent: give the player as --policy")
+        for name in "swarm", "hero", "swarm_weights", "opponent_skill":
+            if self.opponent and getattr(self, name) is not None:
+                raise ValueError(f"{name} has no effect beside opponent, which takes its place")
         return self
 
     @property
     def opponent_names(self) -> tuple[str, ...]:
-        return self.swarm or self.hero or ()
+        return self.swarm or self.hero or self.opponent or ()
 
     @property
     def likely_game(self) -> str:

@@ -27,7 +27,7 @@ class CompareOptions(PolicySettings):
     """Play the same games with several policies, and report how each differs from the others."""
 
     needs: ClassVar = {"overwrite": "plot"}
-    more_help = "Several of --swarm, or of --hero, give a table by opponent. " + PolicySettings.more_help
+    more_help = "Several of --swarm, --hero or --opponent give a table by opponent. " + PolicySettings.more_help
 
     policy: tuple[str, ...]
     """Two or more, named as for rollout. A setting such as --depth goes to each one that has it."""

@@ -26,7 +26,7 @@ LOG_TRAINING_KEYS = {"batch_size": "batch", "learning_rate": "learning_rate", "e
 WATCH_KEYS = "judge", "cycles"
 WATCH_TRAINING_KEYS = "training.episodes_per_update", "training.max_memory"
 REPORTING_KEYS = "evaluation_games", "*.evaluate_every", "*.checkpoint_every"
-ONE_OPPONENT_KEYS = "swarm", "swarm_weights", "hero", "opponent_skill"
+ONE_OPPONENT_KEYS = "swarm", "swarm_weights", "hero", "opponent", "opponent_skill"
 
 
 def _is_log(path: Any) -> bool:

@@ -162,7 +162,7 @@ def test_help_knows_the_games_and_targets_that_it_cannot_import():
     for name in GAMES:
         rules = set(signature(type(mousehive.make_game(name).rules)).parameters)
         rules -= {"swarm_weights"} if name == "swarm" else set()  # there they are the player's
-        assert rules == set(OWN_FLAGS[name]) - {"rules", "swarm", "hero", "depth", "difficulty"}
+        assert rules == set(OWN_FLAGS[name]) - {"rules", "swarm", "hero", "opponent", "depth", "difficulty"}
     known = {name: (target.game, target.settings.get("algorithm", "ga")) for name, target in targets().items()}
     assert known | {"network": (next(iter(GAMES)), NETWORK_SETTINGS["algorithm"])} == TARGET_DEFAULTS
 
