@@ -3,7 +3,6 @@ from .contract import check_game as check_game
 from .devices import use_all_cores as use_all_cores
 from .entry import Entry as Entry
 from .evaluation.compare import Comparison as Comparison
-from .evaluation.compare import compare as compare
 from .evaluation.results import Results as Results
 from .evaluation.rollouts import replay as replay
 from .evaluation.rollouts import rollout as rollout

@@ -43,3 +43,11 @@ def test_every_link_leads_somewhere():
     for page in PAGES:
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def test_the_api_page_has_every_public_name():
+    page = (ROOT / "docs/api.md").read_text()
+    for stub in [*ROOT.glob("*/__init__.pyi"), ROOT / "policy_jax/nn/__init__.pyi"]:
+        package = ".".join(stub.parent.relative_to(ROOT).parts)
+        for name in re.findall(r" as (\w+)", stub.read_text()):
+            assert re.search(rf"{package}\.{name}\b", page), f"{package}.{name}"

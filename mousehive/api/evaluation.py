@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import TypeAlias, overload
 
-import policy_jax
 from mousehive.api.callbacks import SILENT, Callbacks
 from mousehive.loading.policies import load_opponent, load_policy
 from mousehive.table import entry_of, make_game
 from mousehive_core.errors import UserError
 from policy_jax import Comparison, Game, Policy, devices
+from policy_jax.evaluation.compare import compare as compare_policies
 from policy_jax.evaluation.crosstable import CrossTable, cross_table
 from policy_jax.evaluation.explain import Explainer
 from policy_jax.evaluation.explanation import Explanation
@@ -79,7 +79,7 @@ def compare(
     loaded = _loaded(policies, load_policy, "a policy", "policies")
     if opponents is None:
         with callbacks.progress_bar("Playing", games * len(loaded), 0) as advance:
-            return policy_jax.compare(game, loaded, games, seed, progress=advance)
+            return compare_policies(game, loaded, games, seed, progress=advance)
     others = _loaded(opponents, partial(load_opponent, game=game), "an opponent", "opponents")
     with callbacks.progress_bar("Playing", games * len(loaded) * len(others), 0) as advance:
         return cross_table(game, loaded, others, games, seed, progress=advance)

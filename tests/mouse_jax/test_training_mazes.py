@@ -53,7 +53,7 @@ def test_nothing_is_held_out_of_a_few_mazes_or_a_generator(maze):
 def test_reports_count_the_games_on_mazes_that_a_policy_trained_on():
     game, fresh = game_of(MAZES), mousehive.load_policy("random", game_of(MAZES))
     known = replace(fresh, trained_on=frozenset(levels_of(game_of(MAZES[:3]))))
-    report = policy_jax.compare(game, {"fresh": fresh, "known": known}, 64)
+    report = mousehive.compare(game, {"fresh": fresh, "known": known}, 64)
     (unmarked, row), results = report.rows, report.results["known"]
     count = int((results.kind < 3).sum())
     assert (row["games_on_training_mazes"], row["on_other_mazes"]["games"]) == (count, 64 - count)
