@@ -67,7 +67,7 @@ class Curves:
         """Saves `rows`. Text that a spreadsheet would take for a formula gets a leading apostrophe."""
         columns = list({name: None for row in self.rows for name in row})
         with atomic(path, overwrite) as draft, open(draft, "w", newline="", encoding="utf-8") as file:
-            lines = [columns, *([row.get(name) for name in columns] for row in self.rows)]
+            lines: list[list[Any]] = [columns, *([row.get(name) for name in columns] for row in self.rows)]
             csv.writer(file).writerows(map(_cell, line) for line in lines)
 
 

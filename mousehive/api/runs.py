@@ -52,8 +52,8 @@ class Saved:
         if self.given_game is not None:
             return self.given_game
         spec = read_spec(self.checkpoint)
-        if spec.game["name"] == CUSTOM_GAME:
-            return CustomBattle(schema_of(spec))
+        if spec.game["name"] == CUSTOM_GAME and (schema := schema_of(spec)):
+            return CustomBattle(schema)
         game = game_of(spec)
         check_not_variant(spec.game, game, self.checkpoint)
         options = GameOptions(**{key: self.settings.get(key) for key in ("swarm", "hero", "opponent")})
