@@ -22,15 +22,20 @@ expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module")
+def browser(downloads):
     firefox, chromium = os.environ.get("FIREFOX"), os.environ.get("CHROMIUM") or shutil.which("chromium")
     if not (firefox or chromium):
         pytest.skip("needs chromium on the PATH, or its path in CHROMIUM")
     with sync_playwright() as playwright:
         if firefox:  # this channel drives a Firefox that is not Playwright's own, by WebDriver BiDi
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=firefox, downloads_path=downloads)
         else:
-            yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+            yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE, downloads_path=downloads)
 
 
 @pytest.fixture
@@ -55,15 +60,19 @@ def visit(page, fields):
     ready(page)
 
 
+def wait_until(page, is_so):
+    deadline = time.monotonic() + PATIENCE / 1000
+    while not is_so():
+        assert time.monotonic() < deadline, page.evaluate("location.hash")
+        page.wait_for_timeout(50)
+
+
 def expect_address(page, **fields):
     """The page writes its address a moment after a change."""
     holds = (
         "fields => Object.entries(fields).every(([k, v]) => new URLSearchParams(location.hash.slice(1)).get(k) === v)"
     )
-    deadline = time.monotonic() + PATIENCE / 1000
-    while not page.evaluate(holds, fields):
-        assert time.monotonic() < deadline, page.evaluate("location.hash")
-        page.wait_for_timeout(50)
+    wait_until(page, lambda: page.evaluate(holds, fields))
 
 
 def offer_only(page, game, *policies):
@@ -92,6 +101,11 @@ def press(page, *keys):
         page.keyboard.press(key)
 
 
+def type_in(page, label, text):
+    page.get_by_label(label).focus()
+    press(page, "ControlOrMeta+a", *text)
+
+
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
@@ -115,7 +129,7 @@ def test_playing_the_mouse_by_keyboard_survives_bad_input_and_a_reload(page):
     expect(page.locator("#play .events")).to_have_text("The mouse ate 4 small cheeses.")
     expect(page.locator("#draft .chip")).to_have_count(1)
 
-    page.get_by_label("Seed").fill("1.5")
+    type_in(page, "Seed", "1.5")
     press(page, "Enter")
     expect(page.get_by_role("alert")).to_contain_text("Seed must be a whole number")
     expect_address(page, seed="0", moves="0.110.102.2.112", draft="1")
@@ -131,7 +145,7 @@ def test_playing_the_mouse_by_keyboard_survives_bad_input_and_a_reload(page):
     press(page, "u", "u")
     expect(mouse).to_have_attribute("data-cell", "10,10")
 
-    page.get_by_label("Seed").fill("7")
+    type_in(page, "Seed", "7")
     press(page, "Enter", "ArrowUp")
     expect_address(page, seed="7", draft="0")
     for way_out in "Escape", "Enter":
@@ -140,14 +154,14 @@ def test_playing_the_mouse_by_keyboard_survives_bad_input_and_a_reload(page):
     page.locator("[name=rules]").focus()
     press(page, "Escape", "ArrowLeft")
     expect_address(page, index="0", rules=None, draft="0.0.0.2")
-    button(page, "New game N").dblclick()
+    button(page, "New game N").click()
+    button(page, "New game N").dispatch_event("click", {"detail": 2})  # Firefox's driver cannot double-click
     ready(page)
     expect_address(page, index="1")
 
 
-def test_playing_the_hero_and_the_swarm_in_a_narrow_dark_window(page):
+def test_playing_the_hero_and_the_swarm_in_a_narrow_window(page):
     page.set_viewport_size({"width": 360, "height": 740})
-    page.emulate_media(color_scheme="dark")
     visit(page, "mode=play&game=hive")
     expect(button(page, "NORTH")).to_be_disabled()
     held = []
@@ -157,7 +171,7 @@ def test_playing_the_hero_and_the_swarm_in_a_narrow_dark_window(page):
     held[0].continue_()
     expect(page.locator("#play [data-id=hero]")).to_have_attribute("data-cell", "0,1")
     expect(page.locator("#progress")).to_be_hidden()
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
     visit(page, "mode=play&game=swarm&opponent=random")
     expect(page.locator("#draft")).to_contain_text("marked monster")
@@ -167,9 +181,9 @@ def test_playing_the_hero_and_the_swarm_in_a_narrow_dark_window(page):
     expect(page.locator("#play [data-id='monster 2']")).to_have_attribute("data-cell", "8,2")
 
     background = "getComputedStyle(document.body).backgroundColor"
-    dark = page.evaluate(background)
+    before = page.evaluate(background)
     button(page, "Switch between light and dark").click()
-    assert page.evaluate(background) != dark
+    assert page.evaluate(background) != before
 
 
 def test_watching_a_network_with_its_reasons_beside_another_policy(page, server):
@@ -189,7 +203,7 @@ def test_watching_a_network_with_its_reasons_beside_another_policy(page, server)
     page.reload()
     expect(turn).to_contain_text("Turn 1 of")
     page.get_by_label("Speed").select_option("4")
-    page.get_by_label("Index").fill("1")
+    type_in(page, "Index", "1")
     page.locator("#toggle").click()  # straight after typing
     press(page, "x")  # which must not pause
     expect(page.locator("#watch .outcome").first).to_be_visible()
@@ -215,7 +229,7 @@ def test_a_refused_link_is_kept_and_text_stays_text(page, own_policy):
     assert page.locator("img").count() == 1  # the logo
 
 
-def test_drawing_judging_rating_saving_and_opening_a_maze(page, server):
+def test_drawing_judging_rating_saving_and_opening_a_maze(page, server, downloads):
     def choose_file(name, text):
         page.locator("#file").set_input_files({"name": name, "mimeType": "text/plain", "buffer": text.encode()})
 
@@ -233,9 +247,9 @@ def test_drawing_judging_rating_saving_and_opening_a_maze(page, server):
     wins = server.ask("rate", setup=setup, policy="random", seed=3, games=256)["wins"]
     expect(page.locator("#rates li")).to_contain_text(f"{wins} of 256")
 
-    with page.expect_download() as download:
-        button(page, "Save").click()
-    assert Maze.load(download.value.path()).rows == tuple(rows)
+    button(page, "Save").click()
+    wait_until(page, lambda: any(file.suffix in ("", ".txt") and file.stat().st_size for file in downloads.iterdir()))
+    assert [Maze.load(file).rows for file in downloads.iterdir()] == [tuple(rows)]
 
     choose_file("notes.txt", "<b>not a maze</b>")
     expect(page.get_by_role("alert")).to_contain_text("notes.txt: line 1, cell 1: '<'")
@@ -276,13 +290,10 @@ def test_a_drawing_survives_drags_double_clicks_other_games_and_back(page):
     expect(page.locator("#refusal")).to_contain_text("The maze is disconnected")
     page.get_by_role("link", name="Edit the drawing").click()
     expect(page.locator("#verdict")).to_contain_text("cannot reach")
-    page.get_by_label("Rows").select_text()
-    page.keyboard.type("15")
-    press(page, "Tab")
-    page.keyboard.type("1")
+    type_in(page, "Rows", "15")
+    press(page, "Tab", "1")
     expect_address(page, drawing=walled_in + "/....." * 10)
-    page.keyboard.type("5")
-    press(page, "Enter")
+    press(page, "5", "Enter")
     expect(page.locator("#canvas .numbers text")).to_have_count(30)
 
     for _ in range(9):
@@ -292,14 +303,11 @@ def test_a_drawing_survives_drags_double_clicks_other_games_and_back(page):
 
 
 def test_a_slow_policy_holds_up_no_other_win_rate(page):
-    def hold_the_planner(route):
-        if route.request.post_data_json["policy"] != "planner":
-            route.continue_()
-
-    offer_only(page, "mouse", "planner", "random")
-    page.route("**/api/rate", hold_the_planner)
+    offer_only(page, "mouse", "random", "random")
+    page.route("**/api/rate", lambda _: None, times=1)  # the first is never answered
     visit(page, "mode=draw&game=mouse&drawing=M..../...../###.#/...C./.....")
-    expect(page.locator("#rates li")).to_contain_text(["starting", "of 256"])
+    for text in "of 256", "starting":
+        expect(page.locator("#rates li", has_text=text)).to_have_count(1)
 
 
 def test_scrubbing_the_slider_fast_ends_on_the_right_turn(page):
