@@ -165,7 +165,8 @@ def _cheeses_removed(state: MouseState) -> Iterator[Change]:
     cells = np.flatnonzero(has_cheese)
     all_but_one = pack_table(has_cheese & (np.arange(board.size**2) != cells[:, None]))
     for cell, left in zip(cells.tolist(), zip(*all_but_one, strict=True), strict=True):
-        name, look = ("big cheese", "still cheese") if is_big[cell] else ("small cheese", "small cheese")
+        look = "still cheese" if is_big[cell] else "small cheese"
+        name = LEGEND[look].name
         yield Change(
             f"remove the {name}", state._replace(small_cheese=left), divmod(cell, board.size), f"{look} {cell}"
         )

@@ -85,11 +85,16 @@ def _without_map(game: Game) -> Game:
     return change_rules(game, map=None, monsters=starts)
 
 
+def _rule_text(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return f"{name} {'on' if value else 'off'}"
+    return f"{name} {value}" if isinstance(value, int | float) else f"its own {name}"
+
+
 def _rules_unlike(game: Game, usual: Game) -> list[str]:
     rules, usual_rules = (describe_game(each)["rules"] for each in (game, usual))
-    changed = {name.replace("_", " "): value for name, value in rules.items() if value != usual_rules.get(name)}
     return [
-        f"{name} {value}" if isinstance(value, int | float) else f"its own {name}" for name, value in changed.items()
+        _rule_text(name.replace("_", " "), value) for name, value in rules.items() if value != usual_rules.get(name)
     ]
 
 
@@ -222,11 +227,12 @@ class Catalogue:
     def match(self, setup: Setup, policy: str = "") -> Match:
         """The game in which `policy`, or else a person, plays."""
         # A search of the swarm imagines unexplored cells from the rules' map, and a user's code may read any rule.
-        is_built_in = self.games.get(setup.game) == setup.game
-        players = policy, setup.opponent, setup.rules or setup.rules_of
+        own = self.own | self._opponents.get(setup.game, {})
+        is_own = self.games.get(setup.game) != setup.game or any(
+            name in own for name in (policy, setup.opponent, setup.rules or setup.rules_of)
+        )
         swarm = policy if setup.game == "swarm" else setup.opponent
-        reads_the_map = not is_built_in or swarm.endswith(SEARCH) or any(name in self.own for name in players)
-        return self._match(setup, reads_the_map)
+        return self._match(setup, is_own or swarm.endswith(SEARCH))
 
     def player(self, setup: Setup, policy: str, brings_rules: bool = True) -> tuple[Match, Policy]:
         """As in a rollout, a policy brings the rules that it was made under, unless others are chosen."""
