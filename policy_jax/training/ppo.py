@@ -24,7 +24,9 @@ class Targets(NamedTuple):
     values: Float[Array, "... length"]
 
 
-def _anchored(learner: Learner, state: TrainState, turns: Turns, targets: Targets) -> tuple[TrainState, Targets]:
+def _anchored(
+    weight: float, learner: Learner, state: TrainState, turns: Turns, targets: Targets
+) -> tuple[TrainState, Targets]:
     """Charges each token for being likelier than the anchor makes it, which is a KL penalty, and moves the anchor on.
 
     Two learners otherwise circle round an equilibrium. The penalty draws them in, and vanishes once they are there.
@@ -38,7 +40,7 @@ def _anchored(learner: Learner, state: TrainState, turns: Turns, targets: Target
 
     sampled, _ = turns.extras
     log_ratio = sampled.log_probabilities - learner.map(log_probabilities, state.own, turns)
-    penalty = learner.settings.anchor * jnp.where(learner.descent.decoder.is_live(turns.actions), log_ratio, 0)
+    penalty = weight * jnp.where(learner.descent.decoder.is_live(turns.actions), log_ratio, 0)
     anchor = optax.incremental_update(state.params, state.own, jnp.minimum(1 / (ANCHOR_SPAN * learner.steps), 1))
     return state._replace(own=anchor), targets._replace(advantages=targets.advantages - penalty)
 
@@ -55,7 +57,7 @@ class PPO(Algorithm):
         state, turns = learner.collect(state, partial(self._act, learner))
         targets = self.targets(learner, state.params, turns)
         if learner.settings.anchor is not None:
-            state, targets = _anchored(learner, state, turns, targets)
+            state, targets = _anchored(learner.settings.anchor, learner, state, turns, targets)
         return learner.fit(state, partial(self.loss, learner), turns, targets, key)
 
     def sample(self, learner: Learner, agent: Agent, states: State, keys: Key[Array, " envs"]) -> Any:
