@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -221,20 +222,25 @@ class Trainer:
         self.train(on_steps, on_evaluation)
         return self.model
 
-    def train(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore) -> None:
+    def train(self, on_steps: OnCount = ignore, on_evaluation: OnEvaluation = ignore, until: int | None = None) -> None:
         """With a folder, Ctrl-C or SIGTERM saves and then raises KeyboardInterrupt.
 
         Args:
             on_steps: called with a number of steps, as they end.
             on_evaluation: called with each new row of a history and, if there are several runs, its `seed`.
+            until: a step at which to evaluate, save and return. The next call goes on from there.
         """
         with writing(self.runs) as should_stop:
-            self.learn(self.ends[-1], should_stop, on_steps, on_evaluation)
+            self.learn(self.ends[-1] if until is None else until, should_stop, on_steps, on_evaluation)
+            if self._since_evaluation:
+                self._evaluate(self.stages[bisect_left(self.ends, self.step)], on_evaluation)
+            if until is not None:
+                self._save()
 
     def learn(
         self, until: int, should_stop: Callable[[], bool], on_steps: OnCount, on_evaluation: OnEvaluation
     ) -> None:
-        """Within `writing`, trains up to a step. The next call goes on from there."""
+        """Within `writing`, trains up to a step. It evaluates and saves only where the settings say so."""
         for stage, end in zip(self.stages, self.ends, strict=True):
             first, last = end - stage.steps, min(end, until)
             if self.step < last:

@@ -6,7 +6,6 @@ from mousehive_core.model_spec import ModelConfig
 from policy_jax import PPO, Trainer
 from policy_jax.nn import new_model
 from policy_jax.training.settings import TrainingSettings
-from policy_jax.training.trainer import ignore
 
 SEEN = []
 
@@ -23,7 +22,6 @@ def steps_of(game, model=None, supervised=None, until=None, **stage):
     SEEN.clear()
     model = model or new_model(game, ModelConfig(type="mlp"))
     settings = TrainingSettings(supervised=supervised, reinforcement={"steps": 1} | stage, evaluation_games=0)
-    trainer = Trainer(game, model, settings, algorithm=Spy())
-    trainer.learn(until or trainer.ends[-1], lambda: False, ignore, ignore)
+    Trainer(game, model, settings, algorithm=Spy()).train(until=until)
     jax.effects_barrier()
     return list(SEEN)
