@@ -152,6 +152,7 @@ def check_same_network(spec: ModelSpec, network: nn.Module | None) -> None:
     raise UserError(f"{spec.source} holds the weights of {stored}, not of {given}")
 
 
+@jax.jit(static_argnames=("config", "network"))
 def initial_params(
     config: ModelConfig, tables: PyTree, key: Key[Array, ""], network: nn.Module | None = None
 ) -> PyTree:
@@ -183,6 +184,6 @@ def new_model(game: Game, config: ModelConfig | None = None, seed: int = 0, netw
         protocol.check_network(network, config)
         description = protocol.describe(network)
     key = root_key(seed, Purpose.OPTIMISER)
-    params = jax.jit(initial_params, static_argnums=(0, 3))(config, features.tables, key, network)
+    params = initial_params(config, features.tables, key, network)
     spec = ModelSpec(config, game.grammar, describe_game(game), features.constants, network=description, trained_on=())
     return Model(spec, {"params": params, "tables": features.tables}, network)
