@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 import pytest
+from matplotlib.figure import Figure
 
 from mousehive.cli import main
 
@@ -70,6 +71,19 @@ def on_two_hosts(*arguments, each=lambda number: ()):
 def script(name, *arguments, devices=2):
     """Runs a command in a new process, and returns its JSON report."""
     return json.loads(finish(process(ROOT / "scripts" / f"{name}.py", *arguments, "--json", devices=devices)))
+
+
+class UnrenderedFigure(Figure):
+    def savefig(self, path):
+        path.write_text("a picture")
+
+
+@pytest.fixture(autouse=True)
+def _unrendered_curves(request, monkeypatch):
+    """Rendering a curve takes longer than the rest of a tiny run. New processes and the manual's code still do it."""
+    if request.path.stem not in ("test_docs", "shell_blocks"):
+        for module in "policy_jax.training.logs", "policy_jax.evolution.plots":
+            monkeypatch.setattr(f"{module}.Figure", UnrenderedFigure)
 
 
 @pytest.fixture

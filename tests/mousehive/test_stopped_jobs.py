@@ -9,7 +9,6 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 import mousehive
 from mousehive.api.watching import LAYOUT, Watcher
@@ -56,7 +55,7 @@ def test_a_search_of_a_function_that_saves_every_generation(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("kind", SEARCHES)
-def test_a_search(tmp_path, kind, no_drawing):
+def test_a_search(tmp_path, kind):
     def result(folder):
         networks = [weights(path) for path in sorted(folder.rglob("checkpoints/1"))]
         best = [json.loads(path.read_text())["best"] for path in folder.glob("result.json")]
@@ -81,8 +80,7 @@ RUNS = {
 
 @pytest.fixture
 def no_drawing(monkeypatch):
-    """Drawing a curve takes longer than all the rest of a tiny job."""
-    monkeypatch.setattr(Figure, "savefig", lambda _, path: path.write_text("a picture"))
+    """These jobs run so many times that even making a curve's axes would show."""
     monkeypatch.setattr(Logs, "curve", lambda *_: None)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 import pytest
 import yaml
+from matplotlib.image import imread
 
 import mousehive
 from mousehive.options import TrainOptions
@@ -164,6 +165,7 @@ def test_two_processes_on_loopback_train_as_one_does(assert_same_updates, tmp_pa
     for host in on_two_hosts(*arguments(tmp_path / "shared", "--shard-weights", "--evaluation-games", 9)):
         assert json.loads(finish(host))["stage"] == "reinforcement"
     assert_same_updates(tmp_path / "shared")
+    assert imread(tmp_path / "shared" / "learning_curve.png").std() > 0
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint(
