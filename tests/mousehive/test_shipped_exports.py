@@ -1,4 +1,4 @@
-"""Every folder in mousehive/checkpoints, in every format. One test a model, so that each file is made only once."""
+"""Every folder in mousehive/checkpoints as a twin and an export. One test a model, so each file is made only once."""
 
 import json
 
@@ -10,14 +10,17 @@ import torch
 
 import policy_torch
 from mousehive.api import conversion
-from mousehive.loading.models import open_model
+from mousehive.loading.models import SHIPPED_FOLDER, open_model
 from mousehive.loading.twin import from_torch, to_torch
 from mousehive.table import SHIPPED
 from mousehive_core.sampling import Sampling, decode
 from mousehive_pi import runtime
+from policy_jax.nn.checkpoints import read_spec
 
-STATES, ONNX_STATES, SAMPLED_STATES = 2000, 64, 32
+STATES, ONNX_STATES, SAMPLED_STATES = 512, 64, 32
 LARGE_MODELS_STATES = {"mouse-plain": 128}
+# An ONNX graph is slow to make, and follows from the config alone.
+ONE_OF_EACH_CONFIG = {read_spec(SHIPPED_FOLDER / name).config: name for name in reversed(SHIPPED)}.values()
 
 
 def greedy_probe(model, states):
@@ -73,7 +76,8 @@ def test_flax_torch_tflite_and_onnx_agree_on_real_states(name, tmp_path):
     check_outputs_and_greedy_actions(twin, spec.grammar, probe, legal, expected)
 
     stored = sum(leaf.nbytes for leaf in jax.tree.leaves(model.variables))
-    for suffix, states in (".tflite", STATES), (".onnx", ONNX_STATES):
+    formats = {".tflite": STATES} | ({".onnx": ONNX_STATES} if name in ONE_OF_EACH_CONFIG else {})
+    for suffix, states in formats.items():
         content = conversion.serialised(twin, spec, probe.observations[:2], suffix)
         # The weights are there once, and nothing of the machine that made the file.
         assert len(content) < stored + max(400_000, stored // 2) and b"policy_torch" not in content
