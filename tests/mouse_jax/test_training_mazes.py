@@ -18,6 +18,7 @@ from policy_jax.nn.model import new_model
 
 MAZES = [Maze(("M....", *(row.ljust(5, ".") for row in ("#" * (n % 4), "", "#" * (n // 4), "")))) for n in range(10)]
 TINY_MODEL = {"hidden_dim": 8, "num_layers": 1, "cursor": False}
+GAMES = 128  # wherever that network plays, so that one program serves
 
 
 def game_of(mazes):
@@ -79,14 +80,14 @@ def test_the_shipped_mouse_trained_on_the_cards_maze(name):
 
 
 def test_evolution_says_that_its_held_out_games_are_on_its_own_mazes(tmp_path):
-    game, sizes = game_of(MAZES), {"generations": 1, "population": 2, "games": 2, "held_out": 2}
+    game, sizes = game_of(MAZES), {"generations": 1, "population": 2, "games": 2, "held_out": GAMES}
     search = mousehive.evolve("network", game=game, model=TINY_MODEL, out=tmp_path / "evolved", **sizes)
-    assert search.report["games_on_training_mazes"] == 2
+    assert search.report["games_on_training_mazes"] == GAMES
     assert search.policy.trained_on == mousehive.load_policy(tmp_path / "evolved").trained_on == set(levels_of(game))
 
 
 STAGE = {"steps": 2, "lanes": 8, "turns": 2, "batch": 16, "checkpoint_every": 1}
-TRAINING = {"model": TINY_MODEL, "reinforcement": STAGE, "evaluation_games": 16}
+TRAINING = {"model": TINY_MODEL, "reinforcement": STAGE, "evaluation_games": GAMES}
 
 
 def same_weights(first, second):
@@ -101,7 +102,7 @@ def test_a_run_never_trains_on_its_validation_mazes_and_later_reports_know(tmp_p
     assert run.validation_mazes == {"count": 2, "trained_on": 0, "held_out": list(validation.kinds)}
     assert "Mazes held out for validation: 2" in messages
     assert same_weights(run, mousehive.train(TRAINING, game=training, evaluation_games=0))
-    rows = policy_jax.rollout(game, mousehive.load_policy(tmp_path / "run"), 128).by_kind()
+    rows = policy_jax.rollout(game, mousehive.load_policy(tmp_path / "run"), GAMES).by_kind()
     assert tuple(name for name, row in rows.items() if not row["trained_on"]) == validation.kinds
 
 

@@ -97,7 +97,8 @@ def test_an_unused_gpu_gets_advice(monkeypatch):
 
 @pytest.mark.parametrize("name", GAMES)
 def test_play_shows_the_game_that_a_rollout_played(command, capsys, tmp_path, name):
-    arguments = "--game", name, "--policy", "random", "--seed", "3", *(("--max-runs", "2") * (name == "mouse"))
+    quicker = {"mouse": ("--max-runs", "2"), "swarm": ("--hero", "random")}.get(name, ())
+    arguments = "--game", name, "--policy", "random", "--seed", "3", *quicker
     command("rollout", *arguments, "--batch", 8, "--out", tmp_path / "games.csv")
     report = command("play", *arguments, "--index", 5, "--gif", tmp_path / "game.gif")
     row = (tmp_path / "games.csv").read_text().splitlines()[6]

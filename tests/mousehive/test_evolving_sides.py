@@ -10,8 +10,8 @@ import hive_jax
 import mousehive
 from mousehive_core.errors import UserError
 from policy_jax import EvolutionSettings, devices, rollout
+from policy_jax.evolution import engine
 from policy_jax.evolution.coevolution import Coevolution, remember
-from policy_jax.evolution.engine import run_search
 from policy_jax.evolution.fitness import FunctionFitness
 from policy_jax.evolution.search import WeightSearch
 
@@ -32,13 +32,14 @@ def test_a_swarm_evolves_against_the_hero_that_it_is_given_and_resumes_against_n
             mousehive.evolve("swarm", policy=hero, generations=3, out=tmp_path, **SMALL)
 
 
-def test_both_sides_evolve_resume_exactly_and_play_from_their_folders(command, tmp_path):
+def test_both_sides_evolve_resume_exactly_and_play_from_their_folders(command, monkeypatch, tmp_path):
+    monkeypatch.setattr(engine, "MAX_GENERATIONS_PER_CALL", 2)  # so that two generations and three are one program
     flags = "--target hero --coevolve --depth 1 --population 4 --games 4 --held-out 32 --rivals 2"
     flags += " --other.population 6 --other.games 2"
     whole = command("evolve", *flags.split(), "--generations", 3, "--out", tmp_path / "whole")
     assert (whole["games"], whole["other"]["games"], whole["other"]["target"]) == (3 * 32, 3 * 24, "swarm")
 
-    command("evolve", *flags.split(), "--generations", 1, "--out", tmp_path / "parts")
+    command("evolve", *flags.split(), "--generations", 2, "--out", tmp_path / "parts")
     resumed = command("evolve", *flags.split(), "--generations", 3, "--out", tmp_path / "parts", "--resume")
     for key in "best", "history", "evolved_fitness":
         assert (resumed[key], resumed["other"][key]) == (whole[key], whole["other"][key])
@@ -76,7 +77,8 @@ def test_each_side_answers_the_other_until_they_meet_at_the_equilibrium():
     ]
     settings = EvolutionSettings(population=32, generations=300, mutation_sd=0.05)
     searches = [WeightSearch(own(0.0), 0.0, settings, devices.job_mesh(), lower=-2, upper=2) for own in against]
-    np.testing.assert_allclose(run_search(Coevolution(searches, against, rivals=3)).best, [2 / 3, -2 / 3], atol=0.1)
+    result = engine.run_search(Coevolution(searches, against, rivals=3))
+    np.testing.assert_allclose(result.best, [2 / 3, -2 / 3], atol=0.1)
 
 
 def test_rivals_are_the_latest_answer_and_an_even_sample_of_all():

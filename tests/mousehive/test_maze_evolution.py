@@ -12,12 +12,21 @@ from mouse_jax.maze_search import MazeSearch, Population, breed, deal, generate
 from mousehive_core.errors import UserError
 from policy_jax import Purpose, rollout
 from policy_jax.batching import take
+from policy_jax.evolution import fitness
 from policy_jax.randomness import root_key
 from tests.stopping import check_resumes
 
 MAZES = {"maze": "scattered", "maze_size": 5, "cats": 1, "moving_cheeses": 0}
 SEARCH = {"policy": "random", "population": 8, "finalists": 2, "games": 8, "held_out": 64, "seed": 4} | MAZES
 FLAGS = ["--target", "maze", *(f"--{key.replace('_', '-')}={value}" for key, value in SEARCH.items())]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _few_envs():
+    """Programs that are sized for thousands of games would mostly play idle envs here."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fitness, "FEWEST_JOBS_PLANNED", 128)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +49,7 @@ def test_many_mazes_at_once_play_the_games_of_a_rollout_on_each():
     layouts = jax.device_get(generate(generator("scattered", 5, 1, 0), jax.random.key(0), 8))
     players = (mousehive.load_policy(name, game) for name in ("random", "planner"))
     search = MazeSearch(game, *players, layouts, families=2, games=8, generations=1)
+    search.compile(search.init(0))  # the programs of a search, which then play these games in several chunks
     won, _ = search.wins(layouts, root_key(4, Purpose.EVALUATION), 50)
     assert won.any()
     for index in range(8):

@@ -26,11 +26,16 @@ DICE, COUNTER = DiceGame(), count()
         ("mouse", {}),
         ("battle", {}),
         ("hive", {"vision": 0, "range": 8}),  # monsters that it cannot see spot it, block it, and can be shot
-        ("swarm", {"monster_vision": 2}),  # the hero can take the gem unseen
     ],
 )
 def test_our_games_keep_the_contract(name, rules):
     check_game(mousehive.make_game(name, **rules), view=GAMES[name].view)
+
+
+def test_so_does_the_swarms_side():
+    rules = {"monster_vision": 2}  # the hero can take the gem unseen
+    hero = mousehive.load_policy("minimax", mousehive.make_game("hive", **rules), depth=1)  # which compiles soonest
+    check_game(mousehive.make_game("swarm", **rules).against(hero), view=GAMES["swarm"].view)
 
 
 def test_a_scene_may_show_what_is_hidden_only_to_a_watcher():

@@ -263,7 +263,8 @@ def test_a_population_scores_as_its_members_do_alone(name):
     ]
 
 
-def test_the_default_run_gains_on_any_number_of_devices_and_its_result_plays(command, optimised, tmp_path):
+def test_the_default_run_gains_on_any_number_of_devices_and_its_result_plays(command, monkeypatch, tmp_path):
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "False")  # the new processes compile as users do
     one, four = (script("evolve", "--out", tmp_path / str(count), devices=count) for count in (1, 4))
     assert (one["best"], one["history"], one["games"]) == (four["best"], four["history"], 16_000)
     assert one["gain"] > 0.18 and min(one["live_share"], four["live_share"]) > 0.85

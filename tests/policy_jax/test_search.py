@@ -120,5 +120,6 @@ def test_training_on_search_refuses_what_it_cannot_use(mistake, tmp_path):
 def test_the_hives_search_pays_against_the_evolved_swarm(optimised):
     hive = mousehive.make_game("hive")
     game = replace(hive, rules=replace(hive.rules, swarm_weights=(1.45, 0.29, 1.16)))
-    alone, searched = (rollout(game, mousehive.load_policy(name, game), 128) for name in ("hive", "hive+search"))
-    assert searched.sees == "observation" and searched.win_rate > alone.win_rate + 0.04
+    alone = rollout(game, mousehive.load_policy("hive", game), 512)  # which is compiled for hive-robust's headline too
+    searched = rollout(game, mousehive.load_policy("hive+search", game), 128)
+    assert searched.sees == "observation" and searched.win_rate > alone.won[:128].mean() + 0.04

@@ -191,7 +191,7 @@ def test_shipped_models_win(name, at_least, optimised):
     ("flags", "at_least"),
     [
         ("--policy mouse-any --maze random --batch 512", 0.865),
-        ("--policy hive-robust --batch 512", 0.86),
+        ("--policy hive-robust --batch 1024", 0.86),
         ("--policy hive-robust --swarm 1.45,0.29,1.16 --batch 512", 0.69),
         ("--policy swarm --batch 256", 0.98),
         ("--policy swarm --hero hive --batch 256", 0.98),
