@@ -162,7 +162,7 @@ def _blows(before: Fight, after: Fight) -> tuple[list[str], list[str]]:
     pairs = zip(before.monsters, after.monsters, strict=True)
     hit = [new for old, new in pairs if new.health < old.health]
     shots = [f"The hero {'shot' if monster.alive else 'killed'} a monster." for monster in hit]
-    loss = before.hp - max(after.hp, 0)
+    loss = int(before.hp) - max(int(after.hp), 0)
     return shots, [f"The hero was hit, and lost {loss} HP."] if loss else []
 
 

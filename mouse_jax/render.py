@@ -228,11 +228,12 @@ class MouseView(View):
         small, big = np.subtract(_cheeses_left(state), _cheeses_left(after))
         meals = [counted(count, name) for count, name in ((small, "small cheese"), (big, "big cheese")) if count]
         events = [f"The mouse ate {' and '.join(meals) or 'nothing'}."]
-        if bumps := run.moves - run.steps:
+        if bumps := int(run.moves - run.steps):
             events.append(f"It walked into a wall {counted(bumps, 'time')}.")
         if run.catches:
-            sequel = "" if after.terminated else ", and went back to its start"
-            events.append(f"It was caught by a cat, lost {counted(state.life - after.life, 'life', 'lives')}{sequel}.")
+            sequel = "" if after.terminated else " It went back to its start."
+            lives = counted(int(state.life - after.life), "life", "lives")
+            events.append(f"It was caught by a cat, and lost {lives}.{sequel}")
         return events
 
     def button(self, state: MouseState, draft: Sequence[int], token: int) -> Button:

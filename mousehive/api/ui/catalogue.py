@@ -125,7 +125,8 @@ class Catalogue:
         self._own_game = lru_cache(maxsize=64)(self._find_own_game)
         self._match = lru_cache(maxsize=64)(self._new_match)
 
-        first = chosen = self._add_game(game or options.game) if game or options.game else None
+        named = game or options.game
+        first = chosen = self._add_game(named) if named else None
         for name, source in self.own.items():
             found = self._add_policy(name, source, chosen, first)
             first = first or found
