@@ -15,6 +15,7 @@ from mousehive.options.sweeps import label
 from mousehive_core.errors import UserError
 from mousehive_core.files import atomic, printable
 from policy_jax.evaluation.compare import save_figure
+from policy_jax.evaluation.results import as_csv_text
 from policy_jax.evaluation.statistics import interval_over_runs
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 Source: TypeAlias = Run | Runs | str | Path
 X_LABELS = {"samples": "samples learned from", "seconds": "seconds of training", "step": "updates"}
 MAX_CURVES, COLOURS, LINE_STYLES, PANELS_IN_A_ROW = 40, 10, ("-", "--", ":", "-."), 3
-FORMULA_SIGNS = "=", "+", "-", "@", "\t", "\r"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +74,7 @@ class Curves:
 def _cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    return "'" * value.startswith(FORMULA_SIGNS) + printable(value)
+    return printable(as_csv_text(value))
 
 
 def _grouped(rows: Iterable[dict[str, Any]], key: str) -> dict[Any, list[dict[str, Any]]]:

@@ -56,7 +56,7 @@ class Saved:
             return CustomBattle(schema)
         game = game_of(spec)
         check_not_variant(spec.game, game, self.checkpoint)
-        options = GameOptions(**{key: self.settings.get(key) for key in ("swarm", "hero", "opponent")})
+        options = GameOptions.model_validate({key: self.settings.get(key) for key in ("swarm", "hero", "opponent")})
         for name in options.opponent_names:
             if ":" in name.removeprefix(BUILT_IN):
                 raise UserError(f"this run played against {name}, and loading never imports code: give its game")

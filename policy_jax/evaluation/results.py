@@ -142,7 +142,7 @@ class Results:
         check_suffix(path, RESULTS_SUFFIXES)
 
         def names(given: tuple[str, ...]) -> np.ndarray:
-            return np.array(list(map(_as_csv_text, given)) if path.suffix.lower() == ".csv" else given, object)
+            return np.array(list(map(as_csv_text, given)) if path.suffix.lower() == ".csv" else given, object)
 
         columns: dict[str, Any] = {
             "index": np.arange(self.games),
@@ -170,7 +170,7 @@ class Results:
                     writer.writerows((*row, FORMAT_VERSION) for row in zip(*columns.values(), strict=True))
 
 
-def _as_csv_text(name: str) -> str:
+def as_csv_text(name: str) -> str:
     """An apostrophe keeps a spreadsheet from running a name as a formula."""
     return f"'{name}" if name.startswith(FORMULA_STARTS) else name
 

@@ -45,7 +45,7 @@ class SupervisedSettings(StageSettings):
     winning_only: bool = False
     """Learn only from games that were won."""
     epochs: int = Field(default=1, ge=1, le=1_000_000)
-    """Passes over the data, or over each round of a teacher's games."""
+    """Passes over the data, or over each batch of a teacher's games."""
     validation: float = Field(default=0.05, ge=0, le=0.5)
     """The share of games kept out of training."""
 
@@ -69,13 +69,13 @@ class SearchSettings(Settings):
 
 class ReinforcementSettings(StageSettings):
     steps: int = Field(default=100, ge=1, le=100_000_000)
-    """Rounds of playing and then learning."""
+    """Updates, each of which plays and then learns."""
     lanes: int = Field(default=512, ge=1, le=MAX_BATCH)
     """Envs: games in play at once."""
     turns: int = Field(default=16, ge=1, le=1024)
-    """Turns that each env plays in a round."""
+    """Turns that each env plays in an update."""
     epochs: int = Field(default=1, ge=1, le=100)
-    """Passes over a round's turns."""
+    """Passes over an update's turns."""
     clip: float = Field(default=0.2, gt=0)
     """PPO's limit on the change in a token's probability."""
     entropy: float = Field(default=0.01, ge=0)
@@ -89,11 +89,11 @@ class ReinforcementSettings(StageSettings):
     futures: int = Field(default=0, ge=0, le=256)
     """Average each turn's reward, and the value after it, over this many imagined replays, to take luck out of them."""
     value_warm_up: int | None = Field(default=None, ge=0)
-    """First rounds in which only values are learned. After imitation or another reward, a tenth of steps, up to 30."""
+    """First updates that learn only values. After imitation or another reward, a tenth of all, up to 30."""
     reward: dict[str, float] = Field(default={"won": 1.0})
     """The weight of each term, such as won=1 turns=-0.1. It replaces the whole of a config's reward."""
     openings: int | None = Field(default=None, ge=1, le=1024)
-    """New games made for each env in a round; one for each turn by default. An env that runs out reuses its own."""
+    """New games made for each env in an update; one for each turn by default. An env that runs out reuses its own."""
     replay: float = Field(default=0.0, ge=0, lt=1)
     """The share of episodes that replay an earlier opening, such as a maze, with much still to teach."""
     replay_levels: int = Field(default=16_384, ge=1, le=MAX_BATCH)
