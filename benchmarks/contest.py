@@ -5,11 +5,9 @@ samples, once as they are and once with a GRU each. Every hero then plays every 
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 import mousehive
@@ -17,35 +15,24 @@ from mousehive.api.arguments import config_keys
 from mousehive.options import TrainOptions
 from policy_jax import Policy
 from policy_jax.evaluation.statistics import interval_over_runs
-from policy_jax.nn import load_model, new_model, save_model
 
 SEED = 1
 WIDTHS = {"none": 0, "memory": 32}
 
 
-def imitated(folder: Path, side: str, keys: dict[str, Any], memory: int) -> Path:
-    """A network with memory cannot imitate, so it gets the weights of one without, and a GRU that adds nothing yet."""
-    start = folder / f"{side}-start-{memory}"
-    if not start.exists():
-        keys = {name: keys[name] for name in ("model", "supervised", "opponents") if name in keys}
-        run = mousehive.train(keys, game=side, rules="contest", evaluation_games=0, out=folder / f"{side}-imitation")
-        model = load_model(run.out)
-        if memory:
-            fresh = new_model(run.game, model.spec.config.model_copy(update={"memory": memory}))
-            gru = fresh.variables["params"]["memory"]
-            gru = gru | {"recall": jax.tree.map(np.zeros_like, gru["recall"])}
-            params = model.variables["params"] | {"memory": gru}
-            model = replace(fresh, variables=model.variables | {"params": params})
-        save_model(model, start)
-    return start
+def imitated(folder: Path, side: str, keys: dict[str, Any]) -> Path:
+    keys = {name: keys[name] for name in ("model", "supervised", "opponents")}
+    mousehive.train(keys, game=side, rules="contest", evaluation_games=0, out=folder / f"{side}-imitation")
+    return folder / f"{side}-imitation"
 
 
 def pair(folder: Path, memory: int, seed: int, steps: int) -> tuple[Policy, Policy]:
+    """A network with memory cannot imitate, so it gets its GRU afterwards."""
     hero = config_keys(TrainOptions, "contest")
     swarm = hero["self_play"].pop("other")
-    hero["start"], swarm["start"] = imitated(folder, "hive", hero, memory), imitated(folder, "swarm", swarm, memory)
-    for keys in hero, swarm:
-        del keys["model"], keys["supervised"]
+    for side, keys in ("hive", hero), ("swarm", swarm):
+        keys |= {"start": imitated(folder, side, keys), "model": {"memory": memory}}
+        del keys["supervised"]
     changes = {"reinforcement": {"steps": steps}, "self_play": {"other": swarm}, "evaluation_games": 0}
     run = mousehive.train(hero, seed=seed, out=folder / f"memory-{memory}-seed-{seed}", **changes)
     assert run.other_side
@@ -68,11 +55,10 @@ def main() -> None:
     print(table)
     wins = np.array([[cell["win_rate"] for cell in row] for row in table.cells])
     for side, rates in ("heroes", wins.mean(1)), ("swarms", 1 - wins.mean(0)):
-        for kind, of_seeds in zip(WIDTHS, rates.reshape(len(WIDTHS), -1), strict=True):
-            interval = np.round(interval_over_runs(of_seeds, "win_rate") or (), 3)
-            print(
-                f"{side}, {kind}: {of_seeds.mean():.3f}, 95% interval over seeds {interval}, from {of_seeds.round(3)}"
-            )
+        without, remembering = rates.reshape(len(WIDTHS), -1)
+        gain = np.round(interval_over_runs(remembering - without, "gain") or (), 3)
+        print(f"The {side} win {without.round(3)} without memory, and {remembering.round(3)} with it")
+        print(f"  The 95% interval of the gain, paired by seed, is {gain}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# The shipped `contest-hero` and `contest-swarm`. Each imitates a built-in player, and then they learn from each other.
+# The first stage of `contest-hero` and `contest-swarm`. Each imitates a built-in player, and then they learn from each other.
 game: hive
 rules: contest
 model: {type: mlp, widths: [128, 64]}

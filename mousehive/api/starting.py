@@ -23,8 +23,10 @@ from policy_jax.nn.checkpoints import read_spec
 from policy_jax.nn.model import Model, new_model
 
 
-def _open_start(start: str, config: ModelConfig, network: nn.Module | None) -> Model:
+def _open_start(start: str, config: ModelConfig, seed: int, network: nn.Module | None) -> Model:
     model = open_model(start, network)
+    if network is None and config.memory and not model.spec.config.memory:
+        model = model.with_memory(config.memory, seed)
     if network is None and (changes := model.spec.config.unlike(config)):
         raise UserError(f"{start} is another model than the config describes: there, {changes[0]}")
     return model
@@ -40,7 +42,7 @@ def first_model(
         return custom, first_custom_model(options, custom, network)
 
     if options.start is not None:
-        model = _open_start(options.start, options.model, network)
+        model = _open_start(options.start, options.model, options.seed, network)
         if game is None:
             game = game_of(model.spec, options.game)
             if not options.game:
@@ -78,7 +80,7 @@ def first_custom_model(options: TrainOptions, game: CustomBattle, network: nn.Mo
     """The model named `start`, or else a casual one: it gives every action the same logit, so it prefers none."""
     config = options.model
     if options.start is not None:
-        return _open_start(options.start, config, network)
+        return _open_start(options.start, config, options.seed, network)
     if network is not None:
         return new_model(game, seed=options.seed, network=network)
     if not config.model_fields_set & {"type", *TRANSFORMER_KEYS}:

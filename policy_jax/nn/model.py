@@ -84,6 +84,14 @@ class Model:
         """With this game's fixed levels, such as its mazes, added to those that it has trained on."""
         return replace(self, spec=transfer.with_levels(self.spec, game, levels_of(game)))
 
+    def with_memory(self, width: int, seed: int = 0) -> "Model":
+        """A built-in network with a new GRU. That adds nothing until it has learned, so the network plays as before."""
+        config = self.spec.config.model_copy(update={"memory": width})
+        gru = initial_params(config, self.variables["tables"], root_key(seed, Purpose.OPTIMISER))["memory"]
+        gru = gru | {"recall": jax.tree.map(jnp.zeros_like, gru["recall"])}
+        variables = self.variables | {"params": self.variables["params"] | {"memory": gru}}
+        return replace(self, spec=replace(self.spec, config=config), variables=variables)
+
     def playing_by(self, sampling: Sampling) -> "Model":
         """The same weights, which now play in this way by default."""
         return replace(self, spec=replace(self.spec, config=self.spec.config.model_copy(update=asdict(sampling))))
