@@ -28,6 +28,27 @@ class Convolutions(nn.ModuleList):
         return x.permute(0, 2, 3, 1).flatten(1)
 
 
+class GRU(nn.Module):
+    """The twin of `policy_jax.nn.memory.GRU`."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.from_input, self.from_memory = nn.Linear(inputs, 3 * width), nn.Linear(width, 3 * width)
+        self.recall = nn.Linear(width, inputs)
+
+    def forward(
+        self, x: Float[Tensor, "batch 1 inputs"], memory: Float[Tensor, "batch width"]
+    ) -> tuple[Float[Tensor, "batch 1 inputs"], Float[Tensor, "batch width"]]:
+        """What the new memory adds to `x`, and that memory."""
+        width, memory = memory.shape[1], memory.to(x.dtype)
+        new, old = self.from_input(x[:, 0]), self.from_memory(memory)
+        gates = new[:, : 2 * width] + old[:, : 2 * width]
+        reset, kept = torch.sigmoid(gates[:, :width]), torch.sigmoid(gates[:, width:] + 1)
+        candidate = torch.tanh(new[:, 2 * width :] + reset * old[:, 2 * width :])
+        memory = candidate + kept * (memory - candidate)
+        return self.recall(memory)[:, None], memory
+
+
 class Block(nn.Module):
     """Attention, then a feed-forward. State dicts hold the layers of both directly under the block."""
 

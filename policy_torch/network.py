@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -12,15 +12,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mousehive_core import card
-from mousehive_core.errors import UserError
 from mousehive_core.grammar import Grammar
-from mousehive_core.model_spec import START_TOKEN, ModelConfig, check_observations
+from mousehive_core.model_spec import START_TOKEN, ModelConfig, check_memory, check_observations
 from mousehive_core.sampling import Sampling, check_legal, decode
 from policy_torch.cursor import TeamTables, WalkTables, WindowTables
+from policy_torch.layers import GRU
 from policy_torch.maze_cursor import MazeTables
 
 # Each kind of tables, by a table that no other kind has.
 KINDS: dict[str, Any] = {"encounters": WalkTables, "clauses": WindowTables, "members": TeamTables, "turns": MazeTables}
+
+
+Memory: TypeAlias = Float[Tensor, "batch width"] | None
 
 
 class Prediction(NamedTuple):
@@ -58,16 +61,18 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
 
 
 class Twin(nn.Module):
-    """The base class. A subclass makes its layers in `build_layers`, and has `prefill`."""
+    """The base class. A subclass makes its layers in `build_layers`, and has `first_token`.
 
-    policy_head: nn.Module
+    A network with memory takes each game's as `memory`. Start a game from `new_memory`, and pass that same tensor in
+    every turn: `prefill`, `sample` and `generate` update it in place.
+    """
+
+    policy_head: nn.Linear
     value_head: nn.Module
 
     def __init__(self, grammar: dict[str, Any] | None = None, constants: Any = ([], []), **settings: Any) -> None:
         super().__init__()
         self.config = ModelConfig.from_stored(settings)
-        if self.config.memory:
-            raise UserError("the PyTorch twin cannot carry memory from one turn to the next")
         self.grammar = Grammar.from_dict(grammar) if grammar else card.DECODER_GRAMMAR
         self.constants = constants
         shapes = self.config.table_shapes
@@ -75,6 +80,8 @@ class Twin(nn.Module):
         self.tables: Any = kind(shapes) if shapes else None
         feature_count = self.tables.feature_count if self.tables and self.config.reads_cursor else 0
         width = self.build_layers(feature_count)
+        if self.config.memory:
+            self.memory = GRU(width, self.config.memory)
         self.policy_head = nn.Linear(width, self.config.vocab_size)
         self.value_head = nn.Linear(width, 1)
 
@@ -82,9 +89,24 @@ class Twin(nn.Module):
         """Makes all layers but the heads, given how many cursor features there are. Returns the heads' input width."""
         raise NotImplementedError
 
-    def prefill(self, observations: Float[Tensor, "batch ..."]) -> tuple[Prediction, DecodeCache | None]:
-        """The first token's prediction and, if actions have more, a cache with room for them."""
+    def first_token(
+        self, observations: Float[Tensor, "batch ..."], memory: Memory
+    ) -> tuple[Prediction, DecodeCache | None, Memory]:
+        """As `prefill`, but it returns the next memory, and changes nothing."""
         raise NotImplementedError
+
+    def new_memory(self, batch: int = 1) -> Memory:
+        """What a batch of games starts from. It is None for a network without memory."""
+        return self.policy_head.weight.new_zeros((batch, self.config.memory)) if self.config.memory else None
+
+    def prefill(
+        self, observations: Float[Tensor, "batch ..."], memory: Memory = None
+    ) -> tuple[Prediction, DecodeCache | None]:
+        """The first token's prediction and, if actions have more, a cache with room for them."""
+        prediction, cache, next_memory = self.first_token(observations, memory)
+        if memory is not None and next_memory is not None:
+            memory.copy_(next_memory.detach())
+        return prediction, cache
 
     def decode_step(
         self, cache: DecodeCache, token: Int[Tensor, " batch"], position: Int[Tensor, "1"]
@@ -92,9 +114,19 @@ class Twin(nn.Module):
         """The logits and value at `position`, given the token before it. Only longer actions need it."""
         raise NotImplementedError
 
-    def forward(self, observations: Float[Tensor, "batch ..."], actions: Int[Tensor, "batch length"]) -> Prediction:
+    def forward(
+        self, observations: Float[Tensor, "batch ..."], actions: Int[Tensor, "batch length"], memory: Memory = None
+    ) -> Prediction:
         """Predicts each of the actions' tokens from those before it. A one-token network has no use for them."""
-        return self.prefill(observations)[0]
+        return self.first_token(observations, memory)[0]
+
+    def _recall(self, x: Float[Tensor, "batch 1 hidden"], seen: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        """`x` with what the memory adds once it has read `seen`, and the next memory."""
+        check_memory(memory, self.config.memory, x.shape[0])
+        if memory is None:
+            return x, None
+        recalled, memory = self.memory(seen, memory)
+        return x + recalled, memory
 
     def _look_up(self, observations: Tensor, tokens: Int[Tensor, "batch positions"] | None = None) -> TableOutputs:
         """`tokens` begin with the start token."""
@@ -129,6 +161,7 @@ class Twin(nn.Module):
         noise: np.ndarray,
         *,
         legal: ArrayLike | Tensor | None = None,
+        memory: Memory = None,
     ) -> np.ndarray:
         """int32[batch, length], from Gumbel noise of shape [length, batch, used tokens]. Dropout is off.
 
@@ -148,7 +181,7 @@ class Twin(nn.Module):
             return logits.float().cpu().numpy()
 
         with _evaluating(self):
-            first, cache = self.prefill(observations)
+            first, cache = self.prefill(observations, memory)
             logits, allowed = first.logits[:, 0].float().cpu().numpy(), first.legal.cpu().numpy()
             return decode(grammar, sampling, noise, logits, allowed, next_logits, mask)
 
@@ -161,6 +194,7 @@ class Twin(nn.Module):
         grammar_constrained: bool = True,
         *,
         legal: ArrayLike | Tensor | None = None,
+        memory: Memory = None,
     ) -> Int[Tensor, "batch 1+length"]:
         """The start token 0, and then an action padded with END. `torch.manual_seed` seeds it.
 
@@ -170,5 +204,7 @@ class Twin(nn.Module):
         grammar = (self.grammar if grammar_constrained else self.grammar.unconstrained()).shortened(max_length)
         shape = grammar.length, len(state), len(grammar.used_tokens)
         noise = -torch.empty(shape, dtype=torch.float32, device="cpu").exponential_().log().numpy()
-        tokens = self.sample(state, grammar, self.config.sampling(temperature, top_k), noise, legal=legal)
+        tokens = self.sample(
+            state, grammar, self.config.sampling(temperature, top_k), noise, legal=legal, memory=memory
+        )
         return functional.pad(torch.as_tensor(tokens, device=state.device).long(), (1, 0), value=START_TOKEN)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from policy_torch.layers import Convolutions
-from policy_torch.network import Prediction, Twin
+from policy_torch.network import Memory, Prediction, Twin
 
 
 class MLP(Twin):
@@ -17,12 +17,13 @@ class MLP(Twin):
         self.dropout = nn.Dropout(self.config.dropout)
         return widths[-1]
 
-    def prefill(self, observations: Float[Tensor, "batch ..."]) -> tuple[Prediction, None]:
+    def first_token(self, observations: Float[Tensor, "batch ..."], memory: Memory) -> tuple[Prediction, None, Memory]:
         features, _, legal = self._look_up(observations)
         x = self._cast(observations.flatten(1)[:, None] if features is None else features)
         for layer in self.hidden:
             x = self.dropout(functional.relu(layer(x)))
-        return self._predict(x, legal), None
+        x, memory = self._recall(x, x, memory)
+        return self._predict(x, legal), None, memory
 
 
 class ConvolutionalNetwork(Twin):
@@ -33,7 +34,10 @@ class ConvolutionalNetwork(Twin):
         self.dropout = nn.Dropout(config.dropout)
         return config.hidden_dim
 
-    def prefill(self, observations: Float[Tensor, "batch rows columns channels"]) -> tuple[Prediction, None]:
+    def first_token(
+        self, observations: Float[Tensor, "batch rows columns channels"], memory: Memory
+    ) -> tuple[Prediction, None, Memory]:
         x = self.convolutions(self._cast(observations))
         x = self.dropout(functional.relu(self.hidden(x[:, None])))
-        return self._predict(x, self._look_up(observations).legal), None
+        x, memory = self._recall(x, x, memory)
+        return self._predict(x, self._look_up(observations).legal), None, memory

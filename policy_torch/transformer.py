@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from mousehive_core.model_spec import NORM_EPSILON, START_TOKEN, ModelConfig
 from policy_torch.layers import Block, Convolutions
-from policy_torch.network import DecodeCache, Prediction, Twin
+from policy_torch.network import DecodeCache, Memory, Prediction, Twin
 from policy_torch.one_token import MLP, ConvolutionalNetwork
 
 OTHER_TYPES = {"mlp": MLP, "convolution": ConvolutionalNetwork}
@@ -56,13 +56,15 @@ class Transformer(Twin):
         self.norm = nn.RMSNorm(width, NORM_EPSILON)
         return width
 
-    def forward(self, observations: Float[Tensor, "batch ..."], actions: Int[Tensor, "batch length"]) -> Prediction:
+    def forward(
+        self, observations: Float[Tensor, "batch ..."], actions: Int[Tensor, "batch length"], memory: Memory = None
+    ) -> Prediction:
         """Predicts each of the actions' tokens from those before it. Actions have no start token."""
-        return self._forward(observations, actions[:, :-1])[0]
+        return self._forward(observations, actions[:, :-1], memory)[0]
 
     def _forward(
-        self, observations: Tensor, prefix: Int[Tensor, "batch tokens"] | None
-    ) -> tuple[Prediction, DecodeCache]:
+        self, observations: Tensor, prefix: Int[Tensor, "batch tokens"] | None, memory: Memory
+    ) -> tuple[Prediction, DecodeCache, Memory]:
         tokens = observations.new_full((observations.shape[0], 1), START_TOKEN, dtype=torch.int32)
         if prefix is not None:
             tokens = torch.cat([tokens, prefix], 1)
@@ -70,6 +72,8 @@ class Transformer(Twin):
 
         state = self.encoder(self._cast(observations))
         summary = state.mean(1, keepdim=True)
+        seen = summary if memory is None or features is None else summary + self.cursor(self._cast(features[:, :1]))
+        summary, memory = self._recall(summary, seen, memory)
         x = torch.cat([state, self._embed(tokens, features, summary)], 1)
         length = x.shape[1]
         x = x + self.positions[:length]
@@ -80,18 +84,20 @@ class Transformer(Twin):
             x, keys_values = block(x, visible)
             filled.append(keys_values)
         x = self.norm(x[:, self.config.state_tokens :])
-        return self._predict(x, legal), DecodeCache(filled, summary, cursor_state)
+        return self._predict(x, legal), DecodeCache(filled, summary, cursor_state), memory
 
     def _embed(self, tokens: Int[Tensor, "batch length"], features: Tensor | None, summary: Tensor) -> Tensor:
         x = self.tokens[tokens] + summary
         return x if features is None else x + self.cursor(features.to(x.dtype))
 
-    def prefill(self, observations: Float[Tensor, "batch ..."]) -> tuple[Prediction, DecodeCache | None]:
-        prediction, cache = self._forward(observations, None)
+    def first_token(
+        self, observations: Float[Tensor, "batch ..."], memory: Memory
+    ) -> tuple[Prediction, DecodeCache | None, Memory]:
+        prediction, cache, memory = self._forward(observations, None, memory)
         if self.config.max_program_length == 1:
-            return prediction, None
+            return prediction, None, memory
         room = 0, 0, 0, self.config.max_program_length - 1
-        return prediction, cache._replace(blocks=[functional.pad(filled, room) for filled in cache.blocks])
+        return prediction, cache._replace(blocks=[functional.pad(filled, room) for filled in cache.blocks]), memory
 
     def decode_step(
         self, cache: DecodeCache, token: Int[Tensor, " batch"], position: Int[Tensor, "1"]

@@ -33,7 +33,7 @@ def test_a_built_in_policy_pickles(game, name):
     assert_same_policy(copied(mousehive.load_policy(name)).for_game(made))
 
 
-@pytest.mark.parametrize("name", [*SHIPPED, *(f"{name}+search" for name in SHIPPED)])
+@pytest.mark.parametrize("name", [*SHIPPED, *(f"{name}+search" for name in SHIPPED if name != "contest-hero")])
 def test_a_shipped_policy_pickles(name):
     assert_same_policy(mousehive.load_policy(name))
 

@@ -158,26 +158,29 @@ def _move_to_device(params: dict[str, Any]) -> None:
 
 
 @jax.jit(static_argnums=0)
-def _forward(decoder: Decoder, variables: PyTree, probe: Probe) -> Any:
-    return decoder.network.apply(variables, *probe)
+def _forward(decoder: Decoder, variables: PyTree, inputs: tuple) -> Any:
+    return decoder.network.apply(variables, *inputs)[:2]
 
 
 def outputs(model: Model | Twin | runtime.Model, probe: Probe) -> Float[np.ndarray, "states length vocabulary+1"]:
     """The logits and the value at each position of each action, in float32."""
+    width = (model.config if isinstance(model, Twin) else model.spec.config).memory
+    memories = np.random.default_rng(0).uniform(-1, 1, (len(probe.actions), width)).astype(np.float32)
+    inputs = (*probe, memories) if width else tuple(probe)
     if isinstance(model, Model):
         _move_to_device(model.variables["params"])
-        logits, values = _forward(model.decoder("float32"), model.variables, probe)
+        logits, values = _forward(model.decoder("float32"), model.variables, inputs)
     elif isinstance(model, runtime.Model):
         steps = []
-        for observation, action in zip(*probe, strict=True):
-            steps.append(model.prefill(observation))
+        for observation, action, *memory in zip(*inputs, strict=True):
+            steps.append(model.prefill(observation, *memory))
             for position, token in enumerate(action[:-1], 1):
                 steps.append(model.decode_step(steps[-1], token, position))
                 del steps[-2]["memory"]
         logits, values = (np.array([step[name] for step in steps]) for name in ("logits", "value"))
     else:
         with torch.inference_mode():
-            logits, values, _ = model(*map(torch.from_numpy, probe))
+            logits, values, _ = model(*map(torch.from_numpy, inputs))
     return np.concatenate([np.asarray(part).reshape(*probe.actions.shape, -1) for part in (logits, values)], -1)
 
 

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int, Key, UInt32
+from jaxtyping import Array, Float, Key, UInt32
 
 from mousehive.table import with_stored_rules
 from mousehive_core.errors import UserError
@@ -44,22 +45,27 @@ class ExternalModel:
     """Its functions take batches in NumPy. It is pickled as its path.
 
     Attributes:
-        sample: `(observations, legal, noise, sampling) -> actions`.
+        sample: `(observations, legal, noise, sampling, memory) -> actions`. It updates any memory in place.
         logits: `observations ->` the first token's logits.
     """
 
     path: Path
     spec: ModelSpec
-    sample: Callable[[np.ndarray, np.ndarray, np.ndarray, Sampling], np.ndarray]
+    sample: Callable[[np.ndarray, np.ndarray, np.ndarray, Sampling, np.ndarray | None], np.ndarray]
     logits: Callable[[np.ndarray], Float[np.ndarray, "batch vocabulary"]]
 
     def __reduce__(self) -> tuple[Callable, tuple[Path]]:
         return open_external, (self.path.resolve(),)
 
     def _act(
-        self, game: Game, sampling: Sampling, _: None, states: State, keys: Key[Array, " games"]
-    ) -> Int[np.ndarray, "games tokens"]:
-        return self.sample(*network_inputs(game, states, keys), sampling)
+        self, game: Game, sampling: Sampling, _: None, states: State, keys: Key[Array, " games"], memory: Any = None
+    ) -> Any:
+        memory = None if memory is None else np.array(memory)
+        actions = self.sample(*network_inputs(game, states, keys), sampling, memory)
+        return actions if memory is None else (actions, memory)
+
+    def _first_memory(self, _: None, games: int) -> Float[np.ndarray, "games width"]:
+        return np.zeros((games, self.spec.config.memory), np.float32)
 
     def policy(self, game: Game, sampling: Sampling, name: str, precision: Precision) -> Policy:
         if precision != "float32":
@@ -70,7 +76,18 @@ class ExternalModel:
             transfer.check_same_inputs(spec, with_stored_rules(game, spec.game["rules"]), game)
         act = jax.tree_util.Partial(ExternalModel._act, self, game, sampling)
         levels = transfer.levels_trained_on(spec, game)
-        return Policy(act, None, name, "observation", on_host=True, game=game, transfer=changes, trained_on=levels)
+        first = jax.tree_util.Partial(ExternalModel._first_memory, self) if spec.config.memory else None
+        return Policy(
+            act,
+            None,
+            name,
+            "observation",
+            on_host=True,
+            game=game,
+            transfer=changes,
+            trained_on=levels,
+            initial_memory=first,
+        )
 
 
 def _open_torch(path: Path) -> ExternalModel:
@@ -80,8 +97,11 @@ def _open_torch(path: Path) -> ExternalModel:
 
     model, spec = policy_torch.load(path)
 
-    def sample(observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, sampling: Sampling) -> np.ndarray:
-        return model.sample(torch.from_numpy(observations), spec.grammar, sampling, noise.swapaxes(0, 1), legal=legal)
+    def sample(
+        observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, sampling: Sampling, memory: np.ndarray | None
+    ) -> np.ndarray:
+        seen, remembered = torch.from_numpy(observations), None if memory is None else torch.from_numpy(memory)
+        return model.sample(seen, spec.grammar, sampling, noise.swapaxes(0, 1), legal=legal, memory=remembered)
 
     def logits(observations: np.ndarray) -> np.ndarray:
         return model.prefill(torch.from_numpy(observations))[0].logits[:, 0].detach().numpy()
@@ -94,9 +114,13 @@ def _open_export(path: Path) -> ExternalModel:
 
     model = Model.load(path)
 
-    def sample(observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, sampling: Sampling) -> np.ndarray:
-        games = zip(observations, legal, noise, strict=True)
-        return np.stack([model.sample(seen, sampling, drawn[:, None], legal=mask) for seen, mask, drawn in games])
+    def sample(
+        observations: np.ndarray, legal: np.ndarray, noise: np.ndarray, sampling: Sampling, memory: np.ndarray | None
+    ) -> np.ndarray:
+        games = zip(observations, legal, noise, [None] * len(noise) if memory is None else memory, strict=True)
+        return np.stack(
+            [model.sample(seen, sampling, drawn[:, None], legal=mask, memory=own) for seen, mask, drawn, own in games]
+        )
 
     def logits(observations: np.ndarray) -> np.ndarray:
         return np.concatenate([model.prefill(seen)["logits"] for seen in observations])

@@ -19,8 +19,6 @@ def check_has_twin(spec: ModelSpec) -> None:
             f"{spec.source} holds your own module, {spec.network}, which has no PyTorch twin: "
             "only the transformer, mlp and convolution types convert and export"
         )
-    if spec.config.memory:
-        raise UserError(f"{spec.source} has memory, which the PyTorch twin and the Pi runtime cannot carry")
 
 
 def to_torch(model: Model) -> Twin:

@@ -262,6 +262,16 @@ class ModelSpec:
             raise UserError(f"{path} is damaged, or does not describe a mousehive model: {cause}") from error
 
 
+def check_memory(memory: Any, width: int, *batch: int) -> None:
+    """`memory` is None, or a tensor or array that can be updated in place."""
+    if not width and memory is not None:
+        raise UserError("memory has no effect on this network, which remembers nothing")
+    if width and getattr(memory, "shape", None) != (*batch, width):
+        raise UserError(
+            "this network remembers earlier turns: begin each game with new_memory(), and give that as memory"
+        )
+
+
 def check_observations(observations: Any, shape: tuple[int, ...], constants: tuple[Any, Any]) -> np.ndarray:
     """float32[batch, *shape], from a batch of observations that a model can read."""
     try:

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from mousehive_core.model_spec import ModelSpec
 from policy_torch.files import build, weights
-from policy_torch.network import DecodeCache, Twin
+from policy_torch.network import DecodeCache, Memory, Twin
 
 Quantize: TypeAlias = Literal["fp16", "int8"] | None
 SMALLEST_QUANTIZED = 1024  # weights; smaller matrices save nothing
@@ -36,10 +36,10 @@ class _Prefill(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, observation: Float[Tensor, "batch ..."]) -> tuple[Tensor, ...]:
-        (logits, value, legal), cache = self.model.prefill(observation)
-        outputs = logits[:, 0], value, legal
-        return outputs if cache is None else (*outputs, _packed(cache))
+    def forward(self, observation: Float[Tensor, "batch ..."], remembered: Memory = None) -> tuple[Tensor, ...]:
+        (logits, value, legal), cache, remembered = self.model.first_token(observation, remembered)
+        outputs = logits[:, 0], value, legal, None if cache is None else _packed(cache), remembered
+        return tuple(output for output in outputs if output is not None)
 
 
 class _Decode(nn.Module):
@@ -70,12 +70,16 @@ class _Decode(nn.Module):
 def signatures(model: nn.Module, spec: ModelSpec, batch: int) -> dict[str, Signature]:
     twin = build(spec, weights(model, spec))
     inputs = {"observation": torch.zeros((batch, *spec.config.observation_shape), dtype=torch.float32)}
-    _, cache = twin.prefill(inputs["observation"])
+    remembered, outputs = twin.new_memory(batch), ("logits", "value", "legal")
+    _, cache, _ = twin.first_token(inputs["observation"], remembered)
+    carried: tuple[str, ...] = ()  # from turn to turn, where `memory` lasts only from token to token
+    if remembered is not None:
+        inputs["remembered"], carried = remembered, ("remembered",)
     if cache is None:
-        return {"prefill": Signature(_Prefill(twin), inputs, ("logits", "value", "legal"))}
+        return {"prefill": Signature(_Prefill(twin), inputs, (*outputs, *carried))}
     later_inputs = {"memory": _packed(cache), "step": torch.ones(batch + 1, dtype=torch.int32)}
     return {
-        "prefill": Signature(_Prefill(twin), inputs, ("logits", "value", "legal", "memory")),
+        "prefill": Signature(_Prefill(twin), inputs, (*outputs, "memory", *carried)),
         "decode": Signature(_Decode(twin, cache), later_inputs, ("logits", "value", "memory")),
     }
 

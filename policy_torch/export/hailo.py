@@ -37,6 +37,8 @@ def check_static(spec: ModelSpec) -> None:
         reason = "a transformer has attention, gathers and casts"
         reason += ", and a second graph for its later tokens" if spec.grammar.length > 1 else ""
         advice = "train an mlp or a convolution" if spec.grammar.length == 1 else "export it as .tflite or .onnx"
+    elif config.memory:
+        reason, advice = "its memory has gates", "train it without model.memory"
     elif config.table_shapes and config.reads_cursor:
         reason, advice = "its cursor gathers from tables", "train it with --no-model.cursor"
     else:

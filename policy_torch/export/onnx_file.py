@@ -59,7 +59,7 @@ def export_graph(signature: Signature, opset: int, optimize: bool, any_batch: bo
             module.eval(),
             tuple(inputs.values()),
             input_names=list(inputs),
-            output_names=["next_memory" if name == "memory" else name for name in outputs],
+            output_names=[f"next_{name}" if name in ("memory", "remembered") else name for name in outputs],
             opset_version=opset,
             dynamic_shapes=shapes,
             dynamo=True,
@@ -95,6 +95,10 @@ def _joined(prefill: GraphProto, decode: GraphProto) -> GraphProto:
     decode.node.append(helper.make_node("Shape", [logits], ["legal_shape"]))
     decode.node.append(helper.make_node("ConstantOfShape", ["legal_shape"], [legal.name], value=true))
     decode.output.insert(2, legal)
+    if prefill.output[-1].name == "next_remembered":  # which a later token leaves as it was given
+        decode.node.append(helper.make_node("Identity", ["remembered"], ["next_remembered"]))
+        decode.input.append(prefill.input[-1])
+        decode.output.append(prefill.output[-1])
     branches = {"then_branch": _branch(decode, "decode"), "else_branch": _branch(prefill, "prefill")}
     nodes = [
         helper.make_node("Constant", [], ["position_index"], value_int=-1),
@@ -102,7 +106,8 @@ def _joined(prefill: GraphProto, decode: GraphProto) -> GraphProto:
         helper.make_node("Cast", ["position"], ["is_decoding"], to=TensorProto.BOOL),
         helper.make_node("If", ["is_decoding"], [output.name for output in prefill.output], **branches),
     ]
-    return helper.make_graph(nodes, "mousehive", [*prefill.input, *decode.input], prefill.output, [*weights.values()])
+    inputs = {entry.name: entry for entry in (*prefill.input, *decode.input)}
+    return helper.make_graph(nodes, "mousehive", [*inputs.values()], prefill.output, [*weights.values()])
 
 
 def _stored_smaller(weight: TensorProto, quantize: Quantize) -> tuple[list[TensorProto], list[NodeProto]]:

@@ -18,7 +18,7 @@ from policy_torch.export.graphs import Quantize, describe, signatures
 ARITHMETIC = {"add": "ADD", "sub": "SUB", "mul": "MUL", "div": "DIV"}
 COMPARISONS = {"eq": "EQUAL", "ne": "NOT_EQUAL", "gt": "GREATER", "ge": "GREATER_EQUAL", "le": "LESS_EQUAL"}
 REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "amax": "REDUCE_MAX", "amin": "REDUCE_MIN"}
-FUNCTIONS = {"log": "LOG", "tanh": "TANH", "relu": "RELU", "sqrt": "SQRT"}
+FUNCTIONS = {"log": "LOG", "tanh": "TANH", "relu": "RELU", "sqrt": "SQRT", "sigmoid": "LOGISTIC"}
 RESHAPES = {"reshape", "view", "flatten", "unflatten", "unsqueeze", "alias", "dropout", "contiguous"}
 ONLY_SHAPE_MATTERS = {"new_zeros", "new_ones", "new_full"}
 

@@ -13,6 +13,7 @@ import mousehive
 from hive_jax import CONTEST, HiveGame
 from hive_jax.maps import Cell
 from hive_jax.state import INTERACT, STAY
+from policy_jax import rollout
 from policy_jax.game import describe_game
 from tests.reference.hive import moved, paths_from
 
@@ -101,3 +102,11 @@ def test_a_scripted_swarm_reads_only_its_observation(swarm_game, scripted):
         assert not jax.tree.all(jax.tree.map(np.array_equal, state, imagined))
         assert jax.tree.all(jax.tree.map(np.array_equal, scripted(state, key), scripted(imagined, key)))
         state = swarm_game.step(state, jnp.array([rng.randrange(5) for _ in range(3)]), key)
+
+
+def test_the_shipped_pair_is_an_even_match_and_is_what_transformer_means(optimised):
+    game = mousehive.make_game("hive", "contest")
+    hero, swarm = (mousehive.load_policy("transformer", side) for side in (game, game.other_side()))
+    assert hero.fingerprint() == mousehive.load_policy("contest-hero").fingerprint()
+    assert swarm.settings["temperature"] == hero.settings["temperature"] == 1
+    assert 0.35 < rollout(game.against(swarm), hero, 1024, seed=2).win_rate < 0.65

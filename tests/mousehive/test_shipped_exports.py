@@ -19,8 +19,9 @@ from policy_jax.nn.checkpoints import read_spec
 
 STATES, ONNX_STATES, SAMPLED_STATES = 512, 64, 32
 LARGE_MODELS_STATES = {"mouse-plain": 128}
+WITHOUT_MEMORY = [name for name in SHIPPED if name != "contest-hero"]  # test_exported_memory.py has that one
 # An ONNX graph is slow to make, and follows from the config alone.
-ONE_OF_EACH_CONFIG = {read_spec(SHIPPED_FOLDER / name).config: name for name in reversed(SHIPPED)}.values()
+ONE_OF_EACH_CONFIG = {read_spec(SHIPPED_FOLDER / name).config: name for name in reversed(WITHOUT_MEMORY)}.values()
 
 
 def greedy_probe(model, states):
@@ -64,7 +65,7 @@ def check_onnx_takes_a_batch(content, probe, expected):
             inputs |= {"memory": memory[0], "step": np.int32([*probe.actions[:, position], position + 1])}
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", WITHOUT_MEMORY)
 def test_flax_torch_tflite_and_onnx_agree_on_real_states(name, tmp_path):
     model = open_model(name)
     probe = greedy_probe(model, LARGE_MODELS_STATES.get(name, STATES))

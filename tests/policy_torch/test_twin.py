@@ -190,11 +190,6 @@ def test_the_pi_runtime_keeps_to_a_games_mask():
             model.act(model.samples[0], legal=legal)
 
 
-def test_a_config_with_memory_is_refused():
-    with pytest.raises(UserError, match="cannot carry memory"):
-        policy_torch.StructureAwareTransformer2B(memory=8)
-
-
 def test_what_could_not_be_loaded_is_not_saved(battle, tmp_path):
     resized, diverged = battle.twin(), battle.twin()
     resized.policy_head, diverged.value_head.bias.data[0] = nn.Linear(32, 5), np.inf

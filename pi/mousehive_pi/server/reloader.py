@@ -47,6 +47,8 @@ class ModelReloader:
 
     def _load(self, path: Path) -> Model:
         model = Model.load(path, xnnpack=self.hardware.optimize_for_inference)
+        if model.spec.config.memory:
+            raise UserError(f"{path} has memory, and the service keeps none: play it with mousehive_pi.runtime.Model")
         if not all(np.isfinite(model.prefill(sample)["logits"]).all() for sample in model.samples):
             raise UserError(f"{path} gives NaN or infinite outputs on its own samples")
         return model

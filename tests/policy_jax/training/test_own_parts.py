@@ -113,8 +113,6 @@ def test_what_cannot_carry_memory_says_so(tmp_path):
         (lambda: train(DUEL, model=memory, reinforcement={"lanes": 4, "batch": 4}), "multiple of its 8 turns"),
         (lambda: mousehive.load_policy(f"{tmp_path}/run+search"), "cannot search"),
         (lambda: mousehive.load_policy(tmp_path / "run", difficulty=0.5), "has memory"),
-        (lambda: mousehive.convert(tmp_path / "run", tmp_path / "run.pt"), "has memory"),
-        (lambda: mousehive.export(tmp_path / "run", tmp_path / "run.tflite"), "has memory"),
     ):
         with pytest.raises(UserError, match=reason):
             refused()
