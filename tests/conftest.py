@@ -33,6 +33,8 @@ for name, value in {
     os.environ[name.upper()] = str(value)
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # each worker has one core, and torch's spare threads would spin
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.pop("LD_PRELOAD", None)  # CI gives the workers a faster allocator, and a browser must keep its own
 gc.set_threshold(200_000, 20, 100)  # tracing makes millions of objects that last
 pytest.register_assert_rewrite("tests.replaying")
 
