@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 
 import chex
 import jax
@@ -114,8 +113,7 @@ def test_a_service_keeps_its_levels_and_adds_to_its_log(released):
 @pytest.fixture
 def newer(tmp_path):
     """The files of the formats that were added after release 0.1."""
-    with tarfile.open(shared_file("released/e2a0677.tar.gz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(shared_file("released/e2a0677.tar.gz"), tmp_path)
     return tmp_path / "e2a0677"
 
 

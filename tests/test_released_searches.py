@@ -1,7 +1,7 @@
 """Searches that the last release saved still resume, and end as one that never stopped does."""
 
 import json
-import tarfile
+import shutil
 
 import chex
 import numpy as np
@@ -19,8 +19,7 @@ SEARCHES = {
 
 
 def released(name, tmp_path):
-    with tarfile.open(shared_file("released/e2a0677.tar.gz")) as archive:
-        archive.extractall(tmp_path, [member for member in archive if f"/{name}/" in member.name], filter="data")
+    shutil.unpack_archive(shared_file("released/e2a0677.tar.gz"), tmp_path)
     return tmp_path / "e2a0677" / name
 
 

@@ -139,6 +139,7 @@ def make_server(catalogue: Catalogue) -> uvicorn.Server:
     gc.set_threshold(200_000, 20, 100)
     config = uvicorn.Config(
         make_app(catalogue),
+        log_config=None,  # its own would close every logging handler that the caller has
         log_level="warning",
         lifespan="off",
         ws="none",

@@ -166,7 +166,7 @@ def test_pettingzoo_pays_each_side_its_own_reward():
         assert info["won"] == (rewards[agent] > 0)
         env.step(None if terminated else {"ai": 1, "player": 0}[agent])  # one only defends, and the other attacks
     assert rewards == {"ai": -1, "player": 1}
-    assert "opponent" in env.render()
+    assert "red health" in env.render()
     for arguments in {"game": "mouse"}, {"swarm_weights": (1, 2, 3)}:
         with pytest.raises(UserError):
             mousehive.pettingzoo.env(**arguments)

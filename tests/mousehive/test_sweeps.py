@@ -3,7 +3,6 @@
 import csv
 import re
 import shutil
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -166,8 +165,7 @@ def test_a_saved_run_is_what_train_returned(swept, folder):
 
 
 def test_the_runs_of_released_versions_are_read_and_plotted(tmp_path):
-    with tarfile.open(shared_file("released/e2a0677.tar.gz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(shared_file("released/e2a0677.tar.gz"), tmp_path)
     first = mousehive.load_run(shared_file("released/v1/run"))
     assert [row["step"] for row in first.history] == [21, 25] and first.best is None and first.game.name == "mouse"
 
