@@ -102,6 +102,7 @@ def press(page, *keys):
 
 
 def type_in(page, label, text):
+    expect(page.get_by_label(label)).to_be_visible(timeout=PATIENCE)  # a hidden field would not take the focus
     page.get_by_label(label).focus()
     press(page, "ControlOrMeta+a", *text)
 
