@@ -361,12 +361,8 @@ def test_only_the_pages_own_requests_are_answered(server):
 
 
 def test_the_command_listens_on_loopback_until_interrupted():
-    def hear_interrupts():  # which a shell turns off for a job in the background
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    running = process(
-        ROOT / "scripts/ui.py", "--no-browser", "--port", 0, "--json", devices=1, preexec_fn=hear_interrupts
-    )
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background would pass on its deafness to it
+    running = process(ROOT / "scripts/ui.py", "--no-browser", "--port", 0, "--json", devices=1)
     try:
         address = running.stderr.readline().split()[-1]
         assert urlsplit(address).hostname == "127.0.0.1"
