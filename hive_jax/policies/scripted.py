@@ -36,11 +36,17 @@ class _Seen(NamedTuple):
 
     @classmethod
     def of(cls, observation: Float[Array, "10 10 channels"]) -> "_Seen":
-        planes, side = observation.reshape(CELLS, -1).T > 0, swarm_side
-        masks = (
-            planes[channel] for channel in (side.HERO, side.TARGET, side.GEM, side.EXIT, side.WALLS, side.EXPLORED)
+        planes = observation.reshape(CELLS, -1).T > 0
+        return cls(
+            hero=planes[swarm_side.HERO],
+            target=planes[swarm_side.TARGET],
+            gem=planes[swarm_side.GEM],
+            exit=planes[swarm_side.EXIT],
+            walls=planes[swarm_side.WALLS],
+            explored=planes[swarm_side.EXPLORED],
+            is_gem_taken=planes[swarm_side.GEM_TAKEN, 0],
+            monsters=planes[swarm_side.FIRST_MONSTER :],
         )
-        return cls(*masks, planes[side.GEM_TAKEN, 0], planes[side.FIRST_MONSTER :])  # type: ignore[call-arg]
 
     def find(self, thing: Bool[Array, "100"], corner: tuple[int, int]) -> Int[Array, ""]:
         """A thing's cell or, until it is found, the unexplored cell nearest to a corner."""

@@ -40,11 +40,12 @@ def migrated(stored: dict[str, Any]) -> dict[str, Any]:
 def with_defaults(options: TrainOptions, stored: dict[str, Any], is_ppo: bool) -> TrainOptions:
     """Keys that are left out are as `stored` by the run that is being resumed. In a new one, PPO gets an anchor."""
     assert options.self_play and options.reinforcement
-    anchor = (
-        stored["reinforcement"].get("anchor") if stored.get("self_play") is not None else ANCHOR if is_ppo else None
-    )
+    if stored.get("self_play") is None:
+        anchor, earlier = ANCHOR if is_ppo else None, {}
+    else:
+        anchor = stored["reinforcement"].get("anchor")
+        earlier = {key: value for key, value in (stored["self_play"] or {}).items() if key in ("rounds", "pool")}
     stage = options.reinforcement.model_copy(update={"anchor": anchor} | _given_keys(options.reinforcement, "anchor"))
-    earlier = {key: value for key, value in (stored.get("self_play") or {}).items() if key in ("rounds", "pool")}
     self_play = options.self_play.model_validate(earlier | options.self_play.model_dump(exclude_unset=True))
     return options.model_copy(update={"reinforcement": stage, "self_play": self_play})
 

@@ -29,6 +29,7 @@ from policy_jax.nn.protocol import hashable
 
 RUN_FOLDER, INFO_FILE, CHECKSUM_FILE = "checkpoints", Path("info", "metadata"), "checksums.json"
 BEST_FOLDER, COMMIT_MARKER = "best", "commit_success.txt"
+CHECKSUM_VERSION = 1
 
 
 def saved_steps(run: Path, folder: str = RUN_FOLDER) -> list[Path]:
@@ -137,7 +138,7 @@ def _write_checksums(checkpoint: Path) -> None:
     """Orbax stores none, and reads most flipped bytes as other weights."""
     files = sorted(path for path in checkpoint.glob("*/**/*") if path.is_file() and path.name != COMMIT_MARKER)
     checksums = {path.relative_to(checkpoint).as_posix(): _crc32(path) for path in files}
-    write_json(checkpoint / CHECKSUM_FILE, {"format_version": 1, "crc32": checksums})
+    write_json(checkpoint / CHECKSUM_FILE, {"format_version": CHECKSUM_VERSION, "crc32": checksums})
 
 
 def save_model(model: Model, path: str | Path) -> None:
@@ -180,7 +181,7 @@ def _reading(checkpoint: Path) -> Iterator[None]:
 
 def _verify(checkpoint: Path, item: str) -> None:
     if (checkpoint / CHECKSUM_FILE).exists():  # release 0.1 wrote none
-        for name, checksum in read_json(checkpoint / CHECKSUM_FILE, 1)["crc32"].items():
+        for name, checksum in read_json(checkpoint / CHECKSUM_FILE, CHECKSUM_VERSION)["crc32"].items():
             if name.startswith(f"{item}/") and _crc32(checkpoint / name) != checksum:
                 raise ValueError(f"{name} fails its checksum")
 
