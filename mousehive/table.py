@@ -15,7 +15,7 @@ from mouse_jax.maze_sources import MazeFunction, MazeSource
 from mousehive.importing import import_object, names_code
 from mousehive_core.errors import UserError, one_line, user_errors
 from policy_jax.entry import Entry, Target
-from policy_jax.game import Game, describe_game
+from policy_jax.game import Game, every_rule
 from policy_jax.plain_entry import plain_entry
 from policy_jax.two_player import FIRST, TwoPlayerGame, other_game
 
@@ -137,7 +137,7 @@ def stock_game(description: dict[str, Any]) -> Game:
 
 def with_stored_rules(game: Game, stored: dict[str, Any]) -> Game:
     """The game under rules that `describe_game` gave. Those that are the same stay, with any code that they hold."""
-    rules = describe_game(game)["rules"]
+    rules, stored = every_rule(game), every_rule(game, stored)
     return _with_changes(game, {rule: value for rule, value in stored.items() if rules.get(rule, value) != value})
 
 

@@ -362,6 +362,11 @@ def describe_game(game: Game) -> dict[str, Any]:
     return json.loads(json.dumps({"name": game.name, "class": game.class_name, "rules": rules}))
 
 
+def every_rule(game: Game, described: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The rules that `describe_game` gave, by default for this game, with the added ones that it left out as off."""
+    return dict.fromkeys(game.added_rules, False) | (describe_game(game)["rules"] if described is None else described)
+
+
 def levels_of(game: Game) -> tuple[str, ...]:
     return game.levels_in(describe_game(game)["rules"])
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mousehive_core.errors import UserError
 from mousehive_core.model_spec import ModelConfig, ModelSpec
-from policy_jax.game import Features, Game, describe_game, observation_shape
+from policy_jax.game import Features, Game, describe_game, every_rule, observation_shape
 
 LONGEST_SHOWN = 40  # characters of a rule's value
 
@@ -18,7 +18,7 @@ def changed_rules(spec: ModelSpec, game: Game) -> dict[str, str]:
     """Each rule that differs from the model's training, and how. A game that changes what a token means is refused."""
     if spec.game["name"] != game.name:
         raise UserError(f"{spec.source} plays the {spec.game['name']} game, not {game.name}")
-    trained, played = spec.game["rules"], describe_game(game)["rules"]
+    trained, played = every_rule(game, spec.game["rules"]), every_rule(game)
     changes = {
         rule: _describe_change(rule, trained.get(rule), played.get(rule))
         for rule in played | trained

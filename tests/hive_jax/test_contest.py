@@ -13,6 +13,7 @@ import mousehive
 from hive_jax import CONTEST, HiveGame
 from hive_jax.maps import Cell
 from hive_jax.state import INTERACT, STAY
+from mousehive.table import with_stored_rules
 from policy_jax import rollout
 from policy_jax.game import describe_game
 from tests.reference.hive import moved, paths_from
@@ -46,6 +47,12 @@ def test_the_two_sides_of_the_contest_have_opposite_results():
 def test_saved_files_name_the_rule_only_when_it_is_on():
     assert "zero_sum" not in describe_game(mousehive.make_game("swarm"))["rules"]
     assert describe_game(mousehive.make_game("swarm", "contest"))["rules"]["zero_sum"] is True
+
+
+@pytest.mark.parametrize(("own", "stored"), [("random", "contest"), ("contest", "random")])
+def test_stored_rules_switch_it_on_and_off(own, stored):
+    game, saved = (mousehive.make_game("hive", rules) for rules in (own, stored))
+    assert with_stored_rules(game, describe_game(saved)["rules"]).rules.zero_sum == (stored == "contest")
 
 
 @pytest.fixture(scope="module")

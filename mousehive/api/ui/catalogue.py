@@ -28,7 +28,7 @@ from mousehive_core.errors import UserError, user_errors
 from policy_jax import Game, Policy, Purpose
 from policy_jax.entry import Entry
 from policy_jax.evaluation.episodes import EpisodeState, new_episodes
-from policy_jax.game import describe_game
+from policy_jax.game import every_rule
 from policy_jax.policy import Act, as_policy
 from policy_jax.randomness import root_key
 from policy_jax.render.viewing import View, check_view
@@ -92,7 +92,7 @@ def _rule_text(name: str, value: Any) -> str:
 
 
 def _rules_unlike(game: Game, usual: Game) -> list[str]:
-    rules, usual_rules = (describe_game(each)["rules"] for each in (game, usual))
+    rules, usual_rules = every_rule(game), every_rule(usual)
     return [
         _rule_text(name.replace("_", " "), value) for name, value in rules.items() if value != usual_rules.get(name)
     ]
