@@ -17,12 +17,13 @@ from policy_jax import Policy
 from policy_jax.evaluation.statistics import interval_over_runs
 
 SEED = 1
+RULES = {name: config_keys(TrainOptions, "contest")[name] for name in ("rules", "hp")}
 WIDTHS = {"none": 0, "memory": 32}
 
 
 def imitated(folder: Path, side: str, keys: dict[str, Any]) -> Path:
     keys = {name: keys[name] for name in ("model", "supervised", "opponents")}
-    mousehive.train(keys, game=side, rules="contest", evaluation_games=0, out=folder / f"{side}-imitation")
+    mousehive.train(keys, game=side, **RULES, evaluation_games=0, out=folder / f"{side}-imitation")
     return folder / f"{side}-imitation"
 
 
@@ -51,7 +52,7 @@ def main() -> None:
         for seed in range(options.seeds):
             heroes[f"{kind} {seed}"], swarms[f"{kind} {seed}"] = pair(options.folder, memory, seed, options.steps)
 
-    table = mousehive.compare(mousehive.make_game("hive", "contest"), heroes, options.games, SEED, opponents=swarms)
+    table = mousehive.compare(mousehive.make_game("hive", **RULES), heroes, options.games, SEED, opponents=swarms)
     print(table)
     wins = np.array([[cell["win_rate"] for cell in row] for row in table.cells])
     for side, rates in ("heroes", wins.mean(1)), ("swarms", 1 - wins.mean(0)):

@@ -1,25 +1,26 @@
-# The last stage of `contest-hero` and `contest-swarm`, in which both sides learn at one pace again.
-# Give the two sides of a run of contest-memory.yaml as --start RUN/hive and --self-play.start RUN/swarm.
+# A late stage of benchmarks/league.py, for its --last. The hero learns twice as often as the swarm.
 game: hive
 rules: contest
 start: contest-hero
 opponents: ["1, 0..0.5, 0..3"]
 reinforcement:
-  steps: 100
-  lanes: 256
+  steps: 480
+  lanes: 512
   turns: 32
   openings: 4
   batch: 1024
   optimiser: muon
-  learning_rate: 0.0007
-  entropy: 0.02
-  anchor: 0.03
-  discount: 1.0
-  reward: {score: 1.0, to_go: -0.01, hp: 0.002}
-evaluation_games: 1024
+  learning_rate: 0.0015
+  entropy: 0.05
+  anchor: null
+  # The hero must attack in good time. A reward for its HP would make it prefer a timeout to a risky fight.
+  discount: 0.98
+  reward: {won: 2.0, to_go: -0.01}
+  checkpoint_every: 120
+evaluation_games: 0
 self_play:
-  weight: 7
+  weight: 8
   start: contest-swarm
   other:
     opponents: [minimax]
-    reinforcement: {trace: 0.96, reward: {score: 1.0, to_go: 0.01, hp: -0.002}}
+    reinforcement: {steps: 240, entropy: 0.03, learning_rate: 0.001, discount: 1.0, trace: 0.96, reward: {score: 1.0, to_go: 0.01, hp: -0.002}}

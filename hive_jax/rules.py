@@ -40,4 +40,4 @@ class Rules(HiveSettings):
 
 RANDOM_MAPS = Rules()
 FIXED_MAP = Rules(map=DEFAULT_MAP)
-CONTEST = Rules(hp=120, ammo=6, zero_sum=True)
+CONTEST = Rules(hp=160, ammo=6, zero_sum=True)
