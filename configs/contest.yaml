@@ -1,7 +1,7 @@
 # How `contest-hero` and `contest-swarm` begin. Each imitates a built-in player, and then they learn from each other.
 game: hive
 rules: contest
-hp: 120 # less than the contest's, so that a new swarm wins often enough to learn
+hp: 120 # as in this stage of the shipped pair; the contest itself has 160
 model: {type: mlp, widths: [128, 64]}
 opponents: ["1, 0..0.5, 0..3"] # weighted swarms, which get an eighth of the hero's games
 supervised: {teacher: minimax, games: 15000, optimiser: muon, learning_rate: 0.005, evaluate_every: 5000, checkpoint_every: 5000}

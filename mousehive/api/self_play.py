@@ -44,7 +44,7 @@ def with_defaults(options: TrainOptions, stored: dict[str, Any], is_ppo: bool) -
         anchor, earlier = ANCHOR if is_ppo else None, {}
     else:
         anchor = stored["reinforcement"].get("anchor")
-        earlier = {key: value for key, value in (stored["self_play"] or {}).items() if key in ("rounds", "pool")}
+        earlier = {key: value for key, value in stored["self_play"].items() if key in ("rounds", "pool")}
     stage = options.reinforcement.model_copy(update={"anchor": anchor} | _given_keys(options.reinforcement, "anchor"))
     self_play = options.self_play.model_validate(earlier | options.self_play.model_dump(exclude_unset=True))
     return options.model_copy(update={"reinforcement": stage, "self_play": self_play})
